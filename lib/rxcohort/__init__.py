@@ -1,0 +1,1 @@
+"""Drug-safety cohort studies on claims data."""

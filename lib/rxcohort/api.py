@@ -1,0 +1,77 @@
+"""The Python interface: a settings file, the warehouse that it names, and a Spark session."""
+
+import os
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rxcohort.errors import UserError, did_you_mean
+from rxcohort.session import run_properties, running_session, start_session
+from rxcohort.settings import Settings, load_settings, parse_settings
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from rxcohort.warehouse import Warehouse
+
+
+class Project:
+    """One settings file and its warehouse. Made by `rxcohort.open`."""
+
+    def __init__(self, settings: Settings, spark: "SparkSession | None" = None) -> None:
+        self.settings = settings
+        self._spark = spark
+
+    @property
+    def spark(self) -> "SparkSession":
+        """The session given to `open`, else the running one, else a local one, started on first use."""
+        return self._spark or running_session() or start_session(self.settings.spark)
+
+    def run(self, *stages: str) -> "Project":
+        """Bring the named stages and all that they need up to date; by default, all that the settings call for."""
+        warehouse = self._warehouse()
+        from rxcohort.stages.plan import plan
+        from rxcohort.stages.runner import run_steps
+
+        steps = plan(self.settings)
+        planned = list(dict.fromkeys(step.stage for step in steps))
+        for stage in stages:
+            if stage not in planned:
+                raise UserError(f"The settings do not call for a stage {stage!r}. They have: {', '.join(planned)}.")
+        with run_properties(warehouse.spark):
+            run_steps(warehouse, steps, stages or {step.stage for step in steps if step.by_default})
+        return self
+
+    def table(self, name: str) -> "DataFrame":
+        """A published table. Study tables hold the studies that the settings name."""
+        warehouse = self._warehouse()
+        from pyspark.sql import DataFrame
+
+        from rxcohort.stages.ingest import VIEWS
+        from rxcohort.stages.step import Workspace
+        from rxcohort.tables.warehouse import RUNS
+
+        entries = [entry for entry in warehouse.entries() if entry.scope in ("", *self.settings.studies)]
+        views = {table.name: view for table, view in VIEWS.items()}
+        if name == RUNS.name and (runs := warehouse.read_if_present(name)) is not None:
+            return runs
+        if name in views and entries:
+            return views[name](Workspace(warehouse, entries))
+        if parts := [warehouse.read(entry.generation) for entry in entries if entry.table == name]:
+            return reduce(DataFrame.unionByName, parts)
+        published = sorted({entry.table for entry in entries} | {*views, RUNS.name}) if entries else []
+        hint = did_you_mean(name, published) or " Run the stage that writes it first."
+        raise UserError(f"The warehouse {warehouse.location} has no table {name!r}.{hint}")
+
+    def _warehouse(self) -> "Warehouse":
+        spark = self.spark
+        from rxcohort.warehouse import Warehouse
+
+        return Warehouse(spark, self.settings.warehouse)
+
+
+def open(conf: str | os.PathLike[str] | Mapping[str, Any], spark: "SparkSession | None" = None) -> Project:
+    """Open a settings file, or the same settings as a dictionary, whose paths start from the working directory."""
+    settings = parse_settings(conf, Path()) if isinstance(conf, Mapping) else load_settings(Path(conf))
+    return Project(settings, spark)

@@ -1,0 +1,82 @@
+"""Timelines as kernels see them: the flat arrays of a batch of people."""
+
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+KINDS = ("drug", "diagnosis", "procedure")
+DRUG, DIAGNOSIS, PROCEDURE = range(3)
+
+
+class Care(IntEnum):
+    """Bits of an event's `care`. The same bit, shifted by `PRINCIPAL_SHIFT`, marks the principal position there."""
+
+    INPATIENT = 1
+    OUTPATIENT = 2
+    EMERGENCY = 4
+    UNKNOWN = 8
+
+
+PRINCIPAL_SHIFT = 4
+
+
+class Timelines(NamedTuple):
+    """Person `i` owns events `offsets[i]:offsets[i + 1]` and spells `spell_offsets[i]:spell_offsets[i + 1]`.
+
+    Events are distinct and sorted by (day, code); days count from 1970-01-01; a spell includes both its ends.
+    """
+
+    offsets: np.ndarray
+    days: np.ndarray
+    codes: np.ndarray
+    spell_offsets: np.ndarray
+    spell_starts: np.ndarray
+    spell_ends: np.ndarray
+
+    @classmethod
+    def from_arrow(cls, batch: pa.RecordBatch) -> Self:
+        return cls(
+            list_offsets(batch["days"]),
+            list_values(batch["days"]),
+            list_values(batch["codes"]),
+            list_offsets(batch["spell_starts"]),
+            list_values(batch["spell_starts"]),
+            list_values(batch["spell_ends"]),
+        )
+
+    @property
+    def people(self) -> int:
+        return len(self.offsets) - 1
+
+
+#: The columns that `Timelines.from_arrow` reads.
+TIMELINE_COLUMNS = ("days", "codes", "spell_starts", "spell_ends")
+
+
+def list_offsets(lists: pa.ListArray) -> np.ndarray:
+    offsets = lists.offsets.to_numpy()
+    return offsets.astype(np.int64) - offsets[0]
+
+
+def list_values(lists: pa.ListArray) -> np.ndarray:
+    # A writable copy: Numba would compile every kernel a second time for read-only arrays.
+    return lists.flatten().to_numpy(zero_copy_only=False, writable=True)
+
+
+def list_array(offsets: np.ndarray, values: np.ndarray) -> pa.ListArray:
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
+
+
+def code_kinds(codes: pd.DataFrame) -> np.ndarray:
+    """`DRUG`, `DIAGNOSIS` or `PROCEDURE` for each code id, from the `codes` table in the order of its ids."""
+    return pd.Categorical(codes["kind"], KINDS).codes.astype(np.int8)
+
+
+def person_hash(seed: int, purpose: str) -> Column:
+    """A person's 64 random bits for one purpose: the same for any row order, partitioning or type of id."""
+    return F.xxhash64(F.lit(f"{seed}/{purpose}"), F.col("person_id").cast("string"))

@@ -1,0 +1,126 @@
+"""Finds the Spark session of a cluster or notebook, or starts one that can write Delta."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rxcohort.errors import UserError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_DELTA = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+_DURING_A_RUN = {"spark.sql.execution.arrow.pyspark.enabled": "true", "spark.sql.session.timeZone": "UTC"}
+
+
+@contextmanager
+def spark_session(properties: Mapping[str, str]) -> Iterator["SparkSession"]:
+    """The running session, else a new one with `properties`, which is stopped afterwards."""
+    found = running_session()
+    spark = found or start_session(properties)
+    try:
+        yield spark
+    finally:
+        if not found:
+            spark.stop()
+
+
+def running_session() -> "SparkSession | None":
+    if importlib.util.find_spec("pyspark") is None:
+        raise UserError("PySpark is not installed. Off a cluster, install rxcohort with its extra: rxcohort[local].")
+    from pyspark.sql import SparkSession
+
+    try:
+        return SparkSession.active()
+    except Exception:  # PySpark's versions disagree on the type.
+        return None
+
+
+def start_session(properties: Mapping[str, str]) -> "SparkSession":
+    from pyspark import SparkConf, SparkContext
+    from pyspark.java_gateway import launch_gateway
+    from pyspark.sql import SparkSession
+
+    if "SPARK_REMOTE" in os.environ:
+        return SparkSession.builder.getOrCreate()
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM, and its options win.
+        gateway = launch_gateway()
+    else:
+        _require_java()
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        launch = SparkConf(loadDefaults=False).setAll([*{**_local_jvm(), **properties}.items()])
+        if "spark.master" not in properties:
+            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        # Spark's log buries our messages, and can quote rows.
+        gateway = launch_gateway(launch, {} if "spark.log.level" in properties else {"stderr": subprocess.DEVNULL})
+    SparkContext._ensure_initialized(gateway=gateway)
+    conf = SparkConf()
+    is_local = re.fullmatch(r"local(\[.*)?", conf.get("spark.master", "local")) is not None
+    defaults = {"spark.app.name": "rxcohort", **_DELTA, **_DURING_A_RUN, **(_local_tuning() if is_local else {})}
+    for name, value in {**defaults, **properties}.items():
+        conf.setIfMissing(name, value)
+
+    from rxcohort.delta_jars import provide_delta
+
+    provide_delta(gateway.jvm, conf, ship=not is_local)
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+@contextmanager
+def run_properties(spark: "SparkSession") -> Iterator[None]:
+    """Set what results depend on, and give a session that is not ours its own values back afterwards."""
+    before = {name: spark.conf.get(name, None) for name in _DURING_A_RUN}
+    changed = [name for name, value in _DURING_A_RUN.items() if before[name] != value]
+    for name in changed:
+        spark.conf.set(name, _DURING_A_RUN[name])
+    try:
+        yield
+    finally:
+        for name in changed:
+            if (value := before[name]) is None:
+                spark.conf.unset(name)
+            else:
+                spark.conf.set(name, value)
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home) / "bin") if home else None)
+    if java is None:
+        where = f"under JAVA_HOME ({home})" if home else "on the PATH"
+        raise UserError(f"Java was not found {where}. Spark needs Java 17 or later: install it, or set JAVA_HOME.")
+    version = re.search(r'version "(\d+)', subprocess.run([java, "-version"], capture_output=True, text=True).stderr)
+    if version is None or int(version[1]) < 17:
+        raise UserError(f"{java} is not Java 17 or later, which Spark needs: install it, or set JAVA_HOME.")
+
+
+def _local_jvm() -> dict[str, str]:
+    memory_gb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 30
+    return {
+        "spark.driver.memory": f"{max(2, memory_gb // 4)}g",
+        "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+    }
+
+
+def _local_tuning() -> dict[str, str]:
+    """Spark's defaults suit a cluster; on one machine they are fixed costs."""
+    return {
+        "spark.master": "local[*]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "ERROR",
+        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }

@@ -1,0 +1,44 @@
+"""The top level of the settings file."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from rxcohort.settings.embedding import ComparatorSettings, EmbeddingSettings, EvaluationSettings
+from rxcohort.settings.section import Location, PathText, Section, Text, from_settings_folder
+from rxcohort.settings.source import SourceSettings
+from rxcohort.settings.study import StudySettings
+
+
+def is_catalog_schema(warehouse: str) -> bool:
+    return re.fullmatch(r"\w+\.\w+", warehouse, re.ASCII) is not None
+
+
+def _locate_warehouse(warehouse: str, info: ValidationInfo) -> str:
+    return warehouse if is_catalog_schema(warehouse) else from_settings_folder(warehouse, info)
+
+
+def _as_spark_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+class Settings(Section):
+    warehouse: Annotated[PathText, AfterValidator(_locate_warehouse)]
+    """Where results are kept: a folder, a cloud URI, or `catalog.schema`. Write `./a.b` for a folder named so."""
+    source: SourceSettings
+    """The claims."""
+    report: Location | None = None
+    """The folder for the report."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Fixes every random choice."""
+    spark: dict[Text, Annotated[str, BeforeValidator(_as_spark_text)]] = {}
+    """Spark properties, for a session that rxcohort starts itself."""
+    embedding: EmbeddingSettings = EmbeddingSettings()
+    """How the embeddings are learned."""
+    evaluation: EvaluationSettings | None = None
+    """A reference list to judge the embeddings by."""
+    comparators: ComparatorSettings | None = None
+    """Drugs to propose comparators for."""
+    studies: dict[Text, StudySettings] = {}
+    """Cohort studies, by name."""

@@ -1,0 +1,1 @@
+"""Read, call, write: one short function a step, and the runner that orders them."""

@@ -1,0 +1,55 @@
+"""A step of a stage, and the view of the warehouse that it works in."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+
+from rxcohort.tables.table import Table
+from rxcohort.warehouse import Entry, Warehouse
+
+
+class Workspace:
+    """Reads what is published or drafted so far; what it writes is published when the whole stage has succeeded."""
+
+    def __init__(self, warehouse: Warehouse, entries: Sequence[Entry], scope: str = "") -> None:
+        self.spark = warehouse.spark
+        self.written: dict[str, str] = {}
+        self._warehouse = warehouse
+        self._visible = {entry.table: entry.generation for entry in entries if entry.scope in ("", scope)}
+
+    def read(self, table: Table) -> DataFrame:
+        return self._warehouse.read(self._generation(table))
+
+    def collect(self, table: Table) -> pd.DataFrame:
+        """A table that does not grow with the population, on the driver, in the order of its key."""
+        return self._warehouse.collect(table, self._generation(table))
+
+    def write(self, table: Table, rows: DataFrame | pd.DataFrame) -> None:
+        """Write a table. Rows with person ids come as a Spark DataFrame."""
+        self.written[table.name] = self._warehouse.write(table, rows)
+
+    def _generation(self, table: Table) -> str:
+        return (self._visible | self.written)[table.name]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The unit of work that is never done twice. Steps of the same stage and scope are published together."""
+
+    name: str
+    stage: str
+    build: Callable[[Workspace], None]
+    needs: tuple[str, ...] = ()
+    """Names of the earlier steps whose tables it reads, from its own scope or the common one."""
+    settings: object = None
+    """The settings that its result depends on, as anything that pydantic can turn into JSON."""
+    code: tuple[str, ...] = ()
+    """The packages or modules of rxcohort, such as `claims`, whose source its result depends on."""
+    outside: Callable[[SparkSession], object] | None = None
+    """Describes the present state of what it reads outside the warehouse, such as sizes and times of files."""
+    scope: str = ""
+    """The study or analysis that it belongs to."""
+    by_default: bool = True
+    """Whether `run` includes it when no other step needs it."""

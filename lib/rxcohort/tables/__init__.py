@@ -1,0 +1,1 @@
+"""Every table of the warehouse, declared once: its columns, key and meaning."""

@@ -1,0 +1,82 @@
+"""Covariate balance between two arms (0 comparator, 1 target), from weighted sums."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, logit, ndtr, ndtri
+
+_TOLERATED_SMD = 0.1
+_DETECTABLE_SMD = 0.25
+_ALPHA = 0.05
+_POWER = 0.8
+# The relative error of a long floating-point sum, below which a variance or a difference is zero.
+_ROUNDING = 1e-10
+
+
+class Moments(NamedTuple):
+    """Sums over each arm's people: `[2]` of w and of w^2, and `[2, covariates]` of w x and of w x^2."""
+
+    weight: np.ndarray
+    squared_weight: np.ndarray
+    total: np.ndarray
+    squares: np.ndarray
+
+
+def standardised_differences(after: Moments, before: Moments) -> tuple[np.ndarray, np.ndarray]:
+    """Each covariate's target mean less its comparator mean `after`, in pooled SDs `before`, and its standard error.
+
+    A constant covariate gives 0, and one that is constant within each arm but differs between them gives infinity.
+    Only an arm with nobody in it gives NaN, with an infinite error.
+    """
+    if not (np.all(after.weight) and np.all(before.weight)):
+        return np.full(after.total.shape[1], np.nan), np.full(after.total.shape[1], np.inf)
+    difference, variances_after = _difference_and_variances(after)
+    _, variances = _difference_and_variances(before)
+    pooled = variances.mean(axis=0)
+    effective_sizes = np.asarray(after.weight, dtype=np.float64) ** 2 / after.squared_weight
+    with np.errstate(divide="ignore", invalid="ignore"):
+        smd = np.where(difference == 0, 0, difference / np.sqrt(pooled))
+        # A few matched people can all be alike by chance, which is no reason to be sure of their mean.
+        relative_variances = np.where(pooled > 0, np.maximum(variances_after, variances) / pooled, 1)
+    return smd, np.sqrt((relative_variances / effective_sizes[:, None]).sum(axis=0))
+
+
+def balance_verdict(smd: np.ndarray, error: np.ndarray) -> Literal["pass", "fail", "not_evaluated"]:
+    """`fail` if any |SMD| is significantly above 0.1, at 5% over all covariates (Bonferroni).
+
+    Otherwise `not_evaluated` if that test has under 80% power against an SMD of 0.25 in the median covariate.
+    """
+    if len(smd) == 0:
+        return "not_evaluated"
+    alpha, size = _ALPHA / len(smd), np.abs(smd)
+    if (ndtr((_TOLERATED_SMD - size) / error) + ndtr((-_TOLERATED_SMD - size) / error) < alpha).any():
+        return "fail"
+    detectable = _TOLERATED_SMD + (ndtri(_POWER) - ndtri(alpha)) * np.median(error)
+    return "pass" if detectable <= _DETECTABLE_SMD else "not_evaluated"
+
+
+def arm_correlation(before: Moments) -> np.ndarray:
+    """Pearson's correlation of each covariate with being in the target arm; 0 where either is constant."""
+    if not np.all(before.weight):
+        return np.zeros(before.total.shape[1])
+    difference, variances = _difference_and_variances(before)
+    shares = np.asarray(before.weight) / np.sum(before.weight)
+    between = difference * np.sqrt(shares.prod())
+    spread = np.sqrt(between**2 + (shares[:, None] * variances).sum(axis=0))
+    return np.divide(between, spread, out=np.zeros_like(spread), where=spread > 0)
+
+
+def preference_score(propensity: ArrayLike, target_share: float) -> np.ndarray:
+    """The propensity score as it would be were the two arms of equal size (Walker and others, 2013)."""
+    return expit(logit(propensity) - logit(target_share))
+
+
+def _difference_and_variances(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+    weight = np.asarray(moments.weight, dtype=np.float64)[:, None]
+    means, mean_squares = moments.total / weight, moments.squares / weight
+    difference, variances = means[1] - means[0], mean_squares - means**2
+    return (
+        np.where(np.abs(difference) <= _ROUNDING * np.abs(means).max(axis=0), 0, difference),
+        np.where(variances <= _ROUNDING * mean_squares, 0, variances),
+    )

@@ -52,6 +52,8 @@ class World:
 
 def build_world(scenario: Scenario, seed: int) -> World:
     """The world of a seed. Scenarios with the same number of codes share everything that they do not name."""
+    if seed < 0:
+        raise UserError(f"seed must be 0 or more, not {seed}.")
     rng = np.random.default_rng(seed)
     traits = [replace(trait, coded=1.0) if scenario.well_recorded else trait for trait in catalogue.TRAIT_CONDITIONS]
     named = [*traits, *catalogue.CONDITIONS]

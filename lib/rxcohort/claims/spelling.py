@@ -1,0 +1,60 @@
+"""How codes, code systems and drug names are spelt, and which spellings are the same."""
+
+import re
+
+LOCAL = "local"
+
+_SYSTEMS = {
+    "icd9": r"0?9|icd0?9(cm|dx|proc|pcs|px|sg)?",
+    "icd10": r"0|10|icd10(cm|dx|proc|pcs|px)?",
+    "hcpcs": r"cpt4?|hcpcs|cpthcpcs",  # CPT is the first level of HCPCS
+    "ndc": r"ndc(11)?",
+    "snomed": r"snomed(ct)?",
+}
+_HYPHENATED_NDC = re.compile(r"(\d{4,5})-(\d{3,4})-(\d{1,2})")
+# A slash also stands in strengths (5 mg/ml, 70/30) and in "w/".
+_BETWEEN_INGREDIENTS = re.compile(
+    r";| [/+] |(?<=[a-z)])(?<!\bw)[/+] ?(?=[a-z])(?!(?:[md]?l|[mk]?g|mcg|h|hr|day|dose|actuat\w*|spray)\b)"
+    r"|(?<=\d)/(?=[a-z]{5})(?!actuat|spray)",
+    re.IGNORECASE,
+)
+_PACK_SIZE = re.compile(r"^(nda\d+ )?(\d[\d ]* (hr|ml|day|actuat) )?")
+_LEADING_SALTS = ("sodium", "potassium", "calcium", "magnesium")
+
+
+def system_name(text: str) -> str:
+    """One name for the many spellings of a code system: `ICD-9-CM` and `9` are `icd9`."""
+    plain = re.sub(r"[\W_]", "", text.casefold().removesuffix(".0"))
+    return next((name for name, pattern in _SYSTEMS.items() if re.fullmatch(pattern, plain)), plain)
+
+
+def words(text: str) -> str:
+    """Text in lower case, without dots, and with one space for each run of other punctuation. `*` and `?` stay."""
+    return re.sub(r"(?:[^\w*?]|_)+", " ", text.casefold().replace(".", "")).strip()
+
+
+def icd_revisions(code: str) -> set[str]:
+    """The ICD revisions that have diagnoses beginning like `code`. V codes and some E codes exist in both."""
+    shapes = {"icd9": r"(\d|v\d|e(0[0-3]|[89]))[\d*?]*", "icd10": r"[a-z]\d[\da-z*?]{0,6}"}
+    return {system for system, shape in shapes.items() if re.fullmatch(shape, words(code))}
+
+
+def hyphenated_ndc(text: str) -> str | None:
+    """The 11 digits of an NDC written as 4-4-2, 5-3-2, 5-4-1 or 5-4-2."""
+    parts = _HYPHENATED_NDC.fullmatch(text)
+    return parts[1].zfill(5) + parts[2].zfill(4) + parts[3].zfill(2) if parts and len(text) >= 12 else None
+
+
+def ingredients(name: str) -> list[str]:
+    """The parts of a combination's name, such as `metformin/sitagliptin`; for other drugs, the name."""
+    return [part.strip() for part in _BETWEEN_INGREDIENTS.split(name) if part.strip()] or [name]
+
+
+def drug_terms(name: str) -> set[str]:
+    """What finds a drug: the leading words of each ingredient, so that `bupropion` finds `bupropion hydrochloride`."""
+    terms = {words(name)}
+    for ingredient in ingredients(name):
+        parts = _PACK_SIZE.sub("", words(ingredient)).split()
+        for first in (0, 1) if parts and parts[0] in _LEADING_SALTS else (0,):
+            terms |= {" ".join(parts[first:last]) for last in range(first + 1, len(parts) + 1)}
+    return terms

@@ -8,12 +8,15 @@ from typing import NamedTuple
 import numba
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
 
-# Converged once no single coefficient can lower the deviance by this much a person.
+# A coefficient's gain is what moving it takes off the mean deviance. Sweeps end when no gain reaches the tolerance,
+# or, since a Newton step far from the optimum is not worth solving exactly, this share of the first sweep's.
 _TOLERANCE = 1e-7
-# A Newton step far from the optimum is not worth solving exactly.
 _INEXACTNESS = 0.01
+# A move that gains under this share of the tolerance is not worth a pass over its column.
+_NEGLIGIBLE = 0.01
+# While no logit changes by more than this the quadratic holds well, and the step needs no check.
+_TRUSTED_CHANGE = 1.0
 _LEAST_WEIGHT = 1e-6
 _MOST_STEPS = 100
 _MOST_SWEEPS = 200
@@ -62,17 +65,6 @@ class Fit(NamedTuple):
         )
 
 
-class _Quadratic(NamedTuple):
-    """The loss near a fit. The last four have an entry for each column."""
-
-    weights: np.ndarray
-    total_weight: float
-    means: np.ndarray
-    curvatures: np.ndarray
-    lasso: np.ndarray
-    ridge: np.ndarray
-
-
 def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Minus the log-likelihood of each label."""
     return np.log1p(np.exp(-np.abs(logits))) + np.maximum(logits, 0) - labels * logits
@@ -87,105 +79,135 @@ def solve(columns: Columns, labels: np.ndarray, training: np.ndarray, penalty: P
         loss = (shares * log_losses(fit.logits, labels)).sum()
         return loss + (sizes * (penalty.lasso + penalty.ridge * sizes / 2)).sum()
 
-    fit, value = start, objective(start)
+    fit = start
     for _ in range(_MOST_STEPS):
-        chances = expit(fit.logits)
-        weights, residuals = shares * np.maximum(chances * (1 - chances), _LEAST_WEIGHT), shares * (labels - chances)
-        total_weight, total_residual = weights.sum(), residuals.sum()
-        slopes, sums, squares = column_sums(columns, residuals, weights)
-        means = sums / total_weight
-        # The floor keeps a constant column, whose curvature is all rounding, from moving.
-        curvatures = np.maximum(squares - sums * means, 1e-9 * squares + 1e-100)
-        pulls = slopes - means * total_residual + curvatures * fit.coefficients
-        alone = np.sign(pulls) * np.maximum(np.abs(pulls) - penalty.lasso, 0) / (curvatures + penalty.ridge)
-        gains = (curvatures + penalty.ridge) * (alone - fit.coefficients) ** 2
-        gain = gains.max(initial=total_residual**2 / total_weight)
-        if gain < _TOLERANCE:
+        proposal, gain = _newton_step(columns, labels, shares, penalty, fit)
+        if np.abs(proposal.logits - fit.logits).max() > _TRUSTED_CHANGE:
+            value = objective(fit)
+            for _ in range(_MOST_HALVINGS):
+                if objective(proposal) <= value:
+                    break
+                proposal = fit.towards(proposal, 0.5)
+        fit = proposal
+        if _INEXACTNESS * gain < _TOLERANCE:  # so this step was solved to the full tolerance
             break
-
-        moving = np.flatnonzero((alone != 0) | (fit.coefficients != 0))
-        quadratic = _Quadratic(weights, total_weight, means, curvatures, *penalty)
-        coefficients = fit.coefficients.copy()
-        _descend(columns, moving, quadratic, residuals, coefficients, max(_TOLERANCE / 2, _INEXACTNESS * gain))
-        change = coefficients - fit.coefficients
-        shift = total_residual / total_weight - (means * change).sum()
-        logits = fit.logits + shift
-        _add_product(columns, change, logits)
-        proposal = Fit(fit.intercept + shift, coefficients, logits)
-        for _ in range(_MOST_HALVINGS):
-            if (proposed_value := objective(proposal)) <= value:
-                break
-            proposal = fit.towards(proposal, 0.5)
-        fit, value = proposal, proposed_value
     return fit
 
 
-def column_sums(columns: Columns, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each column x, the sums of residual x, weight x and weight x^2, as `[3, columns]`."""
-    sums = np.empty((3, len(columns.starts) - 1))
-    _fill_column_sums(columns, residuals, weights, sums)
-    return sums
+def _newton_step(
+    columns: Columns, labels: np.ndarray, shares: np.ndarray, penalty: Penalty, fit: Fit
+) -> tuple[Fit, float]:
+    """The optimum of the loss's quadratic approximation at `fit`, and the largest gain on the way there."""
+    chances = 0.5 + 0.5 * np.tanh(fit.logits / 2)
+    weights, residuals = shares * np.maximum(chances * (1 - chances), _LEAST_WEIGHT), shares * (labels - chances)
+    total_weight = weights.sum()
+    shift = residuals.sum() / total_weight
+    residuals -= shift * weights
+    moving = np.flatnonzero((np.abs(column_products(columns, residuals)) > penalty.lasso) | (fit.coefficients != 0))
+    moments = np.empty((2, len(moving)))
+    _fill_moments(columns, moving, weights, moments)
+    sums, squares = moments
+    means = sums / total_weight
+    # The floor keeps a constant column, whose curvature is all rounding, from moving.
+    curvatures = np.maximum(squares - sums * means, 1e-9 * squares + 1e-100)
+    quadratic = _Quadratic(moving, sums, means, curvatures, penalty.lasso[moving], penalty.ridge[moving])
+
+    moved = fit.coefficients[moving]
+    gain = max(_descend(columns, quadratic, weights, residuals, moved, _TOLERANCE), total_weight * shift**2)
+    change = moved - fit.coefficients[moving]
+    shift -= (means * change).sum()
+    coefficients, logits = fit.coefficients.copy(), fit.logits + shift
+    coefficients[moving] = moved
+    _add_product(columns, moving, change, logits)
+    return Fit(fit.intercept + shift, coefficients, logits), gain
+
+
+class _Quadratic(NamedTuple):
+    """An entry for each column that may move. Sums, means and curvatures are weighted; the last are about the mean."""
+
+    moving: np.ndarray
+    sums: np.ndarray
+    means: np.ndarray
+    curvatures: np.ndarray
+    lasso: np.ndarray
+    ridge: np.ndarray
 
 
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @_kernel
-def _fill_column_sums(columns: Columns, residuals: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+def column_products(columns: Columns, vector: np.ndarray) -> np.ndarray:
+    """Each column's dot product with `vector`. SciPy would first copy the matrix to double precision."""
     starts, rows, values = columns
-    for column in range(len(starts) - 1):
-        slope = total = squares = 0.0
+    products = np.empty(len(starts) - 1)
+    for column in range(len(products)):
+        product = 0.0
         for entry in range(starts[column], starts[column + 1]):
-            row, value = rows[entry], values[entry]
-            slope += residuals[row] * value
-            total += weights[row] * value
-            squares += weights[row] * value * value
-        sums[0, column], sums[1, column], sums[2, column] = slope, total, squares
+            product += vector[rows[entry]] * values[entry]
+        products[column] = product
+    return products
 
 
 @_kernel
-def _add_product(columns: Columns, coefficients: np.ndarray, logits: np.ndarray) -> None:
+def _fill_moments(columns: Columns, moving: np.ndarray, weights: np.ndarray, moments: np.ndarray) -> None:
     starts, rows, values = columns
-    for column in range(len(coefficients)):
-        coefficient = coefficients[column]
-        if coefficient != 0:
+    for place, column in enumerate(moving):
+        total = squares = 0.0
+        for entry in range(starts[column], starts[column + 1]):
+            weighted = weights[rows[entry]] * values[entry]
+            total += weighted
+            squares += weighted * values[entry]
+        moments[0, place], moments[1, place] = total, squares
+
+
+@_kernel
+def _add_product(columns: Columns, moving: np.ndarray, changes: np.ndarray, logits: np.ndarray) -> None:
+    starts, rows, values = columns
+    for place, column in enumerate(moving):
+        change = changes[place]
+        if change != 0:
             for entry in range(starts[column], starts[column + 1]):
-                logits[rows[entry]] += coefficient * values[entry]
+                logits[rows[entry]] += change * values[entry]
 
 
 @_kernel
 def _descend(
     columns: Columns,
-    moving: np.ndarray,
     quadratic: _Quadratic,
+    weights: np.ndarray,
     residuals: np.ndarray,
     coefficients: np.ndarray,
     tolerance: float,
-) -> None:
-    """Sweep over the `moving` columns, updating `coefficients` and `residuals` in place."""
+) -> float:
+    """Sweep over the moving columns, updating their `coefficients` and the `residuals`, which start with a sum of 0.
+
+    Returns the largest gain of the first sweep.
+    """
     starts, rows, values = columns
-    weights, total_weight, means, curvatures, lasso, ridge = quadratic
-    total_residual = 0.0
-    for residual in residuals:
-        total_residual += residual
+    moving, sums, means, curvatures, lasso, ridge = quadratic
+    total_residual = first_gain = 0.0
     for sweep in range(_MOST_SWEEPS):
         gain = 0.0
-        for column in moving:
-            # A column left at zero sits out; the caller's next look at all columns recalls it if need be.
-            if sweep > 0 and coefficients[column] == 0:
+        for place, column in enumerate(moving):
+            # A column left at zero sits out; the next Newton step recalls it if need be.
+            if sweep > 0 and coefficients[place] == 0:
                 continue
             slope = 0.0
             for entry in range(starts[column], starts[column + 1]):
                 slope += residuals[rows[entry]] * values[entry]
-            pull = slope - means[column] * total_residual + curvatures[column] * coefficients[column]
-            stiffness = curvatures[column] + ridge[column]
-            best = np.copysign(max(abs(pull) - lasso[column], 0.0), pull) / stiffness
-            step = best - coefficients[column]
-            if step != 0:
-                coefficients[column] = best
-                total_residual -= step * means[column] * total_weight
+            pull = slope - means[place] * total_residual + curvatures[place] * coefficients[place]
+            stiffness = curvatures[place] + ridge[place]
+            best = np.copysign(max(abs(pull) - lasso[place], 0.0), pull) / stiffness
+            step = best - coefficients[place]
+            gain = max(gain, stiffness * step * step)
+            if stiffness * step * step > _NEGLIGIBLE * tolerance or (best == 0 and step != 0):
+                coefficients[place] = best
+                total_residual -= step * sums[place]
                 for entry in range(starts[column], starts[column + 1]):
                     residuals[rows[entry]] -= step * weights[rows[entry]] * values[entry]
-                gain = max(gain, stiffness * step * step)
-        if gain < tolerance:
+        if sweep == 0:
+            first_gain = gain
+        if gain < max(tolerance, _INEXACTNESS * first_gain):
             break
+    return first_gain

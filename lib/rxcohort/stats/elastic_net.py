@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from rxcohort.stats.descent import Columns, Fit, Penalty, column_sums, log_losses, solve
+from rxcohort.stats.descent import Columns, Fit, Penalty, column_products, log_losses, solve
 
 # Each penalty is this share of the one before, down to about 1/10,000 of the first.
 _PATH_RATIO = 0.7
@@ -78,7 +78,7 @@ class _Trial(NamedTuple):
 
 def penalty_path(columns: Columns, labels: np.ndarray, unit: Penalty) -> np.ndarray:
     """Falling multiples of the `unit` penalty, from the one at which the first coefficient is about to leave zero."""
-    slopes = column_sums(columns, labels - labels.mean(), labels)[0]
+    slopes = column_products(columns, labels - labels.mean())
     penalised = unit.lasso > 0
     first = (np.abs(slopes[penalised]) / unit.lasso[penalised]).max(initial=1) / len(labels)
     return first * _PATH_RATIO ** np.arange(_PATH_STEPS)
@@ -92,15 +92,17 @@ def fit_path(
     strengths: Iterable[float],
     start: Fit | None = None,
 ) -> Iterator[Fit]:
-    """The fit to the `training` rows at each multiple of the `unit` penalty, each started from the one before."""
+    """The fit to the `training` rows at each multiple of the `unit` penalty, each started in line with the last two."""
     ones, zeros = labels[training].sum(), (1 - labels[training]).sum()
     # Half a person of each kind keeps the odds finite where there is one kind only, and so nothing to learn.
     log_odds = np.log((ones + 0.5) / (zeros + 0.5))
     fit = Fit(log_odds, np.zeros(len(unit.lasso)), np.full(len(labels), log_odds))
+    start = start or fit
     for strength in strengths:
         if ones and zeros:
             penalty = Penalty(strength * unit.lasso, strength * unit.ridge)
-            fit = start = solve(columns, labels, training, penalty, start or fit)
+            previous, fit = fit, solve(columns, labels, training, penalty, start)
+            start = previous.towards(fit, 2)
         yield fit
 
 

@@ -44,15 +44,17 @@ class Project:
         return self
 
     def table(self, name: str) -> "DataFrame":
-        """A published table. Study tables hold the studies that the settings name."""
+        """A published table. It holds those studies and analyses that the settings name."""
         warehouse = self._warehouse()
         from pyspark.sql import DataFrame
 
         from rxcohort.stages.ingest import VIEWS
+        from rxcohort.stages.plan import plan
         from rxcohort.stages.step import Workspace
         from rxcohort.tables.warehouse import RUNS
 
-        entries = [entry for entry in warehouse.entries() if entry.scope in ("", *self.settings.studies)]
+        planned = {(step.name, step.scope) for step in plan(self.settings)}
+        entries = [entry for entry in warehouse.entries() if not entry.scope or (entry.step, entry.scope) in planned]
         views = {table.name: view for table, view in VIEWS.items()}
         if name == RUNS.name and (runs := warehouse.read_if_present(name)) is not None:
             return runs

@@ -91,6 +91,11 @@ class Warehouse:
         self._save(table, rows, generation, "errorifexists")
         return generation
 
+    def discard(self, generation: str) -> None:
+        """Free the space of a generation that was never published."""
+        if self._folder:
+            shutil.rmtree(self._folder / generation)
+
     def publish(self, entries: Iterable[Entry]) -> None:
         """Make `entries` the whole of what is published, in one commit."""
         rows = pd.DataFrame(entries, columns=Entry._fields).assign(format_version=FORMAT_VERSION)

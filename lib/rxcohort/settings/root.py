@@ -9,6 +9,7 @@ from rxcohort.settings.embedding import ComparatorSettings, EmbeddingSettings, E
 from rxcohort.settings.section import Location, PathText, Section, Text, from_settings_folder
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.study import StudySettings
+from rxcohort.settings.subgroups import SubgroupSettings
 
 
 def is_catalog_schema(warehouse: str) -> bool:
@@ -42,3 +43,5 @@ class Settings(Section):
     """Drugs to propose comparators for."""
     studies: dict[Text, StudySettings] = {}
     """Cohort studies, by name."""
+    subgroups: dict[Text, SubgroupSettings] = {}
+    """Searches for subgroups of a drug's users, by name."""

@@ -36,7 +36,9 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 PathText = Annotated[Text, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 #: A URI, or a path that starts from the settings file's folder. Validation makes it absolute.
 Location = Annotated[PathText, AfterValidator(from_settings_folder)]
-#: Codes, names and patterns. One entry needs no brackets.
-CodeList = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
+#: Annotates a list whose single entry needs no brackets.
+ONE_OR_MORE = BeforeValidator(_as_list)
+#: Codes, names and patterns.
+CodeList = Annotated[list[Text], ONE_OR_MORE, Field(min_length=1)]
 #: Annotates a `Literal` of lower-case words that users may type in any case.
 ANY_CASE = BeforeValidator(_lower_case)

@@ -1,9 +1,16 @@
 """The steps that a settings file calls for, in the order in which they run."""
 
 from rxcohort.settings import Settings
-from rxcohort.stages import embedding, ingest
+from rxcohort.stages import embedding, ingest, study, subgroups
 from rxcohort.stages.step import Step
 
 
 def plan(settings: Settings) -> list[Step]:
-    return [*ingest.steps(settings), *embedding.steps(settings)]
+    before_training, after_training = study.steps(settings)
+    return [
+        *ingest.steps(settings),
+        *before_training,
+        *embedding.steps(settings),
+        *after_training,
+        *subgroups.steps(settings),
+    ]

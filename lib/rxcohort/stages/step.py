@@ -28,7 +28,14 @@ class Workspace:
 
     def write(self, table: Table, rows: DataFrame | pd.DataFrame) -> None:
         """Write a table. Rows with person ids come as a Spark DataFrame."""
-        self.written[table.name] = self._warehouse.write(table, rows)
+        generation = self._warehouse.write(table, rows)
+        self.discard(table)
+        self.written[table.name] = generation
+
+    def discard(self, table: Table) -> None:
+        """Forget a table that this step wrote only to work from."""
+        if table.name in self.written:
+            self._warehouse.discard(self.written.pop(table.name))
 
     def _generation(self, table: Table) -> str:
         return (self._visible | self.written)[table.name]

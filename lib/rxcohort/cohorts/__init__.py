@@ -1,0 +1,1 @@
+"""From timelines to a cohort: new users, their covariates and scores, and their follow-up."""

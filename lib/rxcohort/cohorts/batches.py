@@ -1,0 +1,42 @@
+"""The thin layer between Spark and the functions that work on one batch of people."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from rxcohort.claims.timelines import person_hash
+
+
+def map_batches(rows: DataFrame, function: Callable[[pa.RecordBatch], pa.RecordBatch], schema: str) -> DataFrame:
+    return rows.mapInArrow(lambda batches: map(function, batches), schema)
+
+
+def sum_by(rows: DataFrame, *keys: str) -> pd.DataFrame:
+    """The totals of all other columns, on the driver, in the order of `keys`, which must be few."""
+    totals = rows.groupBy(*keys).agg(*(F.sum(name).alias(name) for name in rows.columns if name not in keys))
+    return totals.toPandas().sort_values(list(keys), ignore_index=True)
+
+
+def sample_arms(rows: DataFrame, arm_sizes: Sequence[int], per_arm: int, seed: int) -> pa.RecordBatch:
+    """About `per_arm` people of each arm, or all of a smaller one, on the driver.
+
+    The rows come in the order of a new column of random bits, `draw`, with the `sampled` share of their arm.
+    """
+    comparators, targets = (min(1.0, per_arm / size) for size in arm_sizes)
+    sampled = F.when(F.col("treated"), targets).otherwise(comparators)
+    is_drawn = F.pmod(person_hash(seed, "sample"), 2**40) < sampled * 2**40
+    sample = rows.where(is_drawn).withColumns({"draw": person_hash(seed, "draw"), "sampled": sampled})
+    return pa.RecordBatch.from_pandas(sample.drop("person_id").toPandas().sort_values("draw"), preserve_index=False)
+
+
+def values(batch: pa.RecordBatch, name: str) -> np.ndarray:
+    return batch[name].to_numpy(zero_copy_only=False, writable=True)
+
+
+def owners_of(offsets: np.ndarray) -> np.ndarray:
+    """For each element of some flattened lists, the position of its list."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

@@ -1,0 +1,97 @@
+"""Covariates: a few traits of each member, and an indicator for each code in each of three look-back windows."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from rxcohort.claims.timelines import DIAGNOSIS, DRUG, PROCEDURE, list_array, list_offsets, list_values
+from rxcohort.cohorts.batches import values
+from rxcohort.cohorts.design import NEVER, TRAITS, Design
+from rxcohort.cohorts.history import History
+from rxcohort.settings.study import StudySettings
+from rxcohort.stats.coarsening import coarsen
+
+#: The greatest number of days before the index date that each window includes.
+WINDOWS = {"last month": 30, "last year": 365, "ever": NEVER}
+EVER = len(WINDOWS) - 1
+#: The last age of each band but the oldest.
+AGE_EDGES = (5, 10, 15, 25, 40, 55, 70)
+#: The columns of `members` that covariates are made from.
+COVARIATE_COLUMNS = (*TRAITS, "indicators")
+
+
+def describe_history(history: History, design: Design) -> dict[str, np.ndarray | pa.Array]:
+    """The columns of `members` that come from the history."""
+    exact = np.zeros(history.people, np.int32)
+    for bit, criterion in enumerate(design.exact.values()):
+        exact[criterion.met_by(history)] |= 1 << bit
+    history = history.keep(design.is_covariate[history.codes])
+    kinds = design.kinds[history.codes]
+    events, windows = np.nonzero(history.lags[:, None] <= np.array([*WINDOWS.values()]))
+    cells = history.owners[events], len(WINDOWS) * history.codes[events] + windows
+    seen = sparse.csr_array((np.ones(len(events), bool), cells), (history.people, len(WINDOWS) * len(design.kinds)))
+    is_drug_ever = np.outer(design.kinds == DRUG, np.arange(len(WINDOWS)) == EVER).ravel()
+    return {
+        "exact": exact,
+        "fills": history.keep(kinds == DRUG).count(),
+        "diagnoses": history.keep(kinds == DIAGNOSIS).count(),
+        "procedures": history.keep(kinds == PROCEDURE).count(),
+        "drugs": seen @ is_drug_ever.astype(np.int32),
+        "indicators": list_array(seen.indptr, seen.indices.astype(np.int32)),
+    }
+
+
+def indicators(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
+    """[member, 3 x code id + window]."""
+    columns, offsets = list_values(members["indicators"]).astype(np.int32), list_offsets(members["indicators"])
+    cells = np.ones(len(columns), np.float32), columns, offsets.astype(np.int32)
+    return sparse.csr_array(cells, (len(members), len(WINDOWS) * code_count))
+
+
+def indicator_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:
+    """Such as `diagnosis icd9 4019 Hypertension, last year`: distinct for distinct columns."""
+    rows, windows = codes.iloc[columns // len(WINDOWS)], np.array([*WINDOWS])[columns % len(WINDOWS)]
+    names = (" " + rows["name"]).where(rows["name"] != rows["code"], "")
+    return (rows["kind"] + " " + rows["system"] + " " + rows["code"] + names + ", " + windows).tolist()
+
+
+def included_traits(settings: StudySettings) -> list[str]:
+    excluded = {entry.lower() for entry in settings.exclude_covariates}
+    return [trait for trait in TRAITS if trait not in excluded]
+
+
+def trait_covariates(members: pa.RecordBatch, traits: list[str]) -> dict[str, np.ndarray]:
+    """The traits as numbers, by names that start with the trait's. Age comes in bands as well."""
+    covariates = {}
+    for trait in traits:
+        column = values(members, trait)
+        if trait == "sex":
+            covariates |= {"sex: female": column == "F", "sex: unknown": column == "U"}
+        else:
+            covariates[trait] = column
+        if trait == "age":
+            bands = coarsen(column, AGE_EDGES)
+            covariates |= {f"age: {name}": bands == band for band, name in enumerate(band_names(AGE_EDGES))}
+    return covariates
+
+
+def trait_names(traits: list[str]) -> list[str]:
+    return list(trait_covariates(pa.RecordBatch.from_pydict({trait: [0] for trait in TRAITS}), traits))
+
+
+def covariate_matrix(members: pa.RecordBatch, traits: list[str], code_count: int) -> sparse.csr_array:
+    """[member, covariate]: the `trait_covariates`, then the `indicators`."""
+    return beside(trait_covariates(members, traits), indicators(members, code_count))
+
+
+def beside(columns: dict[str, np.ndarray], matrix: sparse.csr_array) -> sparse.csr_array:
+    dense = np.array([*columns.values()], np.float32).reshape(len(columns), matrix.shape[0]).T
+    return sparse.hstack([sparse.csr_array(dense), matrix], format="csr")
+
+
+def band_names(edges: tuple[int, ...]) -> list[str]:
+    """Names for the right-closed bands of a whole number that is 0 or more."""
+    lows = [0, *(edge + 1 for edge in edges)]
+    closed = [f"{low}-{high}" if low < high else str(high) for low, high in zip(lows, edges, strict=False)]
+    return [*closed, f"{lows[-1]}+"]

@@ -1,0 +1,75 @@
+"""Finds the events that are outcomes: the named ones, the negative controls, and every diagnosis group of a scan."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from rxcohort.claims.code_lists import diagnosis_groups
+from rxcohort.claims.timelines import PRINCIPAL_SHIFT, Care, list_offsets, list_values
+from rxcohort.cohorts.batches import owners_of
+from rxcohort.cohorts.design import code_lists
+from rxcohort.errors import UserError
+from rxcohort.settings.study import OutcomeSettings, StudySettings
+
+MAX_SCANNED_GROUPS = 20_000
+
+
+class Outcomes(NamedTuple):
+    names: list[str]
+    roles: np.ndarray
+    """`outcome`, `negative_control` or `scan`, in that order."""
+    of_code: sparse.csr_array
+    """[code id, outcome]: the bits of `care` of which an event needs one."""
+
+    def named(self) -> "Outcomes":
+        count = np.count_nonzero(self.roles != "scan")
+        return Outcomes(self.names[:count], self.roles[:count], self.of_code[:, :count])
+
+
+class OutcomeEvents(NamedTuple):
+    """One entry for each event and outcome that it is, by person and day."""
+
+    owners: np.ndarray
+    outcomes: np.ndarray
+    days: np.ndarray
+
+
+def resolve_outcomes(settings: StudySettings, codes: pd.DataFrame) -> Outcomes:
+    lists = {code_list.label: code_list for code_list in code_lists(settings)}
+    found = [
+        (name, group.removesuffix("s"), np.flatnonzero(lists[f"{group}.{name}"].mask(codes)), _care_bits(outcome))
+        for group in ("outcomes", "negative_controls")
+        for name, outcome in getattr(settings, group).items()
+    ]
+    if settings.scan:
+        groups = codes.groupby(diagnosis_groups(codes)).indices
+        if len(groups) > MAX_SCANNED_GROUPS:
+            raise UserError(
+                f"scan: the diagnoses fall in {len(groups):,} groups and the limit is {MAX_SCANNED_GROUPS:,}. "
+                "Give the source a file of diagnosis groups."
+            )
+        found += [(str(name), "scan", ids, sum(Care)) for name, ids in sorted(groups.items())]
+    sizes = [len(ids) for _, _, ids, _ in found]
+    bits = np.repeat(np.array([bits for *_, bits in found], np.int16), sizes)
+    cells = bits, np.concatenate([np.empty(0, int), *(ids for _, _, ids, _ in found)]), np.cumsum([0, *sizes])
+    of_code = sparse.csc_array(cells, (len(codes), len(found))).tocsr()
+    return Outcomes([name for name, *_ in found], np.array([role for _, role, *_ in found], str), of_code)
+
+
+def outcome_events(members: pa.RecordBatch, outcomes: Outcomes) -> OutcomeEvents:
+    candidates = outcomes.of_code[list_values(members["codes"])]
+    events = owners_of(candidates.indptr)
+    # An event without any bit, as a fill may be, was in an unknown setting.
+    care = list_values(members["care"])[events]
+    counts = np.where(care == 0, Care.UNKNOWN, care) & candidates.data != 0
+    events = events[counts]
+    owners = owners_of(list_offsets(members["codes"]))[events]
+    return OutcomeEvents(owners, candidates.indices[counts], list_values(members["days"])[events])
+
+
+def _care_bits(outcome: OutcomeSettings) -> int:
+    bits = sum({Care[setting.upper()] for setting in outcome.setting} or Care)
+    return bits << PRINCIPAL_SHIFT if outcome.principal else bits

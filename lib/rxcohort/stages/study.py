@@ -1,0 +1,169 @@
+"""The study stage: six steps from the timelines to the estimates of one cohort study."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from rxcohort.cohorts.batches import sample_arms
+from rxcohort.cohorts.covariates import COVARIATE_COLUMNS, included_traits
+from rxcohort.cohorts.design import CodeList, day_number, matched_codes, require_systems, resolve_design
+from rxcohort.cohorts.follow_up import follow_members
+from rxcohort.cohorts.new_users import arm_sizes, new_users
+from rxcohort.cohorts.outcome_months import outcome_months
+from rxcohort.cohorts.outcomes import resolve_outcomes
+from rxcohort.cohorts.profiles import code_vectors, profile_members, require_embedded_systems
+from rxcohort.cohorts.propensity import choose_terms, fit_propensity
+from rxcohort.settings import Settings
+from rxcohort.settings.study import StudySettings
+from rxcohort.stages.step import Step, Workspace
+from rxcohort.study import analyses, balance, bins, diagnostics, effects, match_check, matching, scan
+from rxcohort.tables import effects as results
+from rxcohort.tables import study as tables
+from rxcohort.tables.claims import CODES, TIMELINES
+from rxcohort.tables.embedding import EMBEDDINGS
+from rxcohort.tables.table import Table
+
+# The settings that only later steps read. All others count towards the cohort, and through it towards every step.
+_FOLLOW_UP = {"outcomes", "negative_controls", "grace_days", "risk_window_days", "scan"}
+_SCORES = {"sample_per_arm", "half_life_days"}
+_PAIRS = {"ratio", "caliper", "min_pair_share"}
+_MATCH_CHECK = {"match_check"}
+_ESTIMATES = {"method", "follow_up"}
+_COHORT = set(StudySettings.model_fields) - _FOLLOW_UP - _SCORES - _PAIRS - _MATCH_CHECK - _ESTIMATES - {"unblind"}
+
+
+def steps(settings: Settings) -> tuple[list[Step], list[Step]]:
+    """The steps that need no embeddings, and so can fail before any training; and the rest."""
+    early, late = [], []
+    for name, design in settings.studies.items():
+        study = _Study(name, design, settings.seed)
+        early += [
+            study.step(study.cohort, _COHORT, "ingest"),
+            study.step(study.follow_up, _FOLLOW_UP | _MATCH_CHECK, "cohort"),
+        ]
+        late += [
+            study.step(study.scores, _SCORES, "cohort", "train"),
+            study.step(study.pairs, _PAIRS, "scores"),
+            study.step(study.balance, _MATCH_CHECK, "pairs"),
+            study.step(study.estimates, _ESTIMATES, "follow_up", "balance"),
+        ]
+    return early, late
+
+
+@dataclass(frozen=True)
+class _Study:
+    name: str
+    settings: StudySettings
+    seed: int
+
+    def step(self, build: Callable[[Workspace], None], reads: set[str], *needs: str) -> Step:
+        return Step(
+            build.__name__,
+            "study",
+            build,
+            needs,
+            settings=[self.seed, self.settings.model_dump(include=reads)],
+            code=("claims", "stats", "cohorts", "study", "stages.study"),
+            scope=self.name,
+        )
+
+    def cohort(self, space: Workspace) -> None:
+        members, enrolment = new_users(space.read(TIMELINES), resolve_design(self.settings, space.collect(CODES)))
+        space.write(tables.MEMBERS, members)
+        self._write(space, tables.ENROLMENT, enrolment)
+        arm = F.when(F.col("treated"), "target").otherwise("comparator")
+        columns = "person_id", arm.alias("arm"), F.date_from_unix_date("index_day").alias("index_date")
+        space.write(tables.COHORT, space.read(tables.MEMBERS).select(F.lit(self.name).alias("study"), *columns))
+
+    def follow_up(self, space: Workspace) -> None:
+        codes, members = space.collect(CODES), space.read(tables.MEMBERS)
+        self._write(space, tables.CODE_MATCHES, matched_codes(self.settings, codes))
+        first_index, last_index, last_day = _period(members)
+        last_day = min(last_day, int(codes["last_day"].max()), day_number(self.settings.data_through))
+        require_systems(self.settings, codes, (first_index, last_index), last_day)
+        outcomes = resolve_outcomes(self.settings, codes)
+        space.write(tables.FOLLOW_UP, follow_members(members, resolve_design(self.settings, codes), outcomes))
+        period = first_index - self.settings.washout_days, last_day
+        self._write(space, tables.OUTCOME_MONTHS, outcome_months(members, outcomes.named(), period))
+
+    def scores(self, space: Workspace) -> None:
+        codes, members = space.collect(CODES), space.read(tables.MEMBERS)
+        design = resolve_design(self.settings, codes)
+        embedded = code_vectors(space.collect(EMBEDDINGS), design.is_covariate)
+        require_embedded_systems(codes, embedded, _period(members)[:2])
+        sample = self._sample(space, members, *COVARIATE_COLUMNS)
+        model = fit_propensity(sample, included_traits(self.settings), codes)
+        self._write(space, tables.PROPENSITY_MODEL, model.describe(sample, codes))
+        space.write(tables.PROFILES, profile_members(members, design, model, embedded))
+
+    def pairs(self, space: Workspace) -> None:
+        profiles, exact = space.read(tables.PROFILES), list(self.settings.exact)
+        cells = bins.count_cells(profiles)
+        coarsening = bins.choose_coarsening(cells, self.settings.min_pair_share, exact)
+        layout = bins.lay_out_bins(cells, coarsening.labels(cells, exact))
+        metric = matching.fit_metric(self._sample(space, profiles, "has_vector", "logit", "vector"), self.settings)
+        space.write(tables.SCORES, matching.match_bins(profiles, layout, metric, self.name, self.seed))
+        scores = space.read(tables.SCORES)
+        space.write(tables.PAIRS, matching.pairs_of(scores))
+        summary = matching.count_matched(scores).assign(
+            binned_by=coarsening.describe(exact),
+            bins=layout["bin"].nunique(),
+            split_bins=layout.query("blocks > 1")["bin"].nunique(),
+        )
+        self._write(space, tables.MATCHING, summary)
+
+    def balance(self, space: Workspace) -> None:
+        codes, members, traits = space.collect(CODES), space.read(tables.MEMBERS), included_traits(self.settings)
+        sums = balance.covariate_sums(members, space.read(tables.SCORES), traits, len(codes))
+        table = balance.balance_table(sums, traits, codes)
+        self._write(space, tables.BALANCE, table)
+        self._write(space, tables.TABLE_ONE, table.dropna(subset="position"))
+        if conditions := self.settings.match_check:
+            sample = self._sample(space, members, *COVARIATE_COLUMNS)
+            terms = choose_terms(sample, traits, len(codes))
+            masks = {name: CodeList(f"match_check.{name}", entries).mask(codes) for name, entries in conditions.items()}
+            models = {name: match_check.fit_condition(sample, terms, mask) for name, mask in masks.items()}
+            most_pairs = int(space.collect(tables.MATCHING)["matched_comparators"].max()) or 1
+            checks = match_check.pair_correlations(members, space.read(tables.PAIRS), models, most_pairs, self.seed)
+            self._write(space, tables.MATCH_CHECK, checks)
+
+    def estimates(self, space: Workspace) -> None:
+        outcomes, enrolment = resolve_outcomes(self.settings, space.collect(CODES)), space.collect(tables.ENROLMENT)
+        scores, primary = space.read(tables.SCORES), (self.settings.method, self.settings.follow_up)
+        chunks = analyses.in_spark(space.read(tables.FOLLOW_UP), scores)
+        found = analyses.analyse(chunks, analyses.plan_analyses(outcomes, self.settings))
+        table = effects.effects(found, outcomes)
+        nulls = effects.fit_nulls(table)
+        named = effects.calibrate(table[table["role"] != "scan"], nulls)
+        equipoise = diagnostics.share_in_equipoise(scores, arm_sizes(enrolment))
+        checks = diagnostics.diagnose(named, space.collect(tables.BALANCE), equipoise, nulls)
+        named["negative_control"] = named["role"] == "negative_control"
+        named["is_primary"] = (named[effects.WAY] == primary).all(axis=1)
+        self._write(space, results.ESTIMATES, diagnostics.with_verdicts(named, checks))
+        self._write(space, results.DIAGNOSTICS, checks)
+        self._write(space, results.SURVIVAL, effects.survival_curves(found, outcomes))
+        self._write(space, results.CENSORING, effects.censoring(found, outcomes))
+        self._write(space, tables.ATTRITION, effects.outcome_attrition(enrolment, named))
+        if self.settings.scan:
+            self._write(space, results.SCAN, scan.rank_signals(table[table["role"] == "scan"], nulls, primary))
+
+    def _sample(self, space: Workspace, people: DataFrame, *columns: str) -> pa.RecordBatch:
+        sizes = arm_sizes(space.collect(tables.ENROLMENT))
+        return sample_arms(
+            people.select("person_id", "treated", *columns), sizes, self.settings.sample_per_arm, self.seed
+        )
+
+    def _write(self, space: Workspace, table: Table, rows: pd.DataFrame) -> None:
+        space.write(table, rows.assign(study=self.name))
+
+
+def _period(members: DataFrame) -> tuple[int, int, int]:
+    """The first and last index day, and the last covered day."""
+    first, last, covered = members.agg(F.min("index_day"), F.max("index_day"), F.max(F.array_max("spell_ends"))).head(
+        1
+    )[0]
+    return first, last, covered

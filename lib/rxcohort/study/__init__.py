@@ -1,0 +1,1 @@
+"""From a scored cohort to an answer: bins, matching, balance, effects, diagnostics and the scan."""

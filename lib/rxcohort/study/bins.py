@@ -1,0 +1,110 @@
+"""Coarsened exact matching: the bins inside which people are matched, and their division into bounded work."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+
+from rxcohort.cohorts.covariates import AGE_EDGES, band_names
+from rxcohort.errors import UserError
+from rxcohort.stats.coarsening import coarsen
+
+#: People who agree on these columns of `profiles` form a cell, and a bin is a union of cells.
+CELL = ("sex", "exact", "has_vector", "age", "year", "drugs")
+#: A larger bin is matched in random parts of about this size, since the work grows with the square of the size.
+MAX_BLOCK_PEOPLE = 50_000
+CHUNK_PEOPLE = 100_000
+
+
+class Coarsening(NamedTuple):
+    """How finely the three graded variables are cut. No edges, or a width of 0, is one level."""
+
+    year_width: int
+    drug_edges: tuple[int, ...]
+    age_edges: tuple[int, ...]
+
+    def levels(self, cells: pd.DataFrame) -> pd.DataFrame:
+        levels = cells[["sex", "exact", "has_vector"]].copy()
+        if self.age_edges:
+            levels["age"] = coarsen(cells["age"], self.age_edges)
+        if self.year_width:
+            levels["year"] = cells["year"] // self.year_width
+        if self.drug_edges:
+            levels["drugs"] = coarsen(cells["drugs"], self.drug_edges)
+        return levels
+
+    def labels(self, cells: pd.DataFrame, exact: Sequence[str]) -> pd.Series:
+        levels = self.levels(cells)
+        labels = "sex " + levels["sex"]
+        for name, edges in ("age", self.age_edges), ("drugs", self.drug_edges):
+            if edges:
+                labels += f", {name} " + np.array(band_names(edges), object)[levels[name]]
+        if self.year_width:
+            first = levels["year"] * self.year_width
+            labels += (
+                ", " + first.astype(str) + ("-" + (first + self.year_width - 1).astype(str)) * (self.year_width > 1)
+            )
+        for bit, name in enumerate(exact):
+            labels += np.where(levels["exact"] & 1 << bit, f", with {name}", f", without {name}")
+        return labels + np.where(levels["has_vector"], "", ", no usable history")
+
+    def describe(self, exact: Sequence[str]) -> str:
+        graded = [f"{name} ({', '.join(band_names(edges))})" for name, edges in self._banded() if edges]
+        years = [f"calendar year ({self.year_width} at a time)"] if self.year_width else []
+        return "; ".join(["sex", *graded, *years, *exact])
+
+    def _banded(self) -> list[tuple[str, tuple[int, ...]]]:
+        return [("age", self.age_edges), ("distinct drugs", self.drug_edges)]
+
+
+def count_cells(profiles: DataFrame) -> pd.DataFrame:
+    """The people (`count`) of each arm in each cell."""
+    return profiles.groupBy(*CELL, "treated").count().toPandas()
+
+
+def choose_coarsening(cells: pd.DataFrame, min_pair_share: float, exact: Sequence[str]) -> Coarsening:
+    """The finest bins that allow `min_pair_share` of the pairs possible without bins, else the coarsest."""
+    wanted = min_pair_share * cells.groupby("treated")["count"].sum().min()
+    for coarsening in _ever_coarser(cells):
+        possible = _possible_pairs(cells, coarsening.levels(cells))
+        if possible >= wanted:
+            break
+    if possible == 0:
+        variables = coarsening.levels(cells).drop(columns="exact").rename(columns={"has_vector": "usable history"})
+        variables = variables.assign(**{name: cells["exact"] & 1 << bit for bit, name in enumerate(exact)})
+        separating = [name for name in variables if _possible_pairs(cells, variables[[name]]) == 0]
+        raise UserError(
+            "No bin holds people of both arms, so nobody can be matched. "
+            f"The arms are separated by {' and '.join(separating or variables)}."
+        )
+    return coarsening
+
+
+def lay_out_bins(cells: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
+    """For each cell: its `bin`, the bin's `people` and `blocks`, and the people in bins `before` it."""
+    people = cells["count"].groupby(labels).sum()
+    bins = pd.DataFrame(
+        {"people": people, "blocks": -(-people // MAX_BLOCK_PEOPLE), "before": people.cumsum() - people}
+    )
+    return cells[list(CELL)].assign(bin=labels).drop_duplicates().join(bins, on="bin")
+
+
+def _ever_coarser(cells: pd.DataFrame) -> Iterator[Coarsening]:
+    quintiles, median = _drug_edges(cells, 5), _drug_edges(cells, 2)
+    yield from (Coarsening(width, quintiles, AGE_EDGES) for width in (1, 2, 5, 10, 0))
+    yield from (Coarsening(0, edges, AGE_EDGES) for edges in (median, ()))
+    yield from (Coarsening(0, (), edges) for edges in ((15, 40, 70), (15,), ()))
+
+
+def _drug_edges(cells: pd.DataFrame, parts: int) -> tuple[int, ...]:
+    """The quantiles of both arms together, tied ones merged."""
+    at_most = cells.groupby("drugs")["count"].sum().cumsum()
+    edges = at_most.index[np.searchsorted(at_most * parts, np.arange(1, parts) * at_most.iloc[-1])]
+    return tuple(int(edge) for edge in edges.unique() if edge < at_most.index[-1])
+
+
+def _possible_pairs(cells: pd.DataFrame, levels: pd.DataFrame) -> int:
+    arms = pd.DataFrame({"targets": cells["count"] * cells["treated"], "others": cells["count"] * ~cells["treated"]})
+    return int(arms.groupby([levels[name] for name in levels]).sum().min(axis=1).sum())

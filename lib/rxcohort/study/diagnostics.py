@@ -1,0 +1,56 @@
+"""Judges each estimate by things that do not reveal it."""
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from rxcohort.cohorts.propensity import equipoise_range
+from rxcohort.stats.balance import balance_verdict
+from rxcohort.stats.calibration import Null
+from rxcohort.stats.rates import minimum_detectable_ratio
+from rxcohort.study.effects import WAY
+
+MIN_EQUIPOISE = 0.2
+MAX_DETECTABLE_RATIO = 10
+MAX_SYSTEMATIC_ERROR = 0.25
+_ESTIMATE = [*WAY, "outcome"]
+_WORST_FIRST = ["fail", "not_evaluated", "pass"]
+
+
+def share_in_equipoise(scores: DataFrame, arm_sizes: tuple[int, int]) -> float:
+    """Of both arms together, before matching."""
+    people = sum(arm_sizes)
+    return scores.where(F.col("propensity").between(*equipoise_range(arm_sizes[1] / people))).count() / people
+
+
+def diagnose(
+    estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, nulls: dict[tuple[str, str], Null]
+) -> pd.DataFrame:
+    """The rows of `diagnostics`."""
+    by_method = balance.groupby("method")
+    balanced = {name: balance_verdict(rows["smd"].to_numpy(), rows["smd_error"].to_numpy()) for name, rows in by_method}
+    worst_smd = balance["smd"].abs().groupby(balance["method"]).max()
+    target_share = estimates["target_people"] / (estimates["target_people"] + estimates["comparator_people"])
+    events = estimates["target_events"] + estimates["comparator_events"]
+    detectable = minimum_detectable_ratio(events, target_share.fillna(0))
+    ways = estimates[WAY].itertuples(index=False, name=None)
+    error = np.array([nulls[way].expected_absolute_error if way in nulls else np.nan for way in ways])
+    checks = {
+        "balance": (estimates["method"].map(worst_smd), estimates["method"].map(balanced).fillna("not_evaluated")),
+        "equipoise": (equipoise, _verdict(equipoise, equipoise >= MIN_EQUIPOISE)),
+        "minimum_detectable_ratio": (detectable, _verdict(detectable, detectable < MAX_DETECTABLE_RATIO)),
+        "systematic_error": (error, _verdict(error, error < MAX_SYSTEMATIC_ERROR)),
+    }
+    named = estimates[_ESTIMATE]
+    return pd.concat(named.assign(diagnostic=name, value=value, verdict=v) for name, (value, v) in checks.items())
+
+
+def with_verdicts(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.DataFrame:
+    """Each estimate with the worst verdict of its diagnostics."""
+    verdicts = diagnostics.astype({"verdict": pd.CategoricalDtype(_WORST_FIRST, ordered=True)})
+    return estimates.join(verdicts.groupby(_ESTIMATE)["verdict"].min().astype(str), on=_ESTIMATE)
+
+
+def _verdict(value: np.ndarray | float, passes: np.ndarray | bool) -> np.ndarray:
+    return np.select([np.isnan(value), passes], ["not_evaluated", "pass"], "fail")[()]

@@ -1,0 +1,208 @@
+"""The tables of a cohort study, from its members to its balance. Each study writes its own generation of each."""
+
+from rxcohort.tables.claims import TIMELINES
+from rxcohort.tables.table import PERSON_ID, Column, Table
+
+MATCHING_METHODS = ("propensity", "embedding", "embedding_caliper")
+METHODS = ("crude", *MATCHING_METHODS, "overlap")
+FOLLOW_UPS = ("as_treated", "intention_to_treat")
+#: In the order in which the kernels number them.
+ARMS = ("comparator", "target")
+
+STUDY = Column("study", "string", "The study's name in the settings.")
+METHOD = Column("method", "string", "`crude`, `propensity`, `embedding`, `embedding_caliper` or `overlap`.")
+ARM = Column("arm", "string", "`target` or `comparator`.")
+_PERSON = Column("person_id", PERSON_ID, "The source's id.")
+_TREATED = Column("treated", "boolean", "Whether the person is in the target arm.")
+_BINNED = (
+    Column("sex", "string", "`F`, `M` or `U`."),
+    Column("age", "int", "Index year minus birth year."),
+    Column("year", "int", "Index year."),
+    Column("drugs", "int", "Distinct drugs in the history."),
+    Column("exact", "int", "A bit for each `exact` criterion that the history meets."),
+)
+
+MEMBERS = Table(
+    "members",
+    "One person in a cohort, with their timeline and what the history of their index date holds.",
+    ("person_id",),
+    (
+        _PERSON,
+        _TREATED,
+        Column("index_day", "int", "Day of the first fill of either drug."),
+        *_BINNED,
+        Column("fills", "int", "Fills in the history."),
+        Column("diagnoses", "int", "Diagnoses in the history."),
+        Column("procedures", "int", "Procedures in the history."),
+        Column(
+            "indicators", "array<int>", "3 x `code_id` + window (month, year, ever) for all that the history holds."
+        ),
+        *(column for column in TIMELINES.columns if column.name not in ("person_id", "birth_year", "sex")),
+    ),
+)
+
+COHORT = Table(
+    "cohort",
+    "One new user of either drug who met every rule.",
+    ("study", "person_id"),
+    (STUDY, _PERSON, ARM, Column("index_date", "date", "The first fill of either drug.")),
+)
+
+_ATTRITION = (
+    STUDY,
+    Column("outcome", "string", "Null for the steps that all outcomes share."),
+    Column("step", "int", "The order of the rules, from 0."),
+    Column("reason", "string", "The rule that the remaining people meet."),
+    ARM,
+    Column("people", "bigint", "People remaining."),
+    Column("dropped", "bigint", "People who met the earlier rules but not this one."),
+)
+ENROLMENT = Table("enrolment", "The rows of `attrition` that all outcomes share.", ("step", "arm"), _ATTRITION)
+ATTRITION = Table(
+    "attrition",
+    "One arm after one rule. An outcome's last step is what its crude estimate analyses; `matching` goes on from there.",
+    ("study", "outcome", "step", "arm"),
+    _ATTRITION,
+)
+
+CODE_MATCHES = Table(
+    "code_matches",
+    "One code that one entry of a study's code lists matched. An entry that matched nothing has a row without a code.",
+    ("study", "list", "entry", "kind", "system", "code"),
+    (
+        STUDY,
+        Column("list", "string", "The setting, such as `outcomes.gi_bleed`."),
+        Column("entry", "string", "The entry as written."),
+        Column("kind", "string", "The code's kind."),
+        Column("system", "string", "Its system."),
+        Column("code", "string", "The code."),
+        Column("name", "string", "Its name."),
+        Column("people", "bigint", "People in the whole source who have it."),
+    ),
+)
+
+FOLLOW_UP = Table(
+    "follow_up",
+    "One member's time at risk, and the first day of each outcome that they ever have.",
+    ("person_id",),
+    (
+        _PERSON,
+        *(Column(f"{name}_days", "int", "Days followed, unless the outcome comes first.") for name in FOLLOW_UPS),
+        *(Column(f"{name}_end", "tinyint", "Why that follow-up ends, as a number.") for name in FOLLOW_UPS),
+        Column("outcomes", "array<int>", "Positions among the outcomes, then negative controls, then scanned groups."),
+        Column("onsets", "array<int>", "Days from the index date to each; 0 or less is an earlier outcome."),
+    ),
+)
+
+OUTCOME_MONTHS = Table(
+    "outcome_months",
+    "One outcome in one calendar month, over all the covered time of both arms. A step shows a change in coding.",
+    ("study", "outcome", "month"),
+    (
+        STUDY,
+        Column("outcome", "string", "The outcome or negative control."),
+        Column("month", "date", "The month's first day."),
+        Column("people", "bigint", "Members with the outcome coded on a covered day of the month."),
+        Column("covered_days", "bigint", "Members' covered days in the month."),
+        Column("rate", "double", "`people` per 1,000 covered years."),
+    ),
+)
+
+PROPENSITY_MODEL = Table(
+    "propensity_model",
+    "One term of the propensity model whose coefficient is not zero.",
+    ("study", "covariate"),
+    (STUDY, Column("covariate", "string", "The term."), Column("coefficient", "double", "Its log odds of the target.")),
+)
+
+PROFILES = Table(
+    "profiles",
+    "All that matching knows of one member.",
+    ("person_id",),
+    (
+        _PERSON,
+        _TREATED,
+        *_BINNED,
+        Column("has_vector", "boolean", "Whether the history holds any embedded code."),
+        Column("logit", "double", "Logit of the propensity score."),
+        Column("vector", "array<float>", "The health summary vector."),
+    ),
+)
+
+SCORES = Table(
+    "scores",
+    "One member's propensity score and bin, and their matched set and weight under each method.",
+    ("study", "person_id"),
+    (
+        STUDY,
+        _PERSON,
+        _TREATED,
+        Column("propensity", "double", "Probability of being in the target arm."),
+        Column("bin", "string", "The bin within which the person is matched."),
+        Column("chunk", "int", "A unit of work of bounded size that holds whole matched sets."),
+        *(
+            Column(f"{name}_set", PERSON_ID, "The set's target; their own id if unmatched.")
+            for name in MATCHING_METHODS
+        ),
+        *(Column(f"{name}_weight", "double", "Weight in that analysis; 0 if unmatched.") for name in METHODS[1:]),
+    ),
+)
+
+PAIRS = Table(
+    "pairs",
+    "One comparator matched to one target.",
+    ("study", "method", "comparator_id"),
+    (
+        STUDY,
+        METHOD,
+        Column("target_id", PERSON_ID, "The target; with a ratio above 1, in several rows."),
+        Column("comparator_id", PERSON_ID, "The comparator."),
+    ),
+)
+
+MATCHING = Table(
+    "matching",
+    "How many people one method matched, and in which bins.",
+    ("study", "method"),
+    (
+        STUDY,
+        METHOD,
+        *(Column(f"{arm}s", "bigint", f"People in the {arm} arm.") for arm in reversed(ARMS)),
+        *(Column(f"matched_{arm}s", "bigint", "Those matched.") for arm in reversed(ARMS)),
+        Column("share_of_targets", "double", "The share of targets that the estimate is about."),
+        Column("binned_by", "string", "The variables and widths of the bins, after coarsening."),
+        Column("bins", "int", "Bins that hold anybody."),
+        Column("split_bins", "int", "Bins too large for one task, which were matched within random parts."),
+    ),
+)
+
+_BALANCE = (
+    STUDY,
+    METHOD,
+    Column("covariate", "string", "The covariate."),
+    Column("target_mean", "double", "Its weighted mean among targets."),
+    Column("comparator_mean", "double", "Its weighted mean among comparators."),
+    Column("unmatched_target_mean", "double", "Its mean among the targets that the method left unmatched."),
+    Column("smd", "double", "The difference in means over the pooled SD before matching; infinite if it separates."),
+    Column("smd_error", "double", "The standard error of `smd`."),
+)
+BALANCE = Table("balance", "One covariate under one method.", ("study", "method", "covariate"), _BALANCE)
+TABLE_ONE = Table(
+    "table_one",
+    "The rows of `balance` for sex, age, year, use of care and the cohort's 25 commonest codes.",
+    ("study", "method", "position"),
+    (*_BALANCE, Column("position", "int", "The order in which to show them.")),
+)
+
+MATCH_CHECK = Table(
+    "match_check",
+    "How alike one method's pairs are in the predicted probability of one condition.",
+    ("study", "method", "condition"),
+    (
+        STUDY,
+        METHOD,
+        Column("condition", "string", "Its name under `match_check`."),
+        Column("pairs", "bigint", "Pairs that were looked at: all, or a random sample of many."),
+        Column("correlation", "double", "Spearman's correlation within pairs."),
+    ),
+)

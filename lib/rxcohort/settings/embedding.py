@@ -1,13 +1,79 @@
 """Settings for learning and judging the embeddings."""
 
-from pydantic import NonNegativeInt
+from datetime import date
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from rxcohort.settings.section import CodeList, Location, Section
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from rxcohort.settings.section import ANY_CASE, CodeList, Location, Section
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_Value = TypeVar("_Value")
+#: One value, or several to choose from.
+Choices = Annotated[list[_Value], BeforeValidator(_as_list), Field(min_length=1)]
+# These bounds keep the count of a pair within 64 bits for up to 2^35 people.
+WindowWeeks = Annotated[float, Field(gt=0, le=520)]
+PeriodDays = Annotated[int, Field(ge=1, le=3650)]
+Downsampling = Annotated[float, Field(ge=0, le=1)]
 
 
 class EmbeddingSettings(Section):
+    vectors: Location | None = None
+    """Published vectors in word2vec text format, to use instead of training."""
     min_people: NonNegativeInt = 100
     """A code is embedded if more people than this have it."""
+    first_date: date | None = None
+    """Events before this day are not learned from."""
+    last_date: date | None = None
+    """Events after this day are not learned from."""
+    skipgrams: Annotated[Literal["expected", "sampled"], ANY_CASE] = "expected"
+    """Add up each pair's probability of being drawn, or draw pairs as the paper does."""
+    window_weeks: WindowWeeks = 40
+    """Standard deviation of the half-normal window before a start."""
+    period_days: PeriodDays = 61
+    """History is cut into periods of this length, and each gives one event."""
+    downsampling: Downsampling = 0.5
+    """Within a period, an event's weight is the number of people with its code to minus this power."""
+    size: Choices[Annotated[int, Field(ge=2, le=1000)]] = [50]
+    """Length of the vectors. Here and in the next four settings, a list is searched by cross-validation."""
+    l2: Choices[NonNegativeFloat] = [5.0]
+    """The L2 penalty, against the log-likelihood of all pairs, so that it fades as the data grow."""
+    dropout: Choices[Annotated[float, Field(ge=0, lt=1)]] = [0.2]
+    """The share of an indication vector's entries that are dropped in training."""
+    learning_rate: Choices[Annotated[PositiveFloat, Field(le=10)]] = [0.1]
+    """Adam's step size."""
+    companion_weight: Choices[NonNegativeFloat] = [0.5]
+    """Weight of the second softmax, which predicts the codes of the same person-year. 0 is the paper's model."""
+    folds: int = Field(5, ge=2, le=10)
+    """Folds of people. One is held out to stop training; a search holds out each in turn."""
+    max_epochs: int = Field(200, ge=1)
+    """Training stops here if the held-out loss is still falling."""
+    workers: int = Field(1, ge=1)
+    """Spark tasks that train together. More than one needs Horovod."""
+
+    @model_validator(mode="after")
+    def _check_dates(self) -> Self:
+        if self.first_date and self.last_date and self.first_date > self.last_date:
+            raise ValueError("first_date is after last_date")
+        return self
+
+    @property
+    def days(self) -> range:
+        """The days to learn from, counted from 1970-01-01."""
+        first, last = (
+            (day - date(1970, 1, 1)).days for day in (self.first_date or date.min, self.last_date or date.max)
+        )
+        return range(first, last + 1)
+
+    @property
+    def searches(self) -> bool:
+        return any(
+            len(values) > 1 for values in (self.size, self.l2, self.dropout, self.learning_rate, self.companion_weight)
+        )
 
 
 class EvaluationSettings(Section):

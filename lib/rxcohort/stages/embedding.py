@@ -1,8 +1,78 @@
-"""The stages that learn and judge the embeddings."""
+"""The stages that learn the embeddings."""
 
+from functools import partial
+
+from pyspark.sql import functions as F
+
+from rxcohort.claims.starts import WASHOUT_DAYS
+from rxcohort.embedding.ranks import train_on_spark
+from rxcohort.embedding.shard import Layout
+from rxcohort.embedding.skipgrams import NEW_DRUG_TASK, Skipgrams, count_skipgrams, stored_folds
+from rxcohort.embedding.vocabulary import choose_vocabulary, recount_people
+from rxcohort.errors import UserError
 from rxcohort.settings import Settings
-from rxcohort.stages.step import Step
+from rxcohort.settings.embedding import EmbeddingSettings
+from rxcohort.stages.step import Step, Workspace
+from rxcohort.tables.claims import CODES, TIMELINES
+from rxcohort.tables.embedding import EMBEDDINGS, SKIPGRAMS, TRAINING, VOCABULARY
+
+_COUNTING = {
+    "min_people",
+    "first_date",
+    "last_date",
+    "skipgrams",
+    "window_weeks",
+    "period_days",
+    "downsampling",
+    "folds",
+}
 
 
 def steps(settings: Settings) -> list[Step]:
-    return []
+    embedding, seed = settings.embedding, settings.seed
+    counting = [embedding.model_dump(include=_COUNTING), stored_folds(embedding), any(embedding.companion_weight)]
+    return [
+        Step(
+            "skipgrams",
+            "skipgrams",
+            partial(_skipgrams, embedding, seed),
+            needs=("ingest",),
+            settings=[seed, *counting],
+            code=_modules("events", "pair_counts", "skipgrams", "vocabulary"),
+            by_default=False,
+        ),
+        Step(
+            "train",
+            "train",
+            partial(_train, embedding, seed),
+            needs=("skipgrams",),
+            settings=embedding,
+            code=_modules("model", "ranks", "shard", "training", "vectors"),
+        ),
+    ]
+
+
+def _modules(*names: str) -> tuple[str, ...]:
+    return tuple(f"embedding.{name}" for name in names)
+
+
+def _skipgrams(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> None:
+    codes, timelines = workspace.collect(CODES), workspace.read(TIMELINES)
+    if settings.first_date or settings.last_date:
+        codes = recount_people(codes, timelines, settings.days)
+    vocabulary = choose_vocabulary(codes, settings)
+    workspace.write(VOCABULARY, vocabulary)
+    workspace.write(SKIPGRAMS, count_skipgrams(timelines, Skipgrams(codes, vocabulary, settings), seed))
+    if workspace.read(SKIPGRAMS).where(F.col("task") == NEW_DRUG_TASK).isEmpty():
+        raise UserError(
+            "There are no starts to learn from: no first fill of a drug in the vocabulary has both "
+            f"{WASHOUT_DAYS} days of coverage and a code of the vocabulary before it. Check the coverage, "
+            "the training dates and embedding.min_people."
+        )
+
+
+def _train(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> None:
+    vocabulary = workspace.collect(VOCABULARY)
+    vectors, fits = train_on_spark(workspace.read(SKIPGRAMS), Layout.of(vocabulary, settings), settings, seed)
+    workspace.write(EMBEDDINGS, vectors.merge(vocabulary, on="code_id"))
+    workspace.write(TRAINING, fits)

@@ -1,0 +1,1 @@
+"""Indication embeddings: counting, training, baselines, evaluation and comparators."""

@@ -1,0 +1,33 @@
+"""The events of a batch of people that are learned from, and where each start's history lies among them."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from rxcohort.claims.starts import WASHOUT_DAYS, find_starts
+from rxcohort.claims.timelines import Timelines
+
+
+class Events(NamedTuple):
+    """Sorted by person, day and code. `people` holds rows of the batch, and `starts` positions of events."""
+
+    people: np.ndarray
+    days: np.ndarray
+    codes: np.ndarray
+    starts: np.ndarray
+
+    @classmethod
+    def from_arrow(cls, batch: pa.RecordBatch, kinds: np.ndarray, wanted: np.ndarray, days: range) -> Self:
+        """The events on `days` whose code is `wanted`. What is a start is judged on the whole record."""
+        timelines = Timelines.from_arrow(batch)
+        is_start = find_starts(timelines, kinds, WASHOUT_DAYS)
+        people = np.arange(timelines.people).repeat(np.diff(timelines.offsets))
+        kept = wanted[timelines.codes] & (timelines.days >= days.start) & (timelines.days < days.stop)
+        return cls(people[kept], timelines.days[kept], timelines.codes[kept], np.flatnonzero(is_start[kept]))
+
+    def spans(self, days_back: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each start, the range of the person's events from `days_back` before it to its own day, both included."""
+        moments = (self.people << 32) + self.days
+        started = moments[self.starts]
+        return np.searchsorted(moments, started - days_back), np.searchsorted(moments, started, "right")

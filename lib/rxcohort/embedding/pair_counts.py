@@ -1,0 +1,125 @@
+"""Counts (code, label) pairs over any number of people, exactly and in bounded memory.
+
+A context is a start or a person-year. It has weighted codes and it has labels, and each code goes with each label, so
+the counts are a product of two sparse matrices. They are integers, whose sum is the same in any order.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from scipy import sparse
+
+from rxcohort.claims.timelines import list_array, list_offsets, list_values
+
+SCHEMA = "part int, code_id int, labels array<int>, counts array<bigint>"
+
+# Every task sends its own copy of the matrix through the shuffle, so tasks are few and long.
+MOST_TASKS = 256
+EVENTS_AT_ONCE = 250_000
+MOST_WAITING_ENTRIES = 8_000_000
+MOST_CELLS = 40_000_000
+CELLS_A_BATCH = 1_000_000
+
+
+class Contexts(NamedTuple):
+    """Two matrices of contexts x ids. Counts are kept apart by `part`."""
+
+    part: int
+    codes: sparse.csr_matrix
+    labels: sparse.csr_matrix
+
+
+FindContexts = Callable[[pa.RecordBatch], Iterable[Contexts]]
+
+
+def count_pairs(timelines: DataFrame, find_contexts: FindContexts, width: int) -> DataFrame:
+    """One row of `SCHEMA` for each part and code that has a count. Ids are below `width`."""
+    partial = timelines.coalesce(MOST_TASKS).mapInArrow(lambda batches: partial_counts(batches, find_contexts), SCHEMA)
+    return partial.repartition("code_id").mapInArrow(lambda batches: merge_counts(batches, width), SCHEMA)
+
+
+def partial_counts(timelines: Iterable[pa.RecordBatch], find_contexts: FindContexts) -> Iterator[pa.RecordBatch]:
+    """Rows of `SCHEMA` that add up to the counts. A part and code has several if memory ran short."""
+    totals: dict[int, sparse.csr_matrix] = {}
+    for waiting in _gathered(contexts for people in _sliced(timelines) for contexts in find_contexts(people)):
+        for part, group in waiting.items():
+            codes = sparse.vstack([contexts.codes for contexts in group], "csr")
+            labels = sparse.vstack([contexts.labels for contexts in group], "csr")
+            # Labels x codes, because it is the smaller factor that has to be transposed.
+            counts = labels.T.tocsr() @ codes
+            totals[part] = totals[part] + counts if part in totals else counts
+        if sum(counts.nnz for counts in totals.values()) > MOST_CELLS:
+            yield from _drain(totals)
+    yield from _drain(totals)
+
+
+def merge_counts(batches: Iterable[pa.RecordBatch], width: int) -> Iterator[pa.RecordBatch]:
+    """Add up the rows of each part and code."""
+    totals: dict[int, sparse.csr_matrix] = {}
+    for batch in batches:
+        rows, parts, codes = count_rows(batch, width), batch["part"].to_numpy(), batch["code_id"].to_numpy()
+        for part in np.unique(parts).tolist():
+            chosen = np.flatnonzero(parts == part)
+            counts = sparse.csr_matrix((np.ones_like(chosen), (codes[chosen], chosen)), (width, len(codes))) @ rows
+            totals[part] = totals[part] + counts if part in totals else counts
+    for part, counts in totals.items():
+        yield from _batches(part, counts.tocsc().tocsr())  # The quickest way to sort each row.
+
+
+def count_rows(batch: pa.RecordBatch, width: int) -> sparse.csr_matrix:
+    """The `labels` and `counts` of a batch as a matrix of its rows x ids."""
+    arrays = list_values(batch["counts"]), list_values(batch["labels"]), list_offsets(batch["labels"])
+    return sparse.csr_matrix(arrays, (batch.num_rows, width))
+
+
+def one_hot(ids: np.ndarray, width: int) -> sparse.csr_matrix:
+    return sparse.csr_matrix((np.ones(len(ids), np.int64), ids, np.arange(len(ids) + 1)), (len(ids), width))
+
+
+def _sliced(timelines: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in timelines:
+        for people in _runs(list_offsets(batch["days"]), EVENTS_AT_ONCE):
+            yield batch[people]
+
+
+def _gathered(found: Iterable[Contexts]) -> Iterator[dict[int, list[Contexts]]]:
+    """Contexts by part, in lots that are worth a pass over the totals."""
+    waiting, entries = defaultdict(list), 0
+    for contexts in found:
+        waiting[contexts.part].append(contexts)
+        entries += contexts.codes.nnz
+        if entries > MOST_WAITING_ENTRIES:
+            yield waiting
+            waiting, entries = defaultdict(list), 0
+    yield waiting
+
+
+def _drain(totals: dict[int, sparse.csr_matrix]) -> Iterator[pa.RecordBatch]:
+    while totals:
+        part, counts = totals.popitem()
+        yield from _batches(part, counts.T.tocsr())
+
+
+def _batches(part: int, counts: sparse.csr_matrix) -> Iterator[pa.RecordBatch]:
+    codes = np.flatnonzero(np.diff(counts.indptr)).astype(np.int32)
+    offsets = np.append(counts.indptr[codes], counts.nnz)
+    for run in _runs(offsets, CELLS_A_BATCH):
+        bounds = offsets[run.start : run.stop + 1]
+        cells = slice(bounds[0], bounds[-1])
+        columns = {
+            "part": np.full(len(bounds) - 1, part, np.int32),
+            "code_id": codes[run],
+            "labels": list_array(bounds - bounds[0], counts.indices[cells].astype(np.int32)),
+            "counts": list_array(bounds - bounds[0], counts.data[cells]),
+        }
+        yield pa.RecordBatch.from_pydict(columns)
+
+
+def _runs(offsets: np.ndarray, size: int) -> list[slice]:
+    """Cut rows into runs of about `size` values."""
+    firsts = np.flatnonzero(np.diff(offsets[:-1] // size, prepend=-1)).tolist()
+    return [slice(first, stop) for first, stop in zip(firsts, [*firsts[1:], len(offsets) - 1], strict=False)]

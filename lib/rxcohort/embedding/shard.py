@@ -1,0 +1,54 @@
+"""One rank's rows of the count matrices."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rxcohort.claims.timelines import list_offsets, list_values
+from rxcohort.embedding.skipgrams import ONE, companion_labels, stored_folds
+from rxcohort.settings.embedding import EmbeddingSettings
+
+
+class Layout(NamedTuple):
+    """The shape of the count matrices: their folds, the ids of their rows, and those of each task's labels."""
+
+    folds: int
+    codes: np.ndarray
+    labels: list[np.ndarray]
+
+    @classmethod
+    def of(cls, vocabulary: pd.DataFrame, settings: EmbeddingSettings) -> Self:
+        codes = vocabulary["code_id"].to_numpy()
+        labels = [codes[vocabulary["kind"] == "drug"]]
+        if any(settings.companion_weight):
+            labels.append(companion_labels(vocabulary))
+        return cls(stored_folds(settings), codes, labels)
+
+
+class Shard(NamedTuple):
+    """`rows` are the positions in the vocabulary of codes with counts. Each has folds x the labels of all tasks."""
+
+    layout: Layout
+    rows: np.ndarray
+    counts: list[np.ndarray]
+
+    @classmethod
+    def load(cls, batches: Iterable[pa.RecordBatch], layout: Layout) -> Self:
+        """From rows of the `skipgrams` table, in any order."""
+        firsts = np.cumsum([0, *map(len, layout.labels)])
+        columns = np.zeros((len(layout.labels), layout.codes[-1] + 1), np.intp)
+        for task, labels in enumerate(layout.labels):
+            columns[task, labels] = np.arange(firsts[task], firsts[task + 1])
+        by_code: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((layout.folds, firsts[-1]), np.float32))
+        for batch in batches:
+            offsets, labels = list_offsets(batch["labels"]), list_values(batch["labels"])
+            pairs = list_values(batch["counts"]) / ONE
+            keys = (batch[name].to_pylist() for name in ("task", "fold", "code_id"))
+            for task, fold, code, first, stop in zip(*keys, offsets[:-1], offsets[1:], strict=True):
+                by_code[code][fold, columns[task, labels[first:stop]]] = pairs[first:stop]
+        codes = sorted(by_code)
+        return cls(layout, np.searchsorted(layout.codes, codes), [by_code[code] for code in codes])

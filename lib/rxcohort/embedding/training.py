@@ -1,0 +1,76 @@
+"""The training loop that one worker and many share: search, early stopping, and a last stretch on everyone."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rxcohort.embedding.model import AllSum, Candidate, Model, State, make_blocks
+from rxcohort.embedding.shard import Shard
+from rxcohort.embedding.vectors import vector_rows
+from rxcohort.settings.embedding import EmbeddingSettings
+from rxcohort.tables.embedding import INDICATION, NEW_DRUG
+
+EPOCHS_A_CHECK = 5
+#: Training stops when a check gains less than this share of what training has gained so far.
+LEAST_GAIN = 0.003
+CLOSING_EPOCHS = 15
+
+
+class Fit(NamedTuple):
+    state: State
+    held_out_loss: float
+
+
+def train(
+    shard: Shard, settings: EmbeddingSettings, seed: int, all_sum: AllSum = np.asarray
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The vectors (role, code_id, vector) of the shard's codes and of all new drugs, and the `training` table.
+
+    Every rank calls this with its own shard. They take the same decisions, from losses summed over all.
+    """
+    choices = itertools.product(*(getattr(settings, name) for name in Candidate._fields))
+    models = [Model(shard, Candidate(*values), seed, all_sum) for values in choices]
+    records, states = [], []
+    for number, model in enumerate(models):
+        fits = [fit(model, fold, settings.max_epochs) for fold in range(settings.folds if settings.searches else 1)]
+        states.append(fits[0].state)
+        records += [(number, fold, *model.candidate, state.steps, loss) for fold, (state, loss) in enumerate(fits)]
+    table = pd.DataFrame(records, columns=["candidate", "fold", *Candidate._fields, "epochs", "held_out_loss"])
+    chosen = int(table.groupby("candidate")["held_out_loss"].mean().fillna(np.inf).idxmin())
+    return _close(models[chosen], states[chosen]), table.assign(chosen=table["candidate"] == chosen)
+
+
+def fit(model: Model, held_out: int, max_epochs: int) -> Fit:
+    """Train on all folds but one, until the loss on that one stops falling."""
+    others = [fold for fold in range(model.shard.layout.folds) if fold != held_out]
+    training = make_blocks(model.shard, others, model.candidate.companion_weight)
+    testing = make_blocks(model.shard, [held_out], companion_weight=0)
+    state = model.initial_state(training)
+    first_loss, best = model.loss(state.weights, testing), None
+    while state.steps < max_epochs:
+        for _ in range(min(EPOCHS_A_CHECK, max_epochs - state.steps)):
+            state = model.step(state, training)
+        loss = model.loss(state.weights, testing)
+        gain = best.held_out_loss - loss if best else np.inf
+        if gain > 0:
+            best = Fit(state, loss)
+        if not gain > LEAST_GAIN * abs(first_loss - loss):
+            break
+    assert best
+    return best
+
+
+def _close(model: Model, state: State) -> pd.DataFrame:
+    """Take in the held-out people too, slowing to a halt so that dropout's noise settles."""
+    layout = model.shard.layout
+    blocks = make_blocks(model.shard, list(range(layout.folds)), model.candidate.companion_weight)
+    for pace in np.linspace(1, 0, CLOSING_EPOCHS, endpoint=False).tolist():
+        state = model.step(state, blocks, pace)
+    inputs, outputs = (weights.numpy() for weights in state.weights)
+    # What has no counts has learned nothing, and gets no vector.
+    counted = np.flatnonzero([total for block in blocks for total in np.hstack(block.totals).sum(axis=1)])
+    started = np.flatnonzero(model.label_totals(blocks)[: len(layout.labels[0])])
+    indication = vector_rows(INDICATION, layout.codes[model.shard.rows[counted]], inputs[counted])
+    return pd.concat([indication, vector_rows(NEW_DRUG, layout.labels[0][started], outputs[started, :-1])])

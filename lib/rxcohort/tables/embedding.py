@@ -1,0 +1,75 @@
+"""The tables that hold the embeddings and the counts that they are learned from."""
+
+from rxcohort.tables.table import Column, Table
+
+INDICATION, NEW_DRUG = "indication", "new_drug"
+
+CODE_COLUMNS = (
+    Column("kind", "string", "`drug`, `diagnosis` or `procedure`."),
+    Column("system", "string", "The code system."),
+    Column("code", "string", "The code."),
+    Column("code_id", "int", "Its id in `codes`."),
+    Column("name", "string", "Its name."),
+)
+
+VOCABULARY = Table(
+    "vocabulary",
+    "One code that is common enough to embed.",
+    ("code_id",),
+    (*CODE_COLUMNS, Column("people", "bigint", "People with the code, within the training dates.")),
+)
+
+SKIPGRAMS = Table(
+    "skipgrams",
+    "How often one code goes with each label, in one fold of the people.",
+    ("task", "fold", "code_id"),
+    (
+        Column("task", "int", "0: the labels are drugs started after the code. 1: codes of the same person-year."),
+        Column("fold", "int", "The fold. Fold 0 is held out to stop training."),
+        Column("code_id", "int", "The code."),
+        Column("labels", "array<int>", "`code_id` of each label, ascending."),
+        Column("counts", "array<bigint>", "The count with each label, in units of 1/65,536."),
+    ),
+)
+
+EMBEDDINGS = Table(
+    "embeddings",
+    "One vector of one code.",
+    ("role", "code_id"),
+    (
+        Column("role", "string", "`indication`: the code as history. `new_drug`: the drug as a choice of treatment."),
+        *CODE_COLUMNS,
+        Column("vector", "array<float>", "Of unit length."),
+    ),
+)
+
+TRAINING = Table(
+    "training",
+    "One model that was fitted, with one fold of the people held out.",
+    ("candidate", "fold"),
+    (
+        Column("candidate", "int", "Numbers the combinations of settings."),
+        Column("fold", "int", "The fold that was held out."),
+        Column("size", "int", "Length of the vectors."),
+        Column("l2", "double", "The L2 penalty."),
+        Column("dropout", "double", "The dropout rate."),
+        Column("learning_rate", "double", "The learning rate."),
+        Column("companion_weight", "double", "The weight of the second softmax."),
+        Column("epochs", "int", "Epochs up to the best held-out loss."),
+        Column("held_out_loss", "double", "Mean negative log-probability of the held-out people's new drugs."),
+        Column("chosen", "boolean", "Whether the embeddings have these settings."),
+    ),
+)
+
+VECTOR_COVERAGE = Table(
+    "vector_coverage",
+    "How much of one kind and system of local codes the imported vectors cover.",
+    ("kind", "system"),
+    (
+        *CODE_COLUMNS[:2],
+        Column("codes", "bigint", "Local codes."),
+        Column("covered_codes", "bigint", "Those with an indication vector."),
+        Column("events", "bigint", "Local events."),
+        Column("covered_events", "bigint", "Those whose code has an indication vector."),
+    ),
+)

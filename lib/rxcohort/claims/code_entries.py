@@ -6,11 +6,10 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from rxcohort.claims.spelling import hyphenated_ndc, icd_revisions, system_name, words
+from rxcohort.claims.spelling import STANDARD_SYSTEMS, hyphenated_ndc, icd_revisions, system_name, words
 from rxcohort.claims.timelines import KINDS
 
 _RANGE = re.compile(r"([a-z]?\d[\da-z.]*)\*? ?[-\u2013] ?([a-z]?\d[\da-z.]*)\*?")
-_STANDARD_SYSTEMS = ("icd9", "icd10", "hcpcs", "ndc", "snomed", "rxnorm")
 _AFTER_ALL = "\U0010ffff"
 
 
@@ -45,7 +44,7 @@ def parse_entry(text: str, systems: Collection[str]) -> Entry:
             qualifiers["kind"] = head
         elif head in ("class", "only"):
             qualifiers["reach"] = head
-        elif system_name(head) in (*systems, *_STANDARD_SYSTEMS):
+        elif system_name(head) in (*systems, *STANDARD_SYSTEMS):
             qualifiers["system"] = system_name(head)
         else:
             break

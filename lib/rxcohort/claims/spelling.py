@@ -3,6 +3,7 @@
 import re
 
 LOCAL = "local"
+STANDARD_SYSTEMS = ("icd9", "icd10", "hcpcs", "ndc", "snomed", "rxnorm")
 
 _SYSTEMS = {
     "icd9": r"0?9|icd0?9(cm|dx|proc|pcs|px|sg)?",

@@ -68,6 +68,31 @@ REJECTED = Table(
     ),
 )
 
+STAGED = Table(
+    "staged",
+    "One code of one source row, as mapped. It spares a second reading of SAS files, and is never published.",
+    (),
+    (
+        Column("source", "int", "The number of its source table."),
+        Column("record", "bigint", "All that is kept of the row but its code, packed."),
+        Column("leads", "boolean", "Whether it is the first code of its row."),
+        Column("id_number", "bigint", "The person id, if it is an integer."),
+        Column("id_text", "string", "The person id, as text."),
+        Column("reason", "string", "Why the row is left out, or null."),
+        Column("kind", "string", "As the source spells it."),
+        Column("system", "string", "As the source spells it."),
+        Column("code", "string", "As the source spells it; null for persons and coverage."),
+        Column("name", "string", "As the source spells it."),
+        Column("late", "boolean", "Whether it dates from the ICD-10 era."),
+        Column("key", "bigint", "A hash of kind, system, code and `late`."),
+        Column("number_column", "string", "The code's column if that holds numbers, else empty."),
+        Column("day", "int", "The last day that the row speaks of."),
+        Column("flag", "int", "Whether its supply was missing (1) or capped (2)."),
+        Column("date", "string", "For `rejected`."),
+        Column("detail", "string", "For `rejected`."),
+    ),
+)
+
 PERSONS = Table(
     "persons",
     "One person, as cleaned.",

@@ -1,0 +1,78 @@
+"""The first pass over the source: counts its rows by reason and by the spelling of their code."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from rxcohort.claims.intake import records as bits
+from rxcohort.claims.intake.rows import AMBIGUOUS_DATE, FLAGS
+from rxcohort.errors import UserError
+
+MOST_SPELLINGS = 4_000_000
+#: So few unreadable rows stop nothing, unless they are most of the table.
+FEW_ROWS = 10
+
+SPELLING = ["key", "kind", "system", "code", "name", "late", "number_column"]
+
+
+def take_census(rows: DataFrame) -> pd.DataFrame:
+    """One row for each source, reason and `SPELLING`, with its source `rows`, `records`, flags and `last_day`."""
+    counts = {
+        "rows": F.count_if("leads"),
+        "records": F.count("*"),
+        "text_ids": F.count_if(F.col("id_number").isNull()),
+        "last_day": F.max("day"),
+        **{f"flag{flag}": F.count_if(F.col("flag") == flag) for flag in range(1, len(FLAGS))},
+    }
+    groups = rows.groupBy("source", "reason", *SPELLING).agg(*(count.alias(name) for name, count in counts.items()))
+    census = groups.limit(MOST_SPELLINGS + 1).toPandas()
+    if len(census) > MOST_SPELLINGS:
+        raise UserError(
+            f"The source spells codes in more than {MOST_SPELLINGS:,} ways. "
+            "Check that `code` and `name` are not mapped to ids or free text."
+        )
+    return census
+
+
+def with_cleaned_codes(census: pd.DataFrame, spellings: pd.DataFrame) -> pd.DataFrame:
+    """`census`, with each spelling's standard `kind`, and with the `reason` of those that are no code (`by_code`)."""
+    by_key = spellings.drop_duplicates("key").set_index("key")
+    reason = census["key"].map(by_key["reason"]).where(census["reason"].isna())
+    return census.assign(
+        kind=census["key"].map(by_key["kind"]),
+        reason=census["reason"].where(reason.isna(), reason),
+        by_code=reason.notna(),
+    )
+
+
+def is_unreadable(reason: str) -> bool:
+    """Whether a reason is a fault in the row, and not a row that is sound but of no use."""
+    return reason.startswith(("unreadable", "no ", "unknown kind")) and reason != "no code"
+
+
+def refuse_unreadable(census: pd.DataFrame, labels: Sequence[str], share: float) -> None:
+    for source, counts in census.fillna({"reason": ""}).groupby("source"):
+        rows = counts.groupby("reason")["rows"].sum()
+        if AMBIGUOUS_DATE in rows:
+            raise UserError(
+                f"{labels[source]} has dates written like 01/02/2015, and day and month are never guessed. "
+                "Set source.dates to day_first or month_first."
+            )
+        faults = rows[[is_unreadable(reason) for reason in rows.index]].sort_values(ascending=False)
+        bad, total = faults.sum(), rows.sum()
+        if bad > share * total and (bad > FEW_ROWS or 2 * bad > total):
+            causes = "; ".join(f"{reason} ({count:,})" for reason, count in faults.head(3).items())
+            dates = " Write dates as 2015-01-31, or set source.dates." if "date" in faults.index[0] else ""
+            raise UserError(
+                f"{bad:,} of the {total:,} rows of {labels[source]} are unreadable, which is more than "
+                f"source.max_unreadable ({share:g}) allows: {causes}.{dates}"
+            )
+
+
+def end_of_data(kept: pd.DataFrame) -> int:
+    """The last day of any event or stated coverage. The far future counts only where most of the data lies there."""
+    dated = kept.dropna(subset="last_day")
+    near = dated[dated["last_day"] < bits.FAR_FUTURE]
+    return int((near if 2 * near["records"].sum() > dated["records"].sum() else dated)["last_day"].max())

@@ -1,0 +1,46 @@
+"""What a layout comes down to: source tables, each with its mapping, and the tables that explain their codes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import pandas as pd
+from pyspark.sql import SparkSession
+
+from rxcohort.claims.intake.columns import Computed
+from rxcohort.settings.source import MappingSection, NameMapping, TableMapping
+
+Mapping = TypeVar("Mapping", bound=MappingSection)
+
+
+@dataclass(frozen=True)
+class Feed:
+    label: str
+    """Its name in `quality`. Feeds of one role may share it."""
+    mapping: TableMapping
+    only: Computed | None = None
+    """The rows that are this feed's, where several feeds divide a table between them."""
+    rejects: dict[str, Computed] = field(default_factory=dict)
+    """Further reasons to leave a row out."""
+
+    @property
+    def expected_columns(self) -> list[str]:
+        return [value for _, value in self.mapping if isinstance(value, str)]
+
+
+@dataclass(frozen=True)
+class Layout:
+    feeds: Sequence[Feed]
+    names: Sequence[NameMapping] = ()
+    describe: Callable[[SparkSession, pd.DataFrame], pd.DataFrame] | None = None
+    """Rewrites the distinct spellings of codes, as `vocabulary.clean` takes them, by the layout's own vocabulary."""
+    references: Sequence[str] = ()
+    """The tables that `describe` reads."""
+    notes: Sequence[tuple[str, str, int]] = ()
+    """Rows for `quality`."""
+    sas_dates: bool = False
+
+
+def computed(mapping: Mapping, **columns: Computed) -> Mapping:
+    """`mapping`, with computed columns in the place of named ones."""
+    return mapping.model_copy(update=columns)

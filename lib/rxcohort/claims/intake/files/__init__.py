@@ -1,0 +1,1 @@
+"""Finds source tables and reads them, whatever their format."""

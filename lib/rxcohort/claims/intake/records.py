@@ -1,0 +1,101 @@
+"""A record is one fact about a person in 63 bits, so that the shuffle moves little more than ids."""
+
+from datetime import date
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+
+class Bits(NamedTuple):
+    shift: int
+    width: int
+
+    @property
+    def limit(self) -> int:
+        return 1 << self.width
+
+    @property
+    def mask(self) -> int:
+        return self.limit - 1 << self.shift
+
+    def read(self, records: Any) -> Any:
+        return records >> self.shift & self.limit - 1
+
+    def write(self, values: Any) -> Any:
+        """For 64-bit arrays and Spark columns alike. The fields of a record are added together."""
+        return values * (1 << self.shift)
+
+
+LEADS_ROW = Bits(0, 1)  # A row with many codes gives many records; this marks the one that stands for it in counts.
+SOURCE = Bits(1, 7)
+SETTING = Bits(8, 2)  # The position of its bit in `Care`.
+PRINCIPAL = Bits(10, 1)
+SUPPLY = Bits(11, 9)
+REVERSAL = Bits(20, 1)
+CODE = Bits(21, 22)
+DAY = Bits(43, 18)  # Of an event, the start of coverage, or death (0 if none).
+ROLE = Bits(61, 2)
+END_DAY = CODE
+BIRTH_YEAR = Bits(21, 12)  # 0 if unknown.
+IS_FEMALE = Bits(33, 1)
+IS_MALE = Bits(34, 1)
+
+EVENT, COVERAGE, PERSON = range(3)
+
+
+def day_number(year: int, month: int, day: int) -> int:
+    return (date(year, month, day) - date(1970, 1, 1)).days
+
+
+#: Records count days from here, so that none is negative.
+DAY_ZERO = day_number(1799, 12, 31)
+LAST_DAY = day_number(2499, 12, 31)
+#: From here on, an end of coverage may be a placeholder for "still covered", such as 2099-12-31 or 9999-12-31.
+FAR_FUTURE = day_number(2099, 1, 1)
+NO_END = day_number(9999, 12, 31)
+ICD10_BEGINS = day_number(2015, 10, 1)
+
+USUAL_SUPPLY, LONGEST_SUPPLY = 30, 365
+LONGEST_BRIDGED_GAP = 45
+
+
+class Remark(IntEnum):
+    """What packing finds once a person's rows are together. Those up to `LONE_REVERSAL` reject a row."""
+
+    UNKNOWN_PERSON = 0
+    NO_BIRTH_YEAR = 1
+    REVERSED = 2
+    REVERSAL = 3
+    LONE_REVERSAL = 4
+    DUPLICATE = 5
+    OUTSIDE_COVERAGE = 6
+    AFTER_DEATH = 7
+    OPEN_ENDED = 8
+    CUT_AT_DEATH = 9
+    NO_COVERAGE = 10
+    UNKNOWN_SEX = 11
+    CONFLICTING_SEX = 12
+    CONFLICTING_BIRTH_YEAR = 13
+    CONFLICTING_DEATH = 14
+
+    @property
+    def rejects(self) -> bool:
+        return self <= Remark.LONE_REVERSAL
+
+
+WORDING = {
+    Remark.UNKNOWN_PERSON: "unknown person",
+    Remark.NO_BIRTH_YEAR: "person without a birth year",
+    Remark.REVERSED: "reversed fill",
+    Remark.REVERSAL: "reversal of a fill",
+    Remark.LONE_REVERSAL: "reversal without a fill that day",
+    Remark.DUPLICATE: "duplicate events, merged",
+    Remark.OUTSIDE_COVERAGE: "events outside coverage",
+    Remark.AFTER_DEATH: "events after death",
+    Remark.OPEN_ENDED: "open-ended coverage, ended with the data",
+    Remark.CUT_AT_DEATH: "coverage after death, cut",
+    Remark.NO_COVERAGE: "people without coverage",
+    Remark.UNKNOWN_SEX: "people of unknown sex",
+    Remark.CONFLICTING_SEX: "people with conflicting sex, set to unknown",
+    Remark.CONFLICTING_BIRTH_YEAR: "people with conflicting birth years, earliest taken",
+    Remark.CONFLICTING_DEATH: "people with conflicting death dates, earliest taken",
+}

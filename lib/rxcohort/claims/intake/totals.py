@@ -1,0 +1,47 @@
+"""Counts over packed timelines: people and dates for each code, and remarks for each source. Needs no JVM."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rxcohort.claims.timelines import list_offsets, list_values
+
+SCHEMA = "total string, key int, part int, count bigint, first_day int, last_day int"
+COLUMNS = ("days", "codes", "remarks")
+
+
+def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFrame:
+    """Rows of three sorts. `unmapped` says for each code id whether it is a drug without a generic name.
+
+    total     key      part    count
+    code      code id  0       people
+    unmapped  year     0       fills
+    remark    source   remark  rows
+    """
+    codes = len(unmapped)
+    people, others = np.zeros(codes, np.int64), Counter[tuple[str, int, int]]()
+    first, last = np.full(codes, np.iinfo(np.int32).max, np.int32), np.full(codes, np.iinfo(np.int32).min, np.int32)
+    for batch in batches:
+        days, ids = list_values(batch["days"]), list_values(batch["codes"])
+        pairs = np.sort(np.repeat(np.arange(batch.num_rows) << 32, np.diff(list_offsets(batch["codes"]))) | ids)
+        people += np.bincount(pairs[np.diff(pairs, prepend=-1) > 0].astype(np.int32), minlength=codes)
+        np.minimum.at(first, ids, days)
+        np.maximum.at(last, ids, days)
+        years = days[unmapped[ids]].astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+        others.update({("unmapped", year, 0): fills for year, fills in pd.Series(years).value_counts().items()})
+        remarks = pa.Table.from_struct_array(batch["remarks"].flatten()).to_pandas()
+        others.update({("remark", *key): n for key, n in remarks.groupby(["source", "remark"])["rows"].sum().items()})
+    rows = [("code", code, 0, people[code], first[code], last[code]) for code in np.flatnonzero(people)]
+    rows += [(*key, count, 0, 0) for key, count in others.items()]
+    frame = pd.DataFrame(rows, columns=["total", "key", "part", "count", "first_day", "last_day"])
+    return frame.astype(dict.fromkeys(["key", "part", "first_day", "last_day"], np.int32) | {"count": np.int64})
+
+
+def with_counts(codes: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
+    """`codes`, in id order, with their `people`, `first_day` and `last_day`."""
+    by_code = counted[counted["total"] == "code"].set_index("key").reindex(codes["code_id"]).set_index(codes.index)
+    days = {name: by_code[name].astype("Int32") for name in ("first_day", "last_day")}
+    return codes.assign(people=by_code["count"].fillna(0).astype(np.int64), **days)

@@ -1,0 +1,48 @@
+"""Finds the header of a CSV file. Code lists in the settings and the claims themselves are read alike."""
+
+import codecs
+import csv
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rxcohort.errors import UserError
+
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 50
+
+
+class Header(NamedTuple):
+    names: tuple[str, ...]
+    separator: str
+    size: int
+    """Bytes from the start of the file to the first row."""
+
+
+def plain_name(column: str) -> str:
+    """What is the same in `person_id`, `PersonID` and `Person ID`."""
+    return re.sub(r"[\W_]", "", column.casefold())
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def find_header(head: bytes, expected: Collection[str], file: str) -> Header:
+    """The first line of `head` with an `expected` column; failing that, the first of the widest lines."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:20]:
+        raise UserError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.")
+    wanted, size, candidates = {plain_name(name) for name in expected}, 0, []
+    for line in head.splitlines(keepends=True)[:_TITLE_LINES]:
+        size += len(line)
+        text = line.decode("utf-8-sig", "replace").strip("\r\n")[: csv.field_size_limit()]
+        candidates += [Header(tuple(split_line(text, separator)), separator, size) for separator in _SEPARATORS]
+
+    def merit(header: Header) -> tuple[int, int]:
+        found = len(wanted & {plain_name(name) for name in header.names})
+        return found, sum(map(bool, header.names))
+
+    header = max(candidates, key=merit, default=Header((), ",", 0))
+    if not any(header.names):
+        raise UserError(f"{file} is empty.")
+    return header

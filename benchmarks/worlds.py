@@ -1,0 +1,70 @@
+"""Simulated worlds as timelines, without a JVM, for studies that need hundreds of replicates."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rxcohort.claims.intake import records as bits
+from rxcohort.claims.intake.packing import Rows, pack
+from rxcohort.claims.intake.totals import totals, with_counts
+from rxcohort.claims.simulator import SETTINGS, Population, Scenario, World, build_world, draw_population
+from rxcohort.claims.spelling import LOCAL
+from rxcohort.claims.timelines import Care
+
+
+class Sample(NamedTuple):
+    """What `ingest` would make of a simulated population, and the truth behind it."""
+
+    timelines: pa.RecordBatch
+    codes: pd.DataFrame
+    hidden: pd.DataFrame
+    """One row for each row of `timelines`: the simulator's hidden traits."""
+    indications: pd.DataFrame
+    hazard_ratios: dict[str, float]
+
+
+def sample(scenario: Scenario, world_seed: int, people_seed: int, people: int) -> Sample:
+    return sample_from(build_world(scenario, world_seed), people_seed, people)
+
+
+def sample_from(world: World, people_seed: int, people: int) -> Sample:
+    """`codes` has all the world's codes, even those of nobody, so that replicates of one world share their ids."""
+    population = draw_population(world, people_seed, people)
+    codes = world.codes.sort_values(["kind", "code"])
+    timelines = pack(pa.array(population.persons["person_id"]), _records(population, codes.index.argsort()), 0)
+    empty = [[]] * len(codes)
+    codes = codes.reset_index(drop=True).rename_axis("code_id").reset_index()
+    codes = codes.assign(system=LOCAL, name=codes["code"], group=None, classes=empty, translations=empty)
+    codes = with_counts(codes, totals([timelines], np.zeros(len(codes), bool)))
+    return Sample(timelines, codes, pd.DataFrame(population.hidden), world.indications, world.hazard_ratios)
+
+
+def _records(population: Population, code_ids: np.ndarray) -> Rows:
+    persons, coverage, events = population.persons, population.coverage, population.events
+    settings = np.array([Care[(name or "unknown").upper()].bit_length() - 1 for name in SETTINGS])
+    fields = [
+        {
+            bits.ROLE: bits.PERSON,
+            bits.BIRTH_YEAR: persons["birth_year"],
+            bits.IS_FEMALE: persons["female"],
+            bits.IS_MALE: ~persons["female"],
+            bits.DAY: np.where(persons["death_day"] < 0, 0, persons["death_day"] - bits.DAY_ZERO),
+        },
+        {
+            bits.ROLE: bits.COVERAGE,
+            bits.DAY: coverage["start_day"] - bits.DAY_ZERO,
+            bits.END_DAY: coverage["end_day"] - bits.DAY_ZERO,
+        },
+        {
+            bits.DAY: events["day"] - bits.DAY_ZERO,
+            bits.CODE: code_ids[events["code"]],
+            bits.SUPPLY: events["days_supply"],
+            bits.SETTING: settings[events["setting"]],
+            bits.PRINCIPAL: events["principal"],
+        },
+    ]
+    records = [sum(field.write(np.asarray(values, np.int64)) for field, values in each.items()) for each in fields]
+    people = [table["person_id"] for table in (persons, coverage, events)]
+    return Rows(np.concatenate(people), np.concatenate(records) + bits.LEADS_ROW.write(1))

@@ -1,0 +1,131 @@
+"""Finds the codes that entries of a code list stand for: by code, name, ingredient, class or translation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+import pandas as pd
+
+from rxcohort.claims.code_entries import Entry, Spellings, parse_entry
+from rxcohort.claims.spelling import drug_terms, ingredients, words
+from rxcohort.errors import UserError, did_you_mean
+
+
+def code_index(codes: pd.DataFrame, kinds: Sequence[str]) -> "CodeIndex":
+    """A study matches dozens of lists, so equal tables share their index."""
+    texts = (tuple(codes[name].tolist()) for name in ("code_id", "kind", "system", "code", "name"))
+    # Copies of a frame share their lists, and the cache keeps those alive.
+    lists = (tuple(map(id, codes[name].tolist())) for name in ("classes", "translations") if name in codes)
+    return _cached_index(_Table((*texts, *lists), codes.copy()), frozenset(kinds))
+
+
+@dataclass(frozen=True)
+class _Table:
+    content: tuple[tuple, ...]
+    codes: pd.DataFrame = field(compare=False)
+
+
+@lru_cache(maxsize=4)
+def _cached_index(table: _Table, kinds: frozenset[str]) -> "CodeIndex":
+    return CodeIndex(table.codes[table.codes["kind"].isin(kinds)])
+
+
+class CodeIndex:
+    def __init__(self, codes: pd.DataFrame) -> None:
+        self._codes = codes
+        self.kind = dict(self._column("kind"))
+        self.system = dict(self._column("system"))
+        self._by_code = Spellings((words(code), code_id) for code_id, code in self._column("code"))
+
+    def find_all(self, entries: Sequence[str]) -> dict[Entry, set[int]]:
+        systems = set(self.system.values())
+        return {entry: self._find(entry) for entry in (parse_entry(text, systems) for text in entries)}
+
+    def translate(self, found: dict[Entry, set[int]]) -> dict[Entry, set[int]]:
+        """`found`, with the equivalent diagnoses of each system of which the list itself has no code."""
+        listed, widened = self.systems_listed(found), dict(found)
+        for source in listed:
+            equivalents = Spellings(
+                (words(code), code_id)
+                for system, code, code_id in self.translations
+                if system == source and self.system[code_id] not in listed
+            )
+            for entry, ids in found.items():
+                if entry.kind in ("", "diagnosis") and source in self.systems_listed({entry: ids}):
+                    widened[entry] = widened[entry] | equivalents.find_code(entry)
+        return widened
+
+    def systems_listed(self, found: dict[Entry, set[int]]) -> set[str]:
+        """The systems of which the entries spell out diagnoses, whether or not those occur."""
+        listed = set()
+        for entry, ids in found.items():
+            matched = {self.system[code_id] for code_id in ids if self.kind[code_id] == "diagnosis"}
+            # An ICD-9 code on a claim wrongly marked ICD-10 does not make a list cover ICD-10.
+            listed |= matched - {"icd9", "icd10"} | {entry.stated_system} if entry.stated_system else matched
+        return listed
+
+    def refuse_two_meanings(self, entry: Entry, ids: set[int], label: str) -> None:
+        meanings = {self.kind[code_id] for code_id in ids}
+        if meanings == {"procedure"} or (meanings == {"diagnosis"} and len(entry.revisions) > 1):
+            meanings = {self.system[code_id] for code_id in ids & self._by_code.find_code(entry)}
+        if len(meanings) > 1:
+            choices = " or ".join(f"{meaning}:{entry.text}" for meaning in sorted(meanings))
+            raise UserError(f"{label}: {entry.text!r} has more than one meaning in the data. Write {choices}.")
+
+    def is_category(self, entry: Entry) -> bool:
+        """Whether an ICD entry without a `*` is the beginning of longer diagnoses."""
+        if not entry.revisions or entry.span or not entry.pattern.isalnum():
+            return False
+        longer = self._qualified(entry, self._by_code.find(entry.pattern + "*"))
+        return any(self.kind[code_id] == "diagnosis" and self.system[code_id] != "omop" for code_id in longer)
+
+    def hint(self, entry: Entry) -> str:
+        if "drug" in self.kind.values() and len(ingredients(entry.text)) > 1:
+            return " A combination counts as a fill of each of its ingredients: name one of them."
+        names = {*self._codes["name"], *self._codes["code"]}
+        first_words = {name.split()[0] for _, name in self._column("name") if " " in name.strip()}
+        return did_you_mean(entry.text.split(":")[-1].strip("* "), sorted(names | first_words))
+
+    @cached_property
+    def translations(self) -> list[tuple[str, str, int]]:
+        """(system, code) that is equivalent to a code id of another system."""
+        return [(*text.split(":", 1), code_id) for code_id, text in self._items("translations")]  # type: ignore[misc]
+
+    def _find(self, entry: Entry) -> set[int]:
+        if entry.reach == "class":
+            return self._qualified(entry, self._by_class.find(entry.pattern))
+        ids = self._qualified(entry, self._by_code.find_code(entry))
+        if not ids and not entry.revisions:
+            ids = self._by_name.find(entry.pattern)
+        if not entry.pattern.strip("*").isdigit():
+            ids |= self._by_drug_term.find(entry.pattern)
+        elif len(entry.pattern) == 11:  # an NDC whose zeros the data has lost
+            ids |= {
+                code_id for code_id in self._by_code.find(entry.pattern.lstrip("0")) if self.kind[code_id] == "drug"
+            }
+        if entry.reach != "only" and not {"*", "?"} & set(entry.pattern):
+            ids |= self._by_class.find(entry.pattern)
+        return self._qualified(entry, ids)
+
+    def _qualified(self, entry: Entry, ids: set[int]) -> set[int]:
+        return {id_ for id_ in ids if entry.kind in ("", self.kind[id_]) and entry.system in ("", self.system[id_])}
+
+    @cached_property
+    def _by_name(self) -> Spellings:
+        return Spellings((words(name), code_id) for code_id, name in self._column("name"))
+
+    @cached_property
+    def _by_drug_term(self) -> Spellings:
+        drugs = [(id_, name) for id_, name in self._column("name") if self.kind[id_] == "drug" and not name.isdigit()]
+        return Spellings((term, code_id) for code_id, name in drugs for term in drug_terms(name))
+
+    @cached_property
+    def _by_class(self) -> Spellings:
+        return Spellings((words(name), code_id) for code_id, name in self._items("classes"))
+
+    def _column(self, name: str) -> Iterator[tuple[int, str]]:
+        return zip(self._codes["code_id"].tolist(), self._codes[name], strict=True)
+
+    def _items(self, name: str) -> list[tuple[int, str]]:
+        lists = self._column(name) if name in self._codes else ()
+        return [(code_id, item) for code_id, items in lists if items is not None for item in items]

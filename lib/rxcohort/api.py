@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING, Any
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.session import run_properties, running_session, start_session
 from rxcohort.settings import Settings, load_settings, parse_settings
+from rxcohort.settings.section import is_uri
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
     from rxcohort.warehouse import Warehouse
+
+#: Each format's file suffix.
+EXPORT_FORMATS = {"parquet": "parquet", "csv": "csv", "word2vec": "txt"}
 
 
 class Project:
@@ -61,16 +65,43 @@ class Project:
         if name in views and entries:
             return views[name](Workspace(warehouse, entries))
         if parts := [warehouse.read(entry.generation) for entry in entries if entry.table == name]:
+            if len({dict(part.dtypes).get("person_id") for part in parts}) > 1:  # analyses of different sources
+                parts = [part.withColumn("person_id", part["person_id"].cast("string")) for part in parts]
             return reduce(DataFrame.unionByName, parts)
         published = sorted({entry.table for entry in entries} | {*views, RUNS.name}) if entries else []
         hint = did_you_mean(name, published) or " Run the stage that writes it first."
         raise UserError(f"The warehouse {warehouse.location} has no table {name!r}.{hint}")
+
+    def export(self, *names: str, to: str | os.PathLike[str], format: str = "parquet") -> list[Path]:
+        """Write each table as one `parquet` or `csv` file in a folder; `embeddings` also as `word2vec` text."""
+        if format not in EXPORT_FORMATS or (format == "word2vec" and set(names) != {"embeddings"}):
+            raise UserError("Tables are exported as parquet or csv, and embeddings alone also as word2vec.")
+        tables = {local_folder(to) / f"{name}.{EXPORT_FORMATS[format]}": self.table(name) for name in names}
+        from rxcohort.embedding.word2vec import write_word2vec
+        from rxcohort.export import export_table
+
+        for path, rows in tables.items():
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if format == "word2vec":
+                    write_word2vec(rows.orderBy("role", "code_id").toPandas(), path)
+                else:
+                    export_table(rows, path)
+            except OSError as error:
+                raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
+        return list(tables)
 
     def _warehouse(self) -> "Warehouse":
         spark = self.spark
         from rxcohort.warehouse import Warehouse
 
         return Warehouse(spark, self.settings.warehouse)
+
+
+def local_folder(folder: str | os.PathLike[str]) -> Path:
+    if is_uri(str(folder)):
+        raise UserError(f"{folder} must be a local or mounted folder, not a URI.")
+    return Path(folder).expanduser()
 
 
 def open(conf: str | os.PathLike[str] | Mapping[str, Any], spark: "SparkSession | None" = None) -> Project:

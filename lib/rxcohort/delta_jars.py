@@ -67,7 +67,7 @@ def _download(coordinate: str, folder: Path, conf: pyspark.SparkConf) -> None:
         properties = {name: conf.get(name) for name in _RESOLVER_PROPERTIES if conf.contains(name)}
         options = [f"--conf={name}={value}" for name, value in {**properties, "spark.jars.ivy": scratch}.items()]
         submit = Path(_find_spark_home()) / "bin" / "spark-submit"
-        command = [submit, "--master=local", f"--packages={coordinate}", *options, job]
+        command = [str(submit), "--master=local", f"--packages={coordinate}", *options, str(job)]
         if subprocess.run(command, capture_output=True).returncode:
             raise UserError(
                 f"Could not fetch {coordinate} from Maven. Check the network, or name a mirror with "

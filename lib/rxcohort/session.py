@@ -77,12 +77,12 @@ def start_session(properties: Mapping[str, str]) -> "SparkSession":
 
 
 @contextmanager
-def run_properties(spark: "SparkSession") -> Iterator[None]:
-    """Set what results depend on, and give a session that is not ours its own values back afterwards."""
-    before = {name: spark.conf.get(name, None) for name in _DURING_A_RUN}
-    changed = [name for name, value in _DURING_A_RUN.items() if before[name] != value]
+def run_properties(spark: "SparkSession", properties: Mapping[str, str] = _DURING_A_RUN) -> Iterator[None]:
+    """Set what a run depends on, and give a session that is not ours its own values back afterwards."""
+    before = {name: spark.conf.get(name, None) for name in properties}
+    changed = [name for name, value in properties.items() if before[name] != value]
     for name in changed:
-        spark.conf.set(name, _DURING_A_RUN[name])
+        spark.conf.set(name, properties[name])
     try:
         yield
     finally:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims.timelines import person_hash
@@ -21,16 +21,17 @@ def sum_by(rows: DataFrame, *keys: str) -> pd.DataFrame:
     return totals.toPandas().sort_values(list(keys), ignore_index=True)
 
 
-def sample_arms(rows: DataFrame, arm_sizes: Sequence[int], per_arm: int, seed: int) -> pa.RecordBatch:
-    """About `per_arm` people of each arm, or all of a smaller one, on the driver.
+def draw(rows: DataFrame, share: Column, seed: int) -> DataFrame:
+    """A random `share` of the people, without their ids, with that share as `sampled` and random bits as `draw`."""
+    drawn = rows.where(F.pmod(person_hash(seed, "sample"), 2**40) < share * 2**40)
+    return drawn.withColumns({"draw": person_hash(seed, "draw"), "sampled": share}).drop("person_id")
 
-    The rows come in the order of a new column of random bits, `draw`, with the `sampled` share of their arm.
-    """
+
+def sample_arms(rows: DataFrame, arm_sizes: Sequence[int], per_arm: int, seed: int) -> pa.RecordBatch:
+    """A `draw` of about `per_arm` people of each arm, or all of a smaller one, on the driver and in random order."""
     comparators, targets = (min(1.0, per_arm / size) for size in arm_sizes)
-    sampled = F.when(F.col("treated"), targets).otherwise(comparators)
-    is_drawn = F.pmod(person_hash(seed, "sample"), 2**40) < sampled * 2**40
-    sample = rows.where(is_drawn).withColumns({"draw": person_hash(seed, "draw"), "sampled": sampled})
-    return pa.RecordBatch.from_pandas(sample.drop("person_id").toPandas().sort_values("draw"), preserve_index=False)
+    sample = draw(rows, F.when(F.col("treated"), targets).otherwise(comparators), seed)
+    return pa.RecordBatch.from_pandas(sample.toPandas().sort_values("draw"), preserve_index=False)
 
 
 def values(batch: pa.RecordBatch, name: str) -> np.ndarray:

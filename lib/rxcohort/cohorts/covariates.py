@@ -34,9 +34,9 @@ def describe_history(history: History, design: Design) -> dict[str, np.ndarray |
     is_drug_ever = np.outer(design.kinds == DRUG, np.arange(len(WINDOWS)) == EVER).ravel()
     return {
         "exact": exact,
-        "fills": history.keep(kinds == DRUG).count(),
-        "diagnoses": history.keep(kinds == DIAGNOSIS).count(),
-        "procedures": history.keep(kinds == PROCEDURE).count(),
+        "fills": history.keep(kinds == DRUG).sizes(),
+        "diagnoses": history.keep(kinds == DIAGNOSIS).sizes(),
+        "procedures": history.keep(kinds == PROCEDURE).sizes(),
         "drugs": seen @ is_drug_ever.astype(np.int32),
         "indicators": list_array(seen.indptr, seen.indices.astype(np.int32)),
     }
@@ -63,7 +63,7 @@ def included_traits(settings: StudySettings) -> list[str]:
 
 def trait_covariates(members: pa.RecordBatch, traits: list[str]) -> dict[str, np.ndarray]:
     """The traits as numbers, by names that start with the trait's. Age comes in bands as well."""
-    covariates = {}
+    covariates: dict[str, np.ndarray] = {}
     for trait in traits:
         column = values(members, trait)
         if trait == "sex":

@@ -20,7 +20,7 @@ class History(NamedTuple):
     def keep(self, events: np.ndarray) -> "History":
         return History(self.people, self.owners[events], self.codes[events], self.lags[events])
 
-    def count(self) -> np.ndarray:
+    def sizes(self) -> np.ndarray:
         """Each person's number of events."""
         return np.bincount(self.owners, minlength=self.people).astype(np.int32)
 
@@ -37,7 +37,7 @@ class Criterion(NamedTuple):
         if self.within_days is not None:
             found = found.keep(found.lags <= self.within_days)
         on_a_new_day = (np.diff(found.owners, prepend=-1) != 0) | (np.diff(found.lags, prepend=-1) != 0)
-        return found.keep(on_a_new_day).count() >= self.min_count
+        return found.keep(on_a_new_day).sizes() >= self.min_count
 
 
 def history_of(timelines: Timelines, kinds: np.ndarray, index_days: np.ndarray) -> History:

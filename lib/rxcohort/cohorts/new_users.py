@@ -34,6 +34,13 @@ class Screening(NamedTuple):
     """Who meets each rule but the common period, which is known only once everybody is screened."""
 
 
+class Enrolment(NamedTuple):
+    steps: pd.DataFrame
+    """The people left in each arm after each rule."""
+    period: tuple[int, int]
+    """The first and the last index day allowed by `common_period`."""
+
+
 def screen(timelines: pa.RecordBatch, design: Design) -> Screening:
     settings, events = design.settings, Timelines.from_arrow(timelines)
     first_fills, washed_out = _first_fills(events, design.arm_of_code, settings.washout_days)
@@ -77,18 +84,15 @@ def tally(timelines: pa.RecordBatch, design: Design) -> pd.DataFrame:
     return pd.DataFrame(users).value_counts(sort=False).rename("people").reset_index()
 
 
-def common_period(counts: pd.DataFrame) -> tuple[int, int]:
-    """The first and last day of the period in which both arms had starts, from the summed `tally`."""
-    days = counts[counts["is_start"]].groupby("arm")["day"]
-    return (days.min().max(), days.max().min()) if days.ngroups == len(ARMS) else ALL_TIME
-
-
-def attrition(counts: pd.DataFrame, rules: list[str], period: tuple[int, int] | None) -> pd.DataFrame:
-    """People left in each arm after each rule. Raises if an arm ends up empty."""
-    failed = counts["failed"]
-    if period:
+def enrolment(counts: pd.DataFrame, design: Design) -> Enrolment:
+    """From the summed `tally`. Raises if an arm ends up empty."""
+    reasons = ["First fill of either drug was of this arm's drug", *screen(_NOBODY, design).rules]
+    failed, period = counts["failed"], ALL_TIME
+    start_days = counts[counts["is_start"]].groupby("arm")["day"]
+    if design.settings.common_period and start_days.ngroups == len(ARMS):
+        period = start_days.min().max(), start_days.max().min()
         failed = failed.mask((failed == "") & ~counts["day"].between(*period), _COMMON_PERIOD)
-    reasons = ["First fill of either drug was of this arm's drug", *rules, *([_COMMON_PERIOD] if period else [])]
+        reasons.append(_COMMON_PERIOD)
     parts = []
     for arm, name in enumerate(ARMS):
         people = counts["people"][counts["arm"] == arm]
@@ -102,7 +106,7 @@ def attrition(counts: pd.DataFrame, rules: list[str], period: tuple[int, int] | 
             f"An arm is empty: {targets:,} target and {comparators:,} comparator users are eligible. "
             f"Nobody in the {empty['arm'].iloc[0]} arm is left after the rule: {empty['reason'].iloc[0]}."
         )
-    return table
+    return Enrolment(table, period)
 
 
 def arm_sizes(steps: pd.DataFrame) -> tuple[int, int]:
@@ -138,17 +142,14 @@ def new_users(timelines: DataFrame, design: Design) -> tuple[DataFrame, pd.DataF
         lambda batch: pa.RecordBatch.from_pandas(tally(batch, design), schema, preserve_index=False),
         "arm bigint, day bigint, is_start boolean, failed string, people bigint",
     )
-    counts = sum_by(tallies, "arm", "day", "is_start", "failed")
-    period = common_period(counts) if design.settings.common_period else None
-    steps = attrition(counts, list(screen(_NOBODY, design).rules), period)
+    steps, period = enrolment(sum_by(tallies, "arm", "day", "is_start", "failed"), design)
     members_schema = MEMBERS.schema(dict(timelines.dtypes)["person_id"])
-    return map_batches(users, lambda batch: enrol(batch, design, period or ALL_TIME), members_schema), steps
+    return map_batches(users, lambda batch: enrol(batch, design, period), members_schema), steps
 
 
 def users_of(timelines: DataFrame, drugs: np.ndarray) -> DataFrame:
     """Narrow the timelines inside Spark, before they cross to Python."""
-    wanted = drugs.tolist()
-    return timelines.where(F.arrays_overlap("codes", F.lit(wanted).cast("array<int>")))
+    return timelines.where(F.arrays_overlap("codes", F.lit(drugs.tolist()).cast("array<int>")))
 
 
 def year_of(days: np.ndarray) -> np.ndarray:
@@ -164,10 +165,12 @@ _NOBODY = pa.RecordBatch.from_pylist(
 def _first_fills(timelines: Timelines, arm_of_code: np.ndarray, washout_days: int) -> tuple[np.ndarray, np.ndarray]:
     """[arm, person]: the day of the first fill, or NEVER; and whether the earlier of the two follows the washout."""
     people = len(timelines.offsets) - 1
-    first, washed_out = np.full((2, people), NEVER, np.int32), np.empty(people, np.bool_)
+    first = np.full((2, people), NEVER, np.int32)
+    washed_out = np.empty(people, np.bool_)
     for person in range(people):
         for event in range(timelines.offsets[person], timelines.offsets[person + 1]):
-            if (arm := arm_of_code[timelines.codes[event]]) >= 0:
-                first[arm, person] = min(first[arm, person], timelines.days[event])
+            arm = arm_of_code[timelines.codes[event]]
+            if arm >= 0 and first[arm, person] == NEVER:
+                first[arm, person] = timelines.days[event]
         washed_out[person] = is_washed_out(timelines, person, min(first[0, person], first[1, person]), washout_days)
     return first, washed_out

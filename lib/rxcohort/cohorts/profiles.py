@@ -40,7 +40,7 @@ def require_embedded_systems(codes: pd.DataFrame, embedded: CodeVectors, index_d
     systems = in_use.groupby("system").agg(people=("people", "sum"), embedded=("embedded", "any"))
     # A few stray claims in a system do not put it in use.
     missing = systems.index[~systems["embedded"] & (systems["people"] > 0.05 * systems["people"].sum())]
-    if len(missing) and systems["embedded"].any():
+    if len(missing) and diagnoses["embedded"].any():
         raise UserError(
             f"The embeddings hold no diagnosis of the system {missing[0]}, which is in use during the study. "
             "Train them on its years too, or limit the study with first_index_date and last_index_date."
@@ -50,7 +50,7 @@ def require_embedded_systems(codes: pd.DataFrame, embedded: CodeVectors, index_d
 def summary_vectors(history: History, embedded: CodeVectors, half_life_days: float) -> tuple[np.ndarray, np.ndarray]:
     """The mean vector of each person's events, with weights that halve each half-life; and who has any such event."""
     history = history.keep(embedded.row_of_code[history.codes] >= 0)
-    offsets = np.concatenate([[0], np.cumsum(history.count())])
+    offsets = np.concatenate([[0], np.cumsum(history.sizes())])
     # Ages count from each person's latest event, so that the weights of an old history do not all round to zero.
     ages = history.lags - history.lags[offsets[history.owners + 1] - 1]
     weights = np.exp2(-ages / half_life_days)

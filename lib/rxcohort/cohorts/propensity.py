@@ -103,7 +103,9 @@ def _refuse_separating_covariates(sample: pa.RecordBatch, traits: list[str], cod
     moments = Moments(weights.sum(axis=1), (weights**2).sum(axis=1), weights @ matrix, weights @ matrix.power(2))
     correlations = arm_correlation(moments)
     # Among a handful of people some code always tracks the arm by chance.
-    beyond_chance = len(sample) * correlations**2 > stats.chi2.isf(0.05 / max(1, np.count_nonzero(correlations)), 1)
+    beyond_chance = len(sample) * correlations**2 > stats.chi2.isf(
+        0.05 / max(1, int(np.count_nonzero(correlations))), 1
+    )
     separating = np.flatnonzero((np.abs(correlations) > _MAX_CORRELATION) & beyond_chance)
     if len(separating):
         names = np.array([*trait_names(traits), *indicator_names(codes, np.arange(len(WINDOWS) * len(codes)))])

@@ -25,8 +25,7 @@ class _TextLoader(yaml.SafeLoader):
         for position, (key, _) in enumerate(node.value):
             if key.value in keys[:position]:
                 raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
-        # `studies:` with nothing under it means the default.
-        return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
+        return super().construct_mapping(node, deep)
 
 
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(~|null|Null|NULL|)$"), [*"~nN", ""])

@@ -5,7 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from rxcohort.settings.embedding import ComparatorSettings, EmbeddingSettings, EvaluationSettings
+from rxcohort.settings.embedding import (
+    ComparatorSettings,
+    DisproportionalitySettings,
+    EmbeddingSettings,
+    EvaluationSettings,
+    SweepSettings,
+)
 from rxcohort.settings.section import Location, PathText, Section, Text, from_settings_folder
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.study import StudySettings
@@ -37,6 +43,10 @@ class Settings(Section):
     """Spark properties, for a session that rxcohort starts itself."""
     embedding: EmbeddingSettings = EmbeddingSettings()
     """How the embeddings are learned."""
+    disproportionality: DisproportionalitySettings = DisproportionalitySettings()
+    """How RRR and the Gamma-Poisson Shrinker are counted."""
+    sweep: SweepSettings = SweepSettings()
+    """The skip-gram settings that `sweep` tries."""
     evaluation: EvaluationSettings | None = None
     """A reference list to judge the embeddings by."""
     comparators: ComparatorSettings | None = None

@@ -4,13 +4,38 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
+
+from rxcohort.settings.code_files import spell_out
 
 
 class Section(BaseModel):
     """A group of settings. The docstring under each field is its entry in the settings reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, values: Any) -> Any:
+        """Names may be in any case, and one with nothing after it has its default."""
+        if not isinstance(values, dict):
+            return values
+        known = {}
+        for name, value in values.items():
+            name = name.lower() if str(name).lower() in cls.model_fields else name
+            if name in known:
+                raise ValueError(f"'{name}' is set twice")
+            known[name] = value
+        return {name: value for name, value in known.items() if value is not None or name not in cls.model_fields}
 
 
 def is_uri(location: str) -> bool:
@@ -39,6 +64,6 @@ Location = Annotated[PathText, AfterValidator(from_settings_folder)]
 #: Annotates a list whose single entry needs no brackets.
 ONE_OR_MORE = BeforeValidator(_as_list)
 #: Codes, names and patterns.
-CodeList = Annotated[list[Text], ONE_OR_MORE, Field(min_length=1)]
+CodeList = Annotated[list[Text], BeforeValidator(spell_out), Field(min_length=1)]
 #: Annotates a `Literal` of lower-case words that users may type in any case.
 ANY_CASE = BeforeValidator(_lower_case)

@@ -18,7 +18,8 @@ def _year_first(value: Any) -> Any:
 
 
 def _list_is_codes(value: Any) -> Any:
-    return {"codes": value} if isinstance(value, str | list | tuple) else value
+    is_group = isinstance(value, Section) or (isinstance(value, dict) and "codes" in map(str.lower, value))
+    return value if is_group else {"codes": value}
 
 
 Day = Annotated[date, BeforeValidator(_year_first)]

@@ -1,7 +1,7 @@
 """The steps that a settings file calls for, in the order in which they run."""
 
 from rxcohort.settings import Settings
-from rxcohort.stages import embedding, ingest, study, subgroups
+from rxcohort.stages import comparators, embedding, ingest, study, subgroups
 from rxcohort.stages.step import Step
 
 
@@ -11,6 +11,7 @@ def plan(settings: Settings) -> list[Step]:
         *ingest.steps(settings),
         *before_training,
         *embedding.steps(settings),
+        *comparators.steps(settings),
         *after_training,
         *subgroups.steps(settings),
     ]

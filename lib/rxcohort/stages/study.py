@@ -133,6 +133,11 @@ class _Study:
 
     def estimates(self, space: Workspace) -> None:
         outcomes, enrolment = resolve_outcomes(self.settings, space.collect(CODES)), space.collect(tables.ENROLMENT)
+        if not outcomes.names:
+            self._write(space, tables.ATTRITION, enrolment)
+            for empty in results.ESTIMATES, results.DIAGNOSTICS:
+                self._write(space, empty, pd.DataFrame(columns=empty.names))
+            return
         scores, primary = space.read(tables.SCORES), (self.settings.method, self.settings.follow_up)
         chunks = analyses.in_spark(space.read(tables.FOLLOW_UP), scores)
         found = analyses.analyse(chunks, analyses.plan_analyses(outcomes, self.settings))

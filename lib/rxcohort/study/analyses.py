@@ -5,6 +5,7 @@ needs those fits, and totals each matched set's influence on them. Both take one
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def analyse(sum_over_chunks: SumOverChunks, analyses: Sequence[Analysis]) -> lis
     by_day = sum_over_chunks(lambda chunk: _tally_days(chunk, analyses), ["analysis", "day"], _BY_DAY)
     edges = np.searchsorted(by_day["analysis"], np.arange(len(analyses) + 1))
     days, sums = by_day["day"].to_numpy(), by_day[_BY_DAY].to_numpy().T.reshape(-1, len(ARMS), len(by_day))
-    tables = [RiskTable(days[low:high], *sums[..., low:high]) for low, high in zip(edges, edges[1:], strict=False)]
+    tables = [RiskTable(days[low:high], *sums[..., low:high]) for low, high in pairwise(edges)]
     fits = [fit_cox(table) for table in tables]
     totals = sum_over_chunks(lambda chunk: _tally_sets(chunk, analyses, fits), ["analysis"], _TOTALS)[
         _TOTALS

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import false_discovery_control
+from scipy.special import ndtri
+from scipy.stats import binom, false_discovery_control
 
 from rxcohort.stats.calibration import Null, fit_null
 from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS, calibrate
@@ -14,7 +15,7 @@ MIN_EVENTS = 10
 def rank_signals(groups: pd.DataFrame, nulls: dict[tuple[str, str], Null], way: tuple[str, str]) -> pd.DataFrame:
     """The rows of `scan`, from the `effects` of the groups.
 
-    Without enough negative controls the groups stand in for them: most are unaffected, and the others only widen the null.
+    Without enough negative controls the groups stand in for them: most are unaffected, and the rest widen the null.
     """
     has_time = (groups["target_days"] > 0) & (groups["comparator_days"] > 0)
     tested = groups[has_time & (groups["target_events"] + groups["comparator_events"] >= MIN_EVENTS)]
@@ -34,8 +35,15 @@ def rank_signals(groups: pd.DataFrame, nulls: dict[tuple[str, str], Null], way: 
 
 
 def _test_statistics(groups: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-    """Log ratios and errors. All events in one arm is no hazard ratio but a strong signal, so half an event is added."""
-    targets, comparators = groups["target_events"] + 0.5, groups["comparator_events"] + 0.5
-    rate_ratio = targets / groups["target_days"] / (comparators / groups["comparator_days"])
-    error = groups["standard_error"].fillna(np.sqrt(1 / targets + 1 / comparators))
-    return np.log(groups["hazard_ratio"].fillna(rate_ratio)), error
+    """Log ratios and their errors.
+
+    All events in one arm is no hazard ratio, but may be the strongest signal. It gets the rate ratio with half an
+    event added to each arm, and the error at which that has the exact binomial p-value.
+    """
+    targets, comparators = groups["target_events"], groups["comparator_events"]
+    time_ratio = groups["target_days"] / groups["comparator_days"]
+    log_rate_ratio = np.log((targets + 0.5) / (comparators + 0.5) / time_ratio)
+    split = binom(targets + comparators, time_ratio / (1 + time_ratio))
+    tail = np.minimum(split.cdf(targets), split.sf(targets - 1)).clip(1e-300, 0.49)
+    error = (np.abs(log_rate_ratio) / -ndtri(tail)).clip(1 / np.sqrt(targets + comparators))
+    return np.log(groups["hazard_ratio"]).fillna(log_rate_ratio), groups["standard_error"].fillna(error)

@@ -14,6 +14,7 @@ METHOD = Column("method", "string", "`crude`, `propensity`, `embedding`, `embedd
 ARM = Column("arm", "string", "`target` or `comparator`.")
 _PERSON = Column("person_id", PERSON_ID, "The source's id.")
 _TREATED = Column("treated", "boolean", "Whether the person is in the target arm.")
+_RECORD = ("death_day", "spell_starts", "spell_ends", "days", "codes", "supplies", "care")
 _BINNED = (
     Column("sex", "string", "`F`, `M` or `U`."),
     Column("age", "int", "Index year minus birth year."),
@@ -37,7 +38,7 @@ MEMBERS = Table(
         Column(
             "indicators", "array<int>", "3 x `code_id` + window (month, year, ever) for all that the history holds."
         ),
-        *(column for column in TIMELINES.columns if column.name not in ("person_id", "birth_year", "sex")),
+        *(column for column in TIMELINES.columns if column.name in _RECORD),
     ),
 )
 
@@ -60,7 +61,7 @@ _ATTRITION = (
 ENROLMENT = Table("enrolment", "The rows of `attrition` that all outcomes share.", ("step", "arm"), _ATTRITION)
 ATTRITION = Table(
     "attrition",
-    "One arm after one rule. An outcome's last step is what its crude estimate analyses; `matching` goes on from there.",
+    "One arm after one rule. An outcome's last step is what its crude estimate analyses.",
     ("study", "outcome", "step", "arm"),
     _ATTRITION,
 )

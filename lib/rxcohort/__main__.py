@@ -1,0 +1,3 @@
+from rxcohort.cli import main
+
+main()

@@ -1,0 +1,139 @@
+"""Shortlists comparators by their new-drug vectors, and measures how well each would serve in a study."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import sparse
+from scipy.special import expit
+
+from rxcohort.claims.starts import WASHOUT_DAYS, find_starts
+from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, code_kinds
+from rxcohort.cohorts.batches import draw, map_batches, owners_of, sum_by
+from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
+from rxcohort.cohorts.design import TRAITS, plain_design
+from rxcohort.cohorts.new_users import enrol, users_of, year_of
+from rxcohort.cohorts.propensity import choose_terms, equipoise_range, fit_model
+from rxcohort.embedding.vectors import cosine_similarity, matrix
+from rxcohort.errors import UserError
+from rxcohort.tables.embedding import NEW_DRUG
+from rxcohort.tables.study import MEMBERS
+
+SHORTLIST, LEADING = 10, 3
+MAX_DRUGS = 200
+_SAMPLE_PER_ARM, _MIN_PER_ARM = 5_000, 20
+_PAIR = ["drug_id", "comparator_id"]
+_STARTS = -1
+
+
+def shortlist(embeddings: pd.DataFrame, drugs: pd.DataFrame) -> pd.DataFrame:
+    """The nearest other drugs to each of `drugs`, which has `entry` and `code_id`."""
+    known = embeddings[embeddings["role"] == NEW_DRUG].set_index("code_id")
+    is_known = drugs["code_id"].isin(known.index)
+    if missing := sorted(set(drugs["entry"]) - set(drugs["entry"][is_known])):
+        raise UserError(f"comparators.drugs: {', '.join(missing)} has too few new users to have a new-drug vector.")
+    wanted = np.unique(drugs["code_id"][is_known])
+    if len(wanted) > MAX_DRUGS:
+        raise UserError(f"comparators.drugs matches {len(wanted):,} drugs; the limit is {MAX_DRUGS}.")
+    similarity = pd.DataFrame(cosine_similarity(matrix(known.loc[wanted]), matrix(known)), wanted, known.index)
+    pairs = similarity.stack().rename_axis(_PAIR).rename("similarity").reset_index().query("drug_id != comparator_id")
+    pairs["rank"] = pairs.groupby("drug_id")["similarity"].rank("first", ascending=False).astype(int)
+    pairs = pairs[pairs["rank"] <= SHORTLIST].reset_index(drop=True)
+    for side in "drug", "comparator":
+        pairs[[side, f"{side}_name"]] = known.loc[pairs[f"{side}_id"], ["code", "name"]].to_numpy()
+    return pairs
+
+
+def tally_use(batch: pa.RecordBatch, kinds: np.ndarray, pairs: np.ndarray) -> pa.RecordBatch:
+    """Starts of each listed drug by day (`other` is -1); and for each pair, the drug's new users who fill the other."""
+    timelines = Timelines.from_arrow(batch)
+    is_fill = np.isin(timelines.codes, pairs)
+    is_start = is_fill & find_starts(timelines, kinds, WASHOUT_DAYS)
+    owners, shape = owners_of(timelines.offsets), (timelines.people, len(kinds))
+    started, filled = (
+        sparse.csc_array((np.ones(rows.sum(), bool), (owners[rows], timelines.codes[rows])), shape)
+        for rows in (is_start, is_fill)
+    )
+    both = started[:, pairs[:, 0]].multiply(filled[:, pairs[:, 1]]).sum(axis=0)
+    starts = pd.DataFrame({"drug": timelines.codes[is_start], "other": _STARTS, "day": timelines.days[is_start]})
+    co_users = pd.DataFrame({"drug": pairs[:, 0], "other": pairs[:, 1], "day": 0, "people": both})
+    counts = pd.concat([starts.value_counts().rename("people").reset_index(), co_users])
+    return pa.RecordBatch.from_pandas(counts.astype("int64"), preserve_index=False)
+
+
+def describe_use(pairs: pd.DataFrame, counts: pd.DataFrame) -> pd.DataFrame:
+    """Add what the summed `tally_use` says of each pair, and the period in which both had starts."""
+    starts = counts[counts["other"] == _STARTS]
+    by_year = starts.groupby(["drug", year_of(starts["day"].to_numpy())])["people"].sum().unstack(fill_value=0)
+    days = starts.groupby("drug")["day"].agg(["min", "max"])
+    ours, theirs = (by_year.reindex(pairs[side], fill_value=0).to_numpy() for side in _PAIR)
+    our_days, their_days = (days.reindex(pairs[side], fill_value=0).to_numpy() for side in _PAIR)
+    co_users = counts[counts["other"] != _STARTS].set_index(["drug", "other"])["people"]
+    with np.errstate(invalid="ignore"):
+        return pairs.assign(
+            drug_users=ours.sum(axis=1),
+            new_users=theirs.sum(axis=1),
+            calendar_overlap=np.minimum(ours.T / ours.sum(axis=1), theirs.T / theirs.sum(axis=1)).sum(axis=0),
+            co_use=co_users.reindex(pd.MultiIndex.from_frame(pairs[_PAIR])).to_numpy() / ours.sum(axis=1),
+            first_day=np.maximum(our_days[:, 0], their_days[:, 0]),
+            last_day=np.minimum(our_days[:, 1], their_days[:, 1]),
+        )
+
+
+def separability(sample: pd.DataFrame, code_count: int) -> tuple[float, float]:
+    """The held-out AUC and share in equipoise of a propensity model, from members with a random `draw`."""
+    from sklearn.metrics import roc_auc_score
+
+    sample = sample.sort_values("draw")
+    treated = sample["treated"].to_numpy()
+    if min(treated.sum(), (~treated).sum()) < _MIN_PER_ARM:
+        return np.nan, np.nan
+    members = pa.RecordBatch.from_pandas(sample, preserve_index=False)
+    _, logits = fit_model(members, choose_terms(members, list(TRAITS), code_count), treated)
+    return roc_auc_score(treated, logits), pd.Series(expit(logits)).between(*equipoise_range(treated.mean())).mean()
+
+
+def propose_comparators(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """The rows of `comparators`, for a `shortlist`."""
+    ids, kinds = pairs[_PAIR].to_numpy(), code_kinds(codes)
+    users = users_of(timelines, np.unique(ids))
+    schema = "drug bigint, other bigint, day bigint, people bigint"
+    tallies = map_batches(users.select(*TIMELINE_COLUMNS), lambda batch: tally_use(batch, kinds, ids), schema)
+    pairs = describe_use(pairs, sum_by(tallies, "drug", "other", "day"))
+    return pairs.join(_separabilities(timelines, codes, pairs[pairs["rank"] <= LEADING], seed).set_index("pair"))
+
+
+def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFrame, seed: int) -> pd.DataFrame:
+    columns: Sequence[str] = ["person_id", "treated", *COVARIATE_COLUMNS]
+    studies = [
+        (
+            pair.Index,
+            plain_design(codes, [pair.drug_id], [pair.comparator_id]),
+            (pair.first_day, pair.last_day),
+            _SAMPLE_PER_ARM / np.maximum([pair.new_users, pair.drug_users], _SAMPLE_PER_ARM),
+        )
+        for pair in pairs.itertuples()
+    ]
+
+    def enrol_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for number, design, period, shares in studies:
+                members = enrol(batch, design, period).select(columns)
+                arms = members["treated"].cast(pa.int8()).to_numpy()
+                yield members.append_column("sampled", pa.array(shares[arms])).append_column(
+                    "pair", pa.array(np.full(len(arms), number))
+                )
+
+    types = {column.name: column.type for column in MEMBERS.columns} | dict(timelines.dtypes)
+    schema = ", ".join([*(f"{name} {types[name]}" for name in columns), "sampled double", "pair bigint"])
+    members = users_of(timelines, np.unique(pairs[_PAIR])).mapInArrow(enrol_all, schema)
+    code_count = len(codes)
+
+    def judge(sample: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame([(sample["pair"].iloc[0], *separability(sample, code_count))])
+
+    judged = draw(members, F.col("sampled"), seed).groupBy("pair")
+    return judged.applyInPandas(judge, "pair bigint, propensity_auc double, equipoise double").toPandas()

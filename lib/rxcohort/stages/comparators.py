@@ -1,0 +1,23 @@
+"""The comparators stage."""
+
+from rxcohort.claims.code_lists import match_codes
+from rxcohort.embedding.comparators import propose_comparators, shortlist
+from rxcohort.settings import Settings
+from rxcohort.stages.step import Step, Workspace
+from rxcohort.tables.claims import CODES, TIMELINES
+from rxcohort.tables.comparators import COMPARATORS
+from rxcohort.tables.embedding import EMBEDDINGS
+
+
+def steps(settings: Settings) -> list[Step]:
+    if settings.comparators is None:
+        return []
+    entries = settings.comparators.drugs
+
+    def build(space: Workspace) -> None:
+        codes = space.collect(CODES)
+        pairs = shortlist(space.collect(EMBEDDINGS), match_codes(entries, codes, ["drug"], "comparators.drugs"))
+        space.write(COMPARATORS, propose_comparators(space.read(TIMELINES), codes, pairs, settings.seed))
+
+    code = "claims", "stats", "cohorts", "embedding.comparators"
+    return [Step("comparators", "comparators", build, ("ingest", "train"), [entries, settings.seed], code)]

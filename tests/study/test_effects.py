@@ -1,0 +1,161 @@
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines import CoxPHFitter, KaplanMeierFitter
+from scipy import stats
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.stats.multitest import multipletests
+
+from rxcohort.cohorts.outcomes import Outcomes
+from rxcohort.stats.calibration import Null
+from rxcohort.study import analyses, diagnostics, effects, scan
+from rxcohort.tables.study import FOLLOW_UPS, MATCHING_METHODS, METHODS
+from tests.study.support import C, person, study
+
+ONE_OUTCOME = Outcomes(["bleed"], np.array(["outcome"]), None)
+EVERY_WAY = [analyses.Analysis(0, method, "as_treated") for method in METHODS]
+
+
+def cohort(sets=400, seed=0):
+    """Sets of a target and two comparators who share a frailty. No two days are equal, as lifelines needs."""
+    random = np.random.default_rng(seed)
+    ids = np.arange(3 * sets)
+    leaders, treated = ids // 3 * 3, ids % 3 == 0
+    waits = random.exponential(size=len(ids)) / np.repeat(random.gamma(2, size=sets), 3) / (1 + treated)
+    onsets, days = stats.rankdata([waits, random.exponential(0.5, len(ids))]).astype(int).reshape(2, -1)
+    onsets[random.random(len(ids)) < 0.05] = 0
+    people = pd.DataFrame({"person_id": ids, "treated": treated, "chunk": leaders % 7, "onset": onsets})
+    people = people.assign(outcomes=list(np.zeros((len(ids), 1), int)), onsets=list(onsets[:, None]))
+    for name in FOLLOW_UPS:
+        people[f"{name}_days"], people[f"{name}_end"] = days, 6
+    for method in MATCHING_METHODS:
+        people[f"{method}_set"], people[f"{method}_weight"] = leaders, np.where(treated, 1, 0.5)
+    people["overlap_weight"] = random.uniform(0.1, 0.9, len(ids))
+    return people.assign(time=np.minimum(onsets, days), event=onsets <= days)
+
+
+def analyse(people, planned=EVERY_WAY):
+    def sum_over_chunks(tally, keys, _):
+        return pd.concat(tally(chunk) for _, chunk in people.groupby("chunk")).groupby(keys, as_index=False).sum()
+
+    return analyses.analyse(sum_over_chunks, planned)
+
+
+@pytest.fixture(scope="module")
+def people():
+    return cohort()
+
+
+@pytest.fixture(scope="module")
+def estimates(people):
+    return effects.effects(analyse(people), ONE_OUTCOME).set_index("method")
+
+
+def test_the_crude_ratio_and_interval_agree_with_statsmodels(people, estimates):
+    rows = people.query("onset > 0")
+    oracle = PHReg(rows["time"], rows[["treated"]].astype(float), rows["event"], ties="efron").fit()
+    found = estimates.loc["crude", ["hazard_ratio", "ci_low", "ci_high", "p"]].astype(float)
+    np.testing.assert_allclose(found, [*np.exp([*oracle.params, *oracle.conf_int()[0]]), *oracle.pvalues], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("method", "cluster"), [("embedding_caliper", "embedding_set"), ("overlap", "person_id")])
+def test_adjusted_ratios_drop_whole_sets_and_agree_with_lifelines(people, estimates, method, cluster):
+    rows = people[people.groupby(cluster)["onset"].transform("min") > 0]
+    columns = ["time", "event", "treated", f"{method}_weight", cluster]
+    oracle = CoxPHFitter().fit(rows[columns], "time", "event", weights_col=columns[3], cluster_col=cluster, robust=True)
+    found = estimates.loc[method]
+    assert found["comparator_people"] == (~rows["treated"]).sum()
+    assert found["target_days"] == rows.query("treated")["time"].sum()
+    np.testing.assert_allclose(found["hazard_ratio"], oracle.hazard_ratios_.iloc[0], rtol=1e-4)
+    np.testing.assert_allclose(found["standard_error"], oracle.standard_errors_.iloc[0], rtol=1e-4)
+
+
+def test_rates_have_exact_intervals_and_equal_weights_change_nothing(people, estimates):
+    rows = people[people.groupby("embedding_set")["onset"].transform("min") > 0].query("not treated")
+    events, thousand_years = rows["event"].sum(), rows["time"].sum() / 365_250
+    expected = np.array([events, *stats.chi2.ppf([0.025, 0.975], [2 * events, 2 * events + 2]) / 2]) / thousand_years
+    np.testing.assert_allclose(estimates.loc["embedding"].filter(like="comparator_rate").astype(float), expected)
+
+
+def test_curves_agree_with_lifelines_and_everybody_has_one_reason(people):
+    results, rows = analyse(people, EVERY_WAY[:1]), people.query("onset > 0 and treated")
+    curve = effects.survival_curves(results, ONE_OUTCOME).query("arm == 'target'")
+    oracle = KaplanMeierFitter().fit(rows["time"], rows["event"])
+    np.testing.assert_allclose(curve["survival"], oracle.survival_function_at_times(curve["day"]))
+    reasons = effects.censoring(results, ONE_OUTCOME).query("arm == 'target'").set_index("reason")["people"]
+    assert reasons.to_dict() == {"outcome": rows["event"].sum(), "stopped": (~rows["event"]).sum()}
+
+
+def test_person_days_pass_32_bits():
+    people = cohort(100).assign(as_treated_days=30_000, onsets=[np.array([40_000])] * 300)
+    tally = analyses._tally_days(people, EVERY_WAY[:1])
+    tally[tally.columns[:-2]] *= 500  # 1.5e9 target days in each of two partial totals
+    summed = pd.concat([tally, tally]).groupby(["analysis", "day"], as_index=False).sum()
+    results = analyses.analyse(lambda tally, keys, _: summed if "day" in keys else tally(people), EVERY_WAY[:1])
+    assert effects.effects(results, ONE_OUTCOME)["target_days"][0] == 3_000_000_000
+
+
+def test_an_arm_without_events_is_not_estimable_but_has_an_exact_rate_ratio_interval():
+    crude = study(*[person((400, "t"), (460, "bleed"))] * 3, C, C, C).effects.iloc[0]
+    assert (crude["target_events"], crude["target_days"], crude["comparator_days"]) == (3, 180, 180)
+    assert crude[["hazard_ratio", "ci_low", "ci_high", "rate_ratio"]].isna().all()
+    assert (round(crude["rate_ratio_low"], 3), crude["rate_ratio_high"]) == (0.413, np.inf)
+
+
+def test_the_outcome_on_the_index_date_is_an_earlier_one_and_the_next_day_counts():
+    run = study(person((400, "t"), (400, "bleed"), (410, "bleed")), person((400, "t"), (401, "bleed")), C)
+    assert run.effects.loc[0, ["target_people", "target_events", "target_days"]].tolist() == [1, 1, 1]
+    attrition = effects.outcome_attrition(run.enrolment.steps, run.effects).query("arm == 'target'")
+    assert attrition.iloc[-1][["outcome", "people", "dropped"]].tolist() == ["bleed", 1, 1]
+
+
+def table_of(log_ratios, role, error=0.1):
+    way = {"method": "crude", "follow_up": "as_treated", "role": role, "standard_error": error}
+    counts = {f"{arm}_{name}": 1000 for arm in ("target", "comparator") for name in ("people", "events", "days")}
+    return pd.DataFrame({"outcome": range(len(log_ratios)), "hazard_ratio": np.exp(log_ratios), **way, **counts})
+
+
+def test_calibration_needs_ten_estimable_controls_and_takes_off_their_error():
+    controls = table_of([0.5] * 10, "negative_control")
+    assert effects.fit_nulls(table_of([0.5] * 9 + [np.nan], "negative_control")) == {}
+    table = pd.concat([table_of([0.5 + np.log(2)], "outcome"), controls], ignore_index=True)
+    calibrated = effects.calibrate(table, effects.fit_nulls(table))["calibrated_hazard_ratio"]
+    np.testing.assert_allclose(calibrated, [2] + [np.nan] * 10)
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [
+        ({}, "pass"),
+        ({"null": None}, "not_evaluated"),
+        ({"error": 0.2}, "not_evaluated"),
+        ({"null": None, "smd": 0.3}, "fail"),
+        ({"equipoise": 0.19}, "fail"),
+        ({"events": 2}, "fail"),
+        ({"null": Null(0.26, 0)}, "fail"),
+    ],
+)
+def test_the_verdict_is_the_worst_of_the_diagnostics(change, verdict):
+    case = {"smd": 0.01, "error": 0.02, "equipoise": 0.2, "events": 4, "null": Null(0.24, 0)} | change
+    table = table_of([0.0], "outcome").assign(target_events=case["events"], comparator_events=case["events"])
+    balance = pd.DataFrame({"method": ["crude"], "smd": case["smd"], "smd_error": case["error"]})
+    nulls = {("crude", "as_treated"): case["null"]} if case["null"] else {}
+    checks = diagnostics.diagnose(table, balance, case["equipoise"], nulls)
+    assert diagnostics.with_verdicts(table, checks)["verdict"].tolist() == [verdict]
+
+
+def test_the_scan_ranks_harms_first_and_its_q_values_agree_with_statsmodels():
+    groups, way = table_of([0.1, -0.9, 0.6, np.nan, 3, 0.2], "scan"), ("crude", "as_treated")
+    groups.loc[3, ["target_events", "comparator_events", "standard_error"]] = 20, 0, np.nan
+    groups.loc[4, ["target_events", "comparator_events"]] = 8, 1
+    ranked = scan.rank_signals(groups, {way: Null(0, 0.05)}, way)
+    np.testing.assert_array_equal(ranked["rank"], [4, 5, 1, 2, np.nan, 3])
+    assert ranked["signal"].tolist() == [False, True, True, True, False, False]
+    estimable = scan.rank_signals(groups.drop([3, 4]), {way: Null(0, 0.05)}, way)
+    p_values = 2 * stats.norm.sf(np.abs([0.1, -0.9, 0.6, 0.2]) / np.hypot(0.1, 0.05))
+    np.testing.assert_allclose(estimable["q"], multipletests(p_values, method="fdr_bh")[1])
+
+
+def test_without_controls_the_scanned_groups_are_their_own_null():
+    biased = table_of(np.append(np.random.default_rng(0).normal(0.5, 0.1, 200), 2), "scan")
+    assert scan.rank_signals(biased, {}, ("crude", "as_treated")).query("signal").index.tolist() == [200]

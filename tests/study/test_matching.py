@@ -1,0 +1,138 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.kernel_study import as_sample
+from rxcohort.cohorts.design import TRAITS
+from rxcohort.cohorts.history import History
+from rxcohort.cohorts.profiles import CodeVectors, require_embedded_systems, summary_vectors
+from rxcohort.cohorts.propensity import fit_propensity
+from rxcohort.errors import UserError
+from rxcohort.study import bins
+from rxcohort.study.matching import Metric, match_block
+from rxcohort.tables.study import MATCHING_METHODS
+from tests.study.support import CODES, C, T, person, study
+
+
+def block(targets, comparators):
+    """People with these logits, which are their vectors too."""
+    logits = np.array([*targets, *comparators], float)
+    people = np.arange(len(logits))
+    columns = {"person_id": people, "draw": people, "treated": people < len(targets), "logit": logits}
+    return pd.DataFrame({**columns, "vector": list(logits[:, None])})
+
+
+def cells(*rows):
+    """Rows of (treated, count, changes)."""
+    usual = {"sex": "F", "exact": 0, "has_vector": True, "age": 30, "year": 2010, "drugs": 0}
+    return pd.DataFrame([{**usual, "treated": treated, "count": count, **changes} for treated, count, changes in rows])
+
+
+def test_a_candidate_outside_the_caliper_is_matched_only_by_the_papers_method():
+    matched = match_block(block([0], [1]), Metric(np.eye(1), caliper=0.5, ratio=1))
+    assert [matched[f"{method}_weight"].sum() for method in MATCHING_METHODS] == [0, 2, 0]
+
+
+@pytest.mark.parametrize("method", MATCHING_METHODS)
+def test_nobody_is_used_twice_and_id_zero_is_somebody(method):
+    matched = match_block(block([0, 0, 0], [0, 0]), Metric(np.eye(1), 0.5, 1))
+    assert matched[f"{method}_set"].tolist() == [0, 1, 2, 0, 1]
+    assert matched[f"{method}_weight"].tolist() == [1, 1, 0, 1, 1]
+
+
+@pytest.mark.parametrize("method", MATCHING_METHODS)
+def test_with_a_ratio_each_set_weighs_the_same(method):
+    matched = match_block(block([0, 0.1], np.linspace(0, 0.1, 10)), Metric(np.eye(1), 0.5, 3))
+    comparators = matched[~matched["treated"] & (matched[f"{method}_weight"] > 0)].groupby(f"{method}_set")
+    assert comparators.size().tolist() == [3, 3]
+    np.testing.assert_allclose(comparators[f"{method}_weight"].sum(), 1)
+
+
+def test_twice_as_many_targets_are_no_worse_balanced_than_before():
+    random = np.random.default_rng(0)
+    matched = match_block(block(random.normal(0.5, size=1000), random.normal(size=500)), Metric(np.eye(1), 0.2, 1))
+    for method in MATCHING_METHODS:
+        means = matched[matched[f"{method}_weight"] > 0].groupby("treated")["logit"].mean()
+        before = matched.groupby("treated")["logit"].mean()
+        assert abs(means[True] - means[False]) < before[True] - before[False] + 0.1  # 0.1: sampling noise
+
+
+def test_overlap_weights_are_the_chance_of_the_other_arm():
+    matched = match_block(block([np.log(3)], [np.log(3)]), Metric(np.eye(1), 0.5, 1))
+    np.testing.assert_allclose(matched["overlap_weight"], [0.25, 0.75])
+
+
+def test_pairs_agree_on_exact_criteria_and_people_without_history_have_their_own_bin():
+    people = [person((400, drug), *history) for drug in "tc" for history in ([], [(9, "ulcer")], [(9, "rash")])]
+    scores = study(*people, exact={"ulcer": "ulcer"}).scores
+    assert scores["embedding_set"].tolist() == [0, 1, 2, 0, 1, 2]
+    assert scores["bin"][:3].str.replace("sex F, age 41-55, 1971, ", "").tolist() == [
+        "without ulcer, no usable history",
+        "with ulcer",
+        "without ulcer",
+    ]
+
+
+def test_year_is_coarsened_first_and_only_as_far_as_needed():
+    found = cells((True, 10, {"year": 2010}), (False, 7, {"year": 2010}), (False, 3, {"year": 2014}))
+    assert bins.choose_coarsening(found, 0.7, []).year_width == 1
+    assert bins.choose_coarsening(found, 0.8, []) == (5, (), bins.AGE_EDGES)
+    by_age = cells((True, 10, {"age": 20}), (False, 10, {"age": 30}))
+    assert bins.choose_coarsening(by_age, 0.8, []) == (0, (), (15, 40, 70))
+
+
+@given(st.lists(st.integers(0, 6), min_size=2, max_size=40))
+def test_drug_bins_are_pooled_quintiles_with_tied_edges_merged(counts):
+    found = cells(*((treated, 1, {"drugs": count}) for count in counts for treated in (True, False)))
+    expected = {np.sort(counts)[-(-fifth * len(counts) // 5) - 1] for fifth in range(1, 5)} - {max(counts)}
+    assert bins.choose_coarsening(found, 0, []).drug_edges == tuple(sorted(expected))
+
+
+def test_arms_of_different_sex_name_the_separating_variable():
+    with pytest.raises(UserError, match=r"separated by sex\.$"):
+        study(T, T, person((400, "c"), sex="M")).scores  # noqa: B018
+
+
+def test_a_code_in_every_target_and_no_comparator_stops_the_study_until_it_is_excluded():
+    people = [person((400, "t"), (399, "xray"))] * 20 + [C] * 20
+    with pytest.raises(UserError, match=r"procedure local xray, ever \(1.00\)"):
+        study(*people).scores  # noqa: B018
+    run = study(*people, exclude_covariates="xray")
+    assert run.scores["embedding_caliper_weight"].sum() == 40
+    assert not run.balance["covariate"].str.contains("xray").any()
+
+
+def test_sampling_one_arm_does_not_shift_the_scores():
+    def arm(drug, with_ulcer, without):
+        return [person((400, drug), (9, "ulcer"))] * with_ulcer + [person((400, drug), (9, "rash"))] * without
+
+    sample = as_sample(study(*arm("t", 300, 200), *arm("c", 200, 300)).members)
+    a_tenth_of_comparators = np.where(sample["treated"], 1, 0.1)
+    sample = sample.set_column(sample.schema.get_field_index("sampled"), "sampled", a_tenth_of_comparators)
+    odds = np.exp(fit_propensity(sample, list(TRAITS), CODES).logits(sample))
+    np.testing.assert_allclose([odds.min(), odds.max()], [200 / 3000, 300 / 2000], rtol=0.1)
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 3)), max_size=6), min_size=1, max_size=4))
+def test_summary_vectors_are_decayed_means(people):
+    embedded = CodeVectors(np.array([0, 1, -1, 2]), np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32))
+    rows = [(owner, code, lag) for owner, found in enumerate(people) for lag, code in sorted(found, reverse=True)]
+    history = History(len(people), *np.array(rows, np.int32).reshape(-1, 3).T)
+    for found, vector, has_vector in zip(people, *summary_vectors(history, embedded, 365), strict=True):
+        usable = [
+            (0.5 ** (lag / 365), embedded.vectors[embedded.row_of_code[code]]) for lag, code in found if code != 2
+        ]
+        expected = sum(weight * row for weight, row in usable) / (sum(weight for weight, _ in usable) or 1)
+        assert has_vector == bool(usable)
+        np.testing.assert_allclose(vector, expected, atol=1e-5)
+
+
+def test_a_study_across_a_change_of_coding_needs_embeddings_of_both_systems():
+    codes = pd.DataFrame({"system": ["icd9", "icd10"], "first_day": [0, 100], "last_day": [99, 200]})
+    codes, only_icd9 = codes.assign(kind="diagnosis", people=50), CodeVectors(np.array([0, -1]), np.eye(1))
+    require_embedded_systems(codes, only_icd9, (0, 99))
+    for index_days in (0, 100), (150, 200):
+        with pytest.raises(UserError, match="icd10"):
+            require_embedded_systems(codes, only_icd9, index_days)

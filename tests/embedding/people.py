@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from hypothesis import strategies as st
 
+from rxcohort.embedding.history import Margins
 from rxcohort.embedding.pair_counts import merge_counts, partial_counts
 
 KINDS = ["drug", "drug", "drug", "diagnosis", "diagnosis", "diagnosis", "procedure", "procedure"]
@@ -68,7 +69,7 @@ def starts(person):
 
 
 def count(batches, find_contexts):
-    return list(merge_counts(partial_counts(batches, find_contexts), find_contexts.width))
+    return list(merge_counts(partial_counts(batches, find_contexts), find_contexts.ids))
 
 
 def cells(rows):
@@ -80,3 +81,8 @@ def cells(rows):
             {(row["part"], row["code_id"], label): n for label, n in zip(row["labels"], row["counts"], strict=True)}
         )
     return found
+
+
+def margins_of(rows, codes):
+    columns = ["part", "code_id", "labels", "counts"]
+    return Margins.of(pd.DataFrame([row for batch in rows for row in batch.to_pylist()], columns=columns), codes)

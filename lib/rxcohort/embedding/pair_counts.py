@@ -5,8 +5,8 @@ the counts are a product of two sparse matrices. They are integers, whose sum is
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -33,13 +33,18 @@ class Contexts(NamedTuple):
     labels: sparse.csr_matrix
 
 
-FindContexts = Callable[[pa.RecordBatch], Iterable[Contexts]]
+class FindContexts(Protocol):
+    ids: range
+    """The ids that the columns of its matrices stand for."""
+
+    def __call__(self, timelines: pa.RecordBatch, /) -> Iterable[Contexts]: ...
 
 
-def count_pairs(timelines: DataFrame, find_contexts: FindContexts, width: int) -> DataFrame:
-    """One row of `SCHEMA` for each part and code that has a count. Ids are below `width`."""
+def count_pairs(timelines: DataFrame, find_contexts: FindContexts) -> DataFrame:
+    """One row of `SCHEMA` for each part and code that has a count."""
+    ids = find_contexts.ids
     partial = timelines.coalesce(MOST_TASKS).mapInArrow(lambda batches: partial_counts(batches, find_contexts), SCHEMA)
-    return partial.repartition("code_id").mapInArrow(lambda batches: merge_counts(batches, width), SCHEMA)
+    return partial.repartition("code_id").mapInArrow(lambda batches: merge_counts(batches, ids), SCHEMA)
 
 
 def partial_counts(timelines: Iterable[pa.RecordBatch], find_contexts: FindContexts) -> Iterator[pa.RecordBatch]:
@@ -53,31 +58,32 @@ def partial_counts(timelines: Iterable[pa.RecordBatch], find_contexts: FindConte
             counts = labels.T.tocsr() @ codes
             totals[part] = totals[part] + counts if part in totals else counts
         if sum(counts.nnz for counts in totals.values()) > MOST_CELLS:
-            yield from _drain(totals)
-    yield from _drain(totals)
+            yield from _drain(totals, find_contexts.ids)
+    yield from _drain(totals, find_contexts.ids)
 
 
-def merge_counts(batches: Iterable[pa.RecordBatch], width: int) -> Iterator[pa.RecordBatch]:
+def merge_counts(batches: Iterable[pa.RecordBatch], ids: range) -> Iterator[pa.RecordBatch]:
     """Add up the rows of each part and code."""
     totals: dict[int, sparse.csr_matrix] = {}
     for batch in batches:
-        rows, parts, codes = count_rows(batch, width), batch["part"].to_numpy(), batch["code_id"].to_numpy()
+        rows, parts, codes = count_rows(batch, ids), batch["part"].to_numpy(), batch["code_id"].to_numpy() - ids.start
         for part in np.unique(parts).tolist():
             chosen = np.flatnonzero(parts == part)
-            counts = sparse.csr_matrix((np.ones_like(chosen), (codes[chosen], chosen)), (width, len(codes))) @ rows
+            counts = sparse.csr_matrix((np.ones_like(chosen), (codes[chosen], chosen)), (len(ids), len(codes))) @ rows
             totals[part] = totals[part] + counts if part in totals else counts
     for part, counts in totals.items():
-        yield from _batches(part, counts.tocsc().tocsr())  # The quickest way to sort each row.
+        yield from _batches(part, counts.tocsc().tocsr(), ids)  # The quickest way to sort each row.
 
 
-def count_rows(batch: pa.RecordBatch, width: int) -> sparse.csr_matrix:
+def count_rows(batch: pa.RecordBatch, ids: range) -> sparse.csr_matrix:
     """The `labels` and `counts` of a batch as a matrix of its rows x ids."""
-    arrays = list_values(batch["counts"]), list_values(batch["labels"]), list_offsets(batch["labels"])
-    return sparse.csr_matrix(arrays, (batch.num_rows, width))
+    arrays = list_values(batch["counts"]), list_values(batch["labels"]) - ids.start, list_offsets(batch["labels"])
+    return sparse.csr_matrix(arrays, (batch.num_rows, len(ids)))
 
 
-def one_hot(ids: np.ndarray, width: int) -> sparse.csr_matrix:
-    return sparse.csr_matrix((np.ones(len(ids), np.int64), ids, np.arange(len(ids) + 1)), (len(ids), width))
+def one_hot(columns: np.ndarray, width: int) -> sparse.csr_matrix:
+    rows = len(columns)
+    return sparse.csr_matrix((np.ones(rows, np.int64), columns, np.arange(rows + 1)), (rows, width))
 
 
 def _sliced(timelines: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -98,13 +104,13 @@ def _gathered(found: Iterable[Contexts]) -> Iterator[dict[int, list[Contexts]]]:
     yield waiting
 
 
-def _drain(totals: dict[int, sparse.csr_matrix]) -> Iterator[pa.RecordBatch]:
+def _drain(totals: dict[int, sparse.csr_matrix], ids: range) -> Iterator[pa.RecordBatch]:
     while totals:
         part, counts = totals.popitem()
-        yield from _batches(part, counts.T.tocsr())
+        yield from _batches(part, counts.T.tocsr(), ids)
 
 
-def _batches(part: int, counts: sparse.csr_matrix) -> Iterator[pa.RecordBatch]:
+def _batches(part: int, counts: sparse.csr_matrix, ids: range) -> Iterator[pa.RecordBatch]:
     codes = np.flatnonzero(np.diff(counts.indptr)).astype(np.int32)
     offsets = np.append(counts.indptr[codes], counts.nnz)
     for run in _runs(offsets, CELLS_A_BATCH):
@@ -112,8 +118,8 @@ def _batches(part: int, counts: sparse.csr_matrix) -> Iterator[pa.RecordBatch]:
         cells = slice(bounds[0], bounds[-1])
         columns = {
             "part": np.full(len(bounds) - 1, part, np.int32),
-            "code_id": codes[run],
-            "labels": list_array(bounds - bounds[0], counts.indices[cells].astype(np.int32)),
+            "code_id": codes[run] + ids.start,
+            "labels": list_array(bounds - bounds[0], counts.indices[cells].astype(np.int32) + ids.start),
             "counts": list_array(bounds - bounds[0], counts.data[cells]),
         }
         yield pa.RecordBatch.from_pydict(columns)

@@ -20,9 +20,10 @@ _ARROW_SCHEMA = pa.schema(
 
 
 def train_on_spark(
-    skipgrams: DataFrame, layout: Layout, settings: EmbeddingSettings, seed: int
+    skipgrams: DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The vectors (role, code_id, vector), and the rows of the `training` table."""
+    """The `embeddings` and `training` tables."""
+    layout = Layout.of(vocabulary, settings)
     ring = horovod.Ring.on(skipgrams.sparkSession, settings.workers) if settings.workers > 1 else None
 
     def train_rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -41,7 +42,7 @@ def train_on_spark(
         with horovod.explained_failures():
             rows = skipgrams.repartition(ring.size, "code_id").mapInArrow(train_rank, _SCHEMA, barrier=True).toPandas()
     else:
-        rows = skipgrams.coalesce(1).mapInArrow(train_rank, _SCHEMA).toPandas()
+        rows = skipgrams.repartition(1).mapInArrow(train_rank, _SCHEMA).toPandas()
     # Every rank has the same new-drug vectors.
     vectors = rows.dropna(subset="role").drop_duplicates(["role", "code_id"]).drop(columns="fits")
-    return vectors, pd.read_csv(io.StringIO(rows["fits"].dropna().item()))
+    return vectors.merge(vocabulary, on="code_id"), pd.read_csv(io.StringIO(rows["fits"].dropna().item()))

@@ -39,11 +39,11 @@ class Skipgrams:
 
     def __init__(self, codes: pd.DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings) -> None:
         self.settings = settings
-        self.width = len(codes)
+        self.ids = range(len(codes))
         self.kinds = code_kinds(codes)
-        self.weights = np.zeros(self.width)
+        self.weights = np.zeros(len(self.ids))
         self.weights[vocabulary["code_id"]] = vocabulary["people"].to_numpy(float) ** -settings.downsampling
-        self.is_companion = np.isin(np.arange(self.width), companion_labels(vocabulary))
+        self.is_companion = np.isin(self.ids, companion_labels(vocabulary))
         # The chance that the window reaches each day back, for whole periods, until it rounds to no count at all.
         scale = 7 * settings.window_weeks * np.sqrt(2)
         periods = int(scale * special.erfcinv(0.5 / ONE)) // settings.period_days + 1
@@ -71,15 +71,15 @@ class Skipgrams:
         else:
             keys = mix(hashes[people], drugs).repeat(np.diff(offsets))
             counts = ONE * (_drawn(keys, gaps // period_days, shares) & (uniform(keys, 0) < self.reach[gaps]))
-        history = sparse.csr_matrix((counts.astype(np.int64), codes, offsets), (len(drugs), self.width))
-        return people, history, one_hot(drugs, self.width)
+        history = sparse.csr_matrix((counts.astype(np.int64), codes, offsets), (len(drugs), len(self.ids)))
+        return people, history, one_hot(drugs, len(self.ids))
 
     def _person_years(self, events: Events) -> tuple[np.ndarray, sparse.csr_matrix, sparse.csr_matrix]:
         """Each distinct code of a year shares one pair among that year's codes, so the very sick do not dominate."""
         years = (events.people << 32) + events.days // YEAR
         firsts = np.flatnonzero(np.diff(years, prepend=years[:1] - 1))
         arrays = np.ones(len(years), bool), events.codes.copy(), np.append(firsts, len(years))
-        seen = sparse.csr_matrix(arrays, (len(firsts), self.width))
+        seen = sparse.csr_matrix(arrays, (len(firsts), len(self.ids)))
         seen.sum_duplicates()
         sizes = np.diff(seen.indptr).astype(np.int64)
         codes = sparse.csr_matrix(((ONE // sizes).repeat(sizes), seen.indices, seen.indptr), seen.shape)
@@ -92,7 +92,7 @@ def count_skipgrams(timelines: DataFrame, skipgrams: Skipgrams, seed: int) -> Da
     """The rows of the `skipgrams` table."""
     hashed = timelines.select(*TIMELINE_COLUMNS, person_hash(seed, "skipgrams").alias("hash"))
     part = F.col("part")
-    return count_pairs(hashed, skipgrams, skipgrams.width).select(
+    return count_pairs(hashed, skipgrams).select(
         (part % len(TASKS)).alias("task"), (part / len(TASKS)).cast("int").alias("fold"), "code_id", "labels", "counts"
     )
 

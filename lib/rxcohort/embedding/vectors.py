@@ -23,6 +23,11 @@ def matrix(rows: pd.DataFrame) -> np.ndarray:
     return np.array(rows["vector"].tolist(), np.float32)
 
 
+def vectors_of(rows: pd.DataFrame) -> pd.DataFrame:
+    """The vectors of rows with distinct codes, a row each, by code id."""
+    return pd.DataFrame(matrix(rows), rows["code_id"]).sort_index()
+
+
 def nearest(embeddings: pd.DataFrame, role: str, code_id: int) -> pd.DataFrame:
     """The other rows of a role, with their `similarity` to a code that has a vector in it, the most similar first."""
     rows = embeddings[embeddings["role"] == role]

@@ -76,6 +76,20 @@ class EmbeddingSettings(Section):
         )
 
 
+class DisproportionalitySettings(Section):
+    strata: Annotated[list[Annotated[Literal["age", "sex", "year"], ANY_CASE]], BeforeValidator(_as_list)] = []
+    """Expected counts are worked out within these: any of `age` (by decade), `sex` and `year`."""
+
+
+class SweepSettings(Section):
+    window_weeks: Choices[WindowWeeks] = [20, 40]
+    """The windows to try. Each setting is varied alone, with the others as under `embedding`."""
+    period_days: Choices[PeriodDays] = [30, 61, 122]
+    """The periods to try."""
+    downsampling: Choices[Downsampling] = [0.4, 0.5, 0.6]
+    """The powers to try."""
+
+
 class EvaluationSettings(Section):
     indications: Location
     """A list of true (drug, diagnosis) pairs."""

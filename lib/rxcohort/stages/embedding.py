@@ -1,20 +1,25 @@
 """The stages that learn the embeddings."""
 
+import logging
 from functools import partial
 
 from pyspark.sql import functions as F
 
+from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.starts import WASHOUT_DAYS
 from rxcohort.embedding.ranks import train_on_spark
-from rxcohort.embedding.shard import Layout
 from rxcohort.embedding.skipgrams import NEW_DRUG_TASK, Skipgrams, count_skipgrams, stored_folds
 from rxcohort.embedding.vocabulary import choose_vocabulary, recount_people
+from rxcohort.embedding.word2vec import match_vectors, read_word2vec, vector_coverage
 from rxcohort.errors import UserError
 from rxcohort.settings import Settings
 from rxcohort.settings.embedding import EmbeddingSettings
+from rxcohort.stages import evaluation
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables.claims import CODES, TIMELINES
-from rxcohort.tables.embedding import EMBEDDINGS, SKIPGRAMS, TRAINING, VOCABULARY
+from rxcohort.tables.embedding import EMBEDDINGS, SKIPGRAMS, TRAINING, VECTOR_COVERAGE, VOCABULARY
+
+log = logging.getLogger(__name__)
 
 _COUNTING = {
     "min_people",
@@ -31,25 +36,30 @@ _COUNTING = {
 def steps(settings: Settings) -> list[Step]:
     embedding, seed = settings.embedding, settings.seed
     counting = [embedding.model_dump(include=_COUNTING), stored_folds(embedding), any(embedding.companion_weight)]
-    return [
-        Step(
-            "skipgrams",
-            "skipgrams",
-            partial(_skipgrams, embedding, seed),
-            needs=("ingest",),
-            settings=[seed, *counting],
-            code=_modules("events", "pair_counts", "skipgrams", "vocabulary"),
-            by_default=False,
-        ),
-        Step(
+    skipgrams = Step(
+        "skipgrams",
+        "skipgrams",
+        partial(_skipgrams, embedding, seed),
+        needs=("ingest",),
+        settings=[seed, *counting],
+        code=("claims.starts", "stats.hashing", *_modules("events", "pair_counts", "skipgrams", "vocabulary")),
+        by_default=False,
+    )
+    if file := embedding.vectors:
+        code = "claims.spelling", *_modules("vectors", "word2vec")
+        train = Step(
             "train",
             "train",
-            partial(_train, embedding, seed),
-            needs=("skipgrams",),
-            settings=embedding,
-            code=_modules("model", "ranks", "shard", "training", "vectors"),
-        ),
-    ]
+            partial(_import, file),
+            ("ingest",),
+            None,
+            code,
+            lambda spark: named_file(file).version(spark),
+        )
+    else:
+        code = _modules("model", "ranks", "shard", "training", "vectors")
+        train = Step("train", "train", partial(_train, embedding, seed), ("skipgrams",), embedding, code)
+    return [skipgrams, train, *evaluation.steps(settings)]
 
 
 def _modules(*names: str) -> tuple[str, ...]:
@@ -72,7 +82,16 @@ def _skipgrams(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> 
 
 
 def _train(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> None:
-    vocabulary = workspace.collect(VOCABULARY)
-    vectors, fits = train_on_spark(workspace.read(SKIPGRAMS), Layout.of(vocabulary, settings), settings, seed)
-    workspace.write(EMBEDDINGS, vectors.merge(vocabulary, on="code_id"))
+    embeddings, fits = train_on_spark(workspace.read(SKIPGRAMS), workspace.collect(VOCABULARY), settings, seed)
+    workspace.write(EMBEDDINGS, embeddings)
     workspace.write(TRAINING, fits)
+
+
+def _import(file: str, workspace: Workspace) -> None:
+    codes = workspace.collect(CODES)
+    embeddings = match_vectors(read_word2vec(named_file(file).files[0]), codes, file)
+    coverage = vector_coverage(workspace.read(TIMELINES), codes, embeddings)
+    workspace.write(EMBEDDINGS, embeddings)
+    workspace.write(VECTOR_COVERAGE, coverage)
+    share = coverage["covered_events"].sum() / max(coverage["events"].sum(), 1)
+    log.info("train: the imported vectors cover %.1f%% of the events; see the table vector_coverage", 100 * share)

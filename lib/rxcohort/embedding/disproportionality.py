@@ -1,0 +1,61 @@
+"""The relative reporting ratio and the Gamma-Poisson Shrinker, for every code that precedes a start of a drug."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rxcohort.embedding.history import EVER, Cells, Margins
+from rxcohort.stats.shrinker import Prior, fit_prior, posterior
+from rxcohort.tables.embedding import CODE_COLUMNS
+
+BINS_SCHEMA = "observed int, expected int, cells bigint"
+# The prior is fitted to counts rounded to steps of 2%, whose number has a bound and whose tally is exact.
+_STEP = 0.02
+
+
+def bin_cells(batches: Iterable[pa.RecordBatch], margins: Margins) -> Iterator[pa.RecordBatch]:
+    """Rows of `BINS_SCHEMA`: how many cells of `history_counts` fall in each bin."""
+    for cells in margins.cells(batches, EVER):
+        seen = cells.observed > 0
+        bins = pd.DataFrame({"observed": cells.observed[seen], "expected": cells.expected[seen]})
+        tally = np.rint(np.log(bins) / _STEP).astype(np.int32).value_counts(sort=False)
+        yield pa.RecordBatch.from_pandas(tally.rename("cells").reset_index().astype(dict.fromkeys(bins, np.int32)))
+
+
+def prior_of(bins: pd.DataFrame) -> Prior:
+    """From the output of `bin_cells`, summed by bin."""
+    observed, expected = (np.exp(_STEP * bins[name].to_numpy(float)) for name in ("observed", "expected"))
+    return fit_prior(observed.round(), expected, bins["cells"].to_numpy())
+
+
+def disproportionality(
+    batches: Iterable[pa.RecordBatch], margins: Margins, prior: Prior, codes: pd.DataFrame
+) -> Iterator[pa.RecordBatch]:
+    """Rows of the `disproportionality` table, from those of `history_counts`."""
+    for cells in margins.cells(batches, EVER):
+        rows, columns = np.nonzero(cells.observed)
+        observed, expected = cells.observed[rows, columns], cells.expected[rows, columns]
+        ratio = posterior(prior, observed, expected)
+        yield pa.RecordBatch.from_pydict(
+            name_pairs(codes, cells.drugs[columns], cells.codes[rows])
+            | {"observed": observed, "expected": expected, "rrr": observed / expected}
+            | {"ebgm": ratio.geometric_mean(), "eb05": ratio.quantile(0.05), "eb95": ratio.quantile(0.95)}
+        )
+
+
+def ratios(cells: Cells, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """RRR and EBGM of every cell, those without a start too. Where none is expected either, RRR is 0."""
+    shrunken = posterior(prior, cells.observed.ravel(), cells.expected.ravel()).geometric_mean()
+    return cells.observed / np.where(cells.expected > 0, cells.expected, 1), shrunken.reshape(cells.observed.shape)
+
+
+def name_pairs(codes: pd.DataFrame, drug_ids: np.ndarray, code_ids: np.ndarray) -> dict[str, pa.Array]:
+    """The columns that spell out a drug and a code. `codes` is in the order of its ids."""
+    types = {name: pa.int32() if kind == "int" else pa.string() for name, kind, _ in CODE_COLUMNS}
+    known = {name: pa.array(codes[name], type_) for name, type_ in types.items()}
+    drugs = {"drug": known["code"], "drug_id": known["code_id"], "drug_name": known["name"]}
+    return {name: column.take(drug_ids) for name, column in drugs.items()} | {
+        name: column.take(code_ids) for name, column in known.items()
+    }

@@ -1,0 +1,118 @@
+"""Judges each score by how well it recovers a reference list of indications."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.stats import rankdata
+
+from rxcohort.claims.code_lists import diagnosis_groups, drug_classes
+from rxcohort.embedding.disproportionality import ratios
+from rxcohort.embedding.history import EVER, RECENT, Cells, Margins
+from rxcohort.embedding.indications import best_score, diagnosis_vectors, drug_vectors
+from rxcohort.embedding.reference import Reference
+from rxcohort.embedding.vectors import vectors_of
+from rxcohort.stats.shrinker import Prior
+from rxcohort.tables.embedding import INDICATION
+
+NEIGHBOURS = 20
+AREAS = ["roc_auc", "average_precision"]
+
+
+def paper_score(embeddings: pd.DataFrame, reference: Reference) -> np.ndarray:
+    """The cosine of two indication vectors, as diagnoses x drugs."""
+    vectors = vectors_of(embeddings[embeddings["role"] == INDICATION])
+    return vectors.loc[reference.diagnoses].to_numpy() @ vectors.loc[reference.drugs].to_numpy().T
+
+
+def score_pairs(
+    embeddings: pd.DataFrame, history: Sequence[pa.RecordBatch], margins: Margins, prior: Prior, reference: Reference
+) -> dict[str, np.ndarray]:
+    """Each score, as diagnoses x drugs. `history` holds at least those diagnoses' rows of `history_counts`."""
+    diagnoses, drugs = diagnosis_vectors(embeddings), drug_vectors(embeddings)
+    similarity = diagnoses.loc[reference.diagnoses].to_numpy() @ drugs.loc[reference.drugs].to_numpy().T
+    ever, recent = (_cells(history, margins, part, reference) for part in (EVER, RECENT))
+    rrr, gps = ratios(ever, prior)
+    return {
+        "best": best_score(similarity, recent),
+        "embedding": paper_score(embeddings, reference),
+        "embedding_new_drug": similarity,
+        "rrr": rrr,
+        "gps": gps,
+    }
+
+
+def summarise(scores: dict[str, np.ndarray], reference: Reference, embeddings: pd.DataFrame) -> pd.DataFrame:
+    """The `evaluation` table."""
+    rows = pd.DataFrame([overall_areas(score, reference) for score in scores.values()], columns=AREAS)
+    shares, positives = neighbour_shares(diagnosis_vectors(embeddings), reference), reference.is_true.sum()
+    is_papers = [name == "embedding" and len(shares) > 0 for name in scores]
+    return rows.assign(
+        score=list(scores),
+        positives=positives,
+        negatives=reference.judged.sum() - positives,
+        neighbour_share=np.where(is_papers, shares.sum() / positives, np.nan),
+        neighbour_any=np.where(is_papers, np.count_nonzero(shares) / positives, np.nan),
+        note=reference.note,
+    )
+
+
+def detail(scores: dict[str, np.ndarray], reference: Reference, codes: pd.DataFrame) -> pd.DataFrame:
+    """The `evaluation_detail` table."""
+    sides = {
+        "diagnosis": (reference.diagnoses, diagnosis_groups(codes), (0, 1)),
+        "drug": (reference.drugs, drug_classes(codes), (1, 0)),
+    }
+    tables = []
+    for name, score in scores.items():
+        for level, (ids, groups, axes) in sides.items():
+            by_row, is_true, judged = (each.transpose(axes) for each in (score, reference.is_true, reference.judged))
+            rows = codes.loc[ids, ["system", "code", "name"]].assign(group=groups, positives=is_true.sum(axis=1))
+            rows[AREAS] = areas(by_row, is_true, judged)
+            means = rows.groupby("group", as_index=False).agg({"positives": "sum"} | dict.fromkeys(AREAS, "mean"))
+            means = means.assign(system=None, code=None, name=means["group"])
+            tables += [rows.assign(score=name, level=level), means.assign(score=name, level=f"{level}_group")]
+    return pd.concat([table for table in tables if len(table)], ignore_index=True)
+
+
+def overall_areas(score: np.ndarray, reference: Reference) -> np.ndarray:
+    return areas(*(array.reshape(1, -1) for array in (score, reference.is_true, reference.judged)))[0]
+
+
+def areas(scores: np.ndarray, is_true: np.ndarray, judged: np.ndarray) -> np.ndarray:
+    """ROC AUC and average precision within each row, as scikit-learn has them; NaN without both kinds of pair."""
+    # A call to scikit-learn for each drug, diagnosis and score would take longer than all the rest.
+    lowered = np.where(judged, -scores, np.inf)
+    at_least = rankdata(lowered, "max", axis=1)
+    true_at_least = rankdata(np.where(is_true, lowered, np.inf), "max", axis=1)
+    positives, negatives = is_true.sum(axis=1), (judged & ~is_true).sum(axis=1)
+    losses = (rankdata(lowered, axis=1) * is_true).sum(axis=1) - positives * (positives + 1) / 2
+    contests = np.where(positives * negatives > 0, positives * negatives, np.nan)
+    precisions = (true_at_least / at_least * is_true).sum(axis=1)
+    return np.column_stack([1 - losses / contests, precisions * negatives / contests])
+
+
+def neighbour_shares(diagnoses: pd.DataFrame, reference: Reference) -> np.ndarray:
+    """For each true pair, the share of the diagnosis's nearest others that are true of the drug too."""
+    from sklearn.neighbors import NearestNeighbors
+
+    count = min(NEIGHBOURS, len(diagnoses) - 1)
+    if not count:
+        return np.zeros(0)
+    rows = diagnoses.index.get_indexer(reference.diagnoses)
+    neighbours = NearestNeighbors(n_neighbors=count).fit(diagnoses.to_numpy()).kneighbors(return_distance=False)[rows]
+    is_true = np.zeros((len(diagnoses), len(reference.drugs)), bool)
+    is_true[rows] = reference.is_true
+    diagnosis, drug = np.nonzero(reference.is_true)
+    return is_true[neighbours[diagnosis], drug[:, None]].mean(axis=1)
+
+
+def _cells(history: Sequence[pa.RecordBatch], margins: Margins, part: int, reference: Reference) -> Cells:
+    counts = np.zeros((2, *reference.is_true.shape))
+    for cells in margins.cells(history, part):
+        _, rows, from_rows = np.intersect1d(reference.diagnoses, cells.codes, return_indices=True)
+        _, columns, from_columns = np.intersect1d(reference.drugs, cells.drugs, return_indices=True)
+        for target, source in zip(counts, (cells.observed, cells.expected), strict=True):
+            target[np.ix_(rows, columns)] = source[np.ix_(from_rows, from_columns)]
+    return Cells(reference.diagnoses, reference.drugs, *counts)

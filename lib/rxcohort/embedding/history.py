@@ -1,0 +1,125 @@
+"""Counts the starts of each drug that have each code in their history, and what would be expected by chance.
+
+A start's stratum is counted as one more code in its history and one more drug, which gives every margin.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import njit
+from scipy import sparse
+
+from rxcohort.claims.starts import in_history
+from rxcohort.claims.timelines import TIMELINE_COLUMNS, code_kinds
+from rxcohort.cohorts.new_users import year_of
+from rxcohort.embedding.events import Events
+from rxcohort.embedding.pair_counts import Contexts, count_rows, one_hot
+
+HISTORY_COLUMNS = (*TIMELINE_COLUMNS, "birth_year", "sex")
+EVER, RECENT = range(2)
+_DAYS_BACK = {EVER: 2**30, RECENT: 30}
+_FIRST_YEAR, _SEXES = 1900, ("F", "M", "U")
+_LEVELS = {"age": 10, "sex": len(_SEXES), "year": 400}
+STRATA = int(np.prod([*_LEVELS.values()]))
+_CELLS_AT_ONCE = 1_000_000
+
+
+def history_ids(codes: pd.DataFrame) -> range:
+    return range(-STRATA, len(codes))
+
+
+class Histories:
+    """Finds the contexts in a batch of timelines: each start, with the distinct codes of its history."""
+
+    def __init__(self, codes: pd.DataFrame, days: range, strata: Collection[str]) -> None:
+        self.ids, self.kinds, self.days, self.strata = history_ids(codes), code_kinds(codes), days, strata
+
+    def __call__(self, batch: pa.RecordBatch) -> Iterator[Contexts]:
+        events = Events.from_arrow(batch, self.kinds, np.ones(len(self.kinds), bool), self.days)
+        strata = one_hot(self._strata(batch, events), len(self.ids))
+        labels = strata + one_hot(events.codes[events.starts] + STRATA, len(self.ids))
+        for part, days_back in _DAYS_BACK.items():
+            offsets, codes = _distinct_codes(events, *events.spans(days_back), self.kinds)
+            history = sparse.csr_matrix((np.ones(len(codes), np.int64), codes + STRATA, offsets), strata.shape)
+            yield Contexts(part, history + strata, labels)
+
+    def _strata(self, batch: pa.RecordBatch, events: Events) -> np.ndarray:
+        people, years = events.people[events.starts], year_of(events.days[events.starts])
+        levels = {
+            "age": (years - batch["birth_year"].to_numpy()[people]) // 10,
+            "sex": pc.index_in(batch["sex"], pa.array(_SEXES)).to_numpy()[people],
+            "year": years - _FIRST_YEAR,
+        }
+        used = [levels[name] * (name in self.strata) for name in _LEVELS]
+        return np.ravel_multi_index(used, [*_LEVELS.values()], mode="clip")
+
+
+class Cells(NamedTuple):
+    """Starts with a code in their history, as codes x drugs."""
+
+    codes: np.ndarray
+    drugs: np.ndarray
+    observed: np.ndarray
+    expected: np.ndarray
+
+
+class Margins(NamedTuple):
+    """`shares` is strata x drugs: each drug's share of the stratum's starts. `strata` are columns among `ids`."""
+
+    ids: range
+    strata: np.ndarray
+    drugs: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, codes: pd.DataFrame) -> Self:
+        """From rows of `history_counts`, of which it needs those with a negative `code_id`."""
+        rows = rows[(rows["code_id"] < 0) & (rows["part"] == EVER)].sort_values("code_id")
+        ids = history_ids(codes)
+        starts = count_rows(as_batch(rows), ids)[:, STRATA:]
+        drugs = np.unique(starts.indices)
+        counts = starts[:, drugs].toarray()
+        return cls(ids, rows["code_id"].to_numpy(int) + STRATA, drugs, counts / counts.sum(axis=1, keepdims=True))
+
+    def cells(self, batches: Iterable[pa.RecordBatch], part: int) -> Iterator[Cells]:
+        """The rows of `history_counts` that are of one part, a few codes at a time."""
+        at_once = _CELLS_AT_ONCE // (len(self.drugs) + 1) + 1
+        for batch in batches:
+            rows = batch.filter((batch["part"].to_numpy() == part) & (batch["code_id"].to_numpy() >= 0))
+            for first in range(0, rows.num_rows, at_once):
+                some = rows.slice(first, at_once)
+                counts = count_rows(some, self.ids)
+                expected = counts[:, self.strata] @ self.shares
+                yield Cells(some["code_id"].to_numpy(), self.drugs, counts[:, self.drugs + STRATA].toarray(), expected)
+
+
+def as_batch(rows: pd.DataFrame) -> pa.RecordBatch:
+    """Rows of `history_counts` that were collected."""
+    types = {"part": pa.int32(), "code_id": pa.int32(), "labels": pa.list_(pa.int32()), "counts": pa.list_(pa.int64())}
+    return pa.RecordBatch.from_pandas(rows, pa.schema(types), preserve_index=False)
+
+
+@njit(cache=True)
+def _distinct_codes(
+    events: Events, firsts: np.ndarray, stops: np.ndarray, kinds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each start's history within its span of events: offsets, and the codes."""
+    most = 0
+    for start in range(len(firsts)):
+        most += min(stops[start] - firsts[start], len(kinds))
+    offsets, codes = np.zeros(len(firsts) + 1, np.int64), np.empty(most, np.int32)
+    listed_for = np.zeros(len(kinds), np.int64)
+    size = 0
+    for start in range(len(firsts)):
+        day = events.days[events.starts[start]]
+        for event in range(firsts[start], stops[start]):
+            code = events.codes[event]
+            if listed_for[code] <= start and in_history(events.days[event], kinds[code], day):
+                listed_for[code], codes[size] = start + 1, code
+                size += 1
+        offsets[start + 1] = size
+    return offsets, codes[:size]

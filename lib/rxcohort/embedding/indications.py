@@ -1,0 +1,56 @@
+"""What is this drug given for? Ranks diagnoses by the embeddings and the counts together, with no reference list."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rxcohort.embedding.disproportionality import name_pairs
+from rxcohort.embedding.history import RECENT, Cells, Margins
+from rxcohort.embedding.vectors import vectors_of
+from rxcohort.tables.embedding import INDICATION, NEW_DRUG
+from rxcohort.tables.evaluation import INDICATIONS
+
+LEADING = 20
+#: A cosine of 0.3 goes with about one unit of log ratio, so the vectors and the counts have an equal say.
+COUNT_WEIGHT = 0.3
+
+
+def best_score(similarity: np.ndarray, recent: Cells) -> np.ndarray:
+    """The vectors decide where counts are few. The counts tell a drug's reason from what merely goes with it."""
+    return similarity + COUNT_WEIGHT * np.log((recent.observed + 1) / (recent.expected + 1))
+
+
+def drug_vectors(embeddings: pd.DataFrame) -> pd.DataFrame:
+    """Each drug's new-drug vector or, where it has none, its indication vector."""
+    drugs = embeddings[embeddings["kind"] == "drug"]
+    chosen = drugs["code_id"].isin(drugs["code_id"][drugs["role"] == NEW_DRUG]) == (drugs["role"] == NEW_DRUG)
+    return vectors_of(drugs[chosen])
+
+
+def diagnosis_vectors(embeddings: pd.DataFrame) -> pd.DataFrame:
+    return vectors_of(embeddings[(embeddings["role"] == INDICATION) & (embeddings["kind"] == "diagnosis")])
+
+
+def rank_indications(
+    history: Iterable[pa.RecordBatch], margins: Margins, embeddings: pd.DataFrame, codes: pd.DataFrame
+) -> pd.DataFrame:
+    """The `indications` table, from rows of `history_counts`.
+
+    Each embedded drug has its leading diagnoses among those coded shortly before more of its starts than chance gives.
+    """
+    diagnoses, drugs = diagnosis_vectors(embeddings), drug_vectors(embeddings)
+    leading = pd.DataFrame(dict.fromkeys(["drug_id", "code_id", "observed"], np.zeros(0, int)))
+    leading = leading.assign(expected=0.0, similarity=0.0, score=0.0)
+    for cells in margins.cells(history, RECENT) if len(diagnoses) and len(drugs) else ():
+        similarity = diagnoses.reindex(cells.codes).to_numpy(float) @ drugs.reindex(cells.drugs).to_numpy(float).T
+        rows, columns = where = np.nonzero((cells.observed > cells.expected) & ~np.isnan(similarity))
+        numbers = cells.observed, cells.expected, similarity, best_score(similarity, cells)
+        values = cells.drugs[columns], cells.codes[rows], *(each[where] for each in numbers)
+        found = pd.concat([leading, pd.DataFrame(dict(zip(leading, values, strict=True)))])
+        found = found.sort_values(["drug_id", "score", "code_id"], ascending=[True, False, True])
+        leading = found.groupby("drug_id").head(LEADING).reset_index(drop=True)
+    names = name_pairs(codes, leading["drug_id"].to_numpy(), leading["code_id"].to_numpy())
+    ranks = leading.groupby("drug_id").cumcount().astype(np.int32) + 1
+    return leading.assign(rank=ranks, **pa.table(names).to_pandas())[INDICATIONS.names]

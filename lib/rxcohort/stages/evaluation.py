@@ -1,0 +1,142 @@
+"""The stages that count the baselines, rank indications and judge the embeddings."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from rxcohort.claims.intake.files.listing import named_file
+from rxcohort.claims.intake.references import read_reference
+from rxcohort.cohorts.batches import sum_by
+from rxcohort.embedding import evaluation
+from rxcohort.embedding.disproportionality import BINS_SCHEMA, bin_cells, disproportionality, prior_of
+from rxcohort.embedding.history import HISTORY_COLUMNS, RECENT, Histories, Margins, as_batch
+from rxcohort.embedding.indications import rank_indications
+from rxcohort.embedding.pair_counts import count_pairs
+from rxcohort.embedding.ranks import train_on_spark
+from rxcohort.embedding.reference import COLUMNS, Reference, match_reference
+from rxcohort.embedding.skipgrams import Skipgrams, count_skipgrams
+from rxcohort.embedding.sweep import agreement, variations
+from rxcohort.settings import Settings
+from rxcohort.stages.step import Step, Workspace
+from rxcohort.stats.shrinker import Prior
+from rxcohort.tables.claims import CODES, TIMELINES
+from rxcohort.tables.embedding import EMBEDDINGS, INDICATION, VOCABULARY
+from rxcohort.tables.evaluation import (
+    DISPROPORTIONALITY,
+    EVALUATION,
+    EVALUATION_DETAIL,
+    HISTORY_COUNTS,
+    INDICATIONS,
+    SHRINKER,
+    SWEEP,
+)
+
+log = logging.getLogger(__name__)
+
+_COUNTING = "claims.starts", "embedding.events", "embedding.pair_counts", "embedding.history"
+_JUDGING = "claims", "embedding.indications", "embedding.reference", "embedding.evaluation"
+
+
+def steps(settings: Settings) -> list[Step]:
+    days, strata = settings.embedding.days, sorted(set(settings.disproportionality.strata))
+    file = settings.evaluation.indications if settings.evaluation else None
+
+    def file_version(spark: SparkSession) -> str | None:
+        return file and named_file(file).version(spark)
+
+    counted = "ingest", "disproportionality", "train"
+    planned = [
+        Step(
+            "disproportionality",
+            "disproportionality",
+            partial(_disproportionality, days, strata),
+            needs=("ingest",),
+            settings=[days.start, days.stop, strata],
+            code=(*_COUNTING, "embedding.disproportionality", "stats.shrinker"),
+        ),
+        Step("indications", "indications", _indications, counted, code=("embedding.indications",)),
+        Step(
+            "sweep",
+            "sweep",
+            partial(_sweep, settings),
+            needs=("ingest", "skipgrams"),
+            settings=[settings.embedding, settings.sweep, settings.seed],
+            code=("embedding",),
+            outside=file_version,
+            by_default=False,
+        ),
+    ]
+    if file:
+        planned.append(Step("evaluate", "evaluate", partial(_evaluate, file), counted, None, _JUDGING, file_version))
+    return planned
+
+
+def _disproportionality(days: range, strata: Sequence[str], workspace: Workspace) -> None:
+    codes = workspace.collect(CODES)
+    timelines = workspace.read(TIMELINES).select(*HISTORY_COLUMNS)
+    workspace.write(HISTORY_COUNTS, count_pairs(timelines, Histories(codes, days, strata)))
+    history, margins = workspace.read(HISTORY_COUNTS), _margins(workspace, codes)
+    bins = history.mapInArrow(partial(bin_cells, margins=margins), BINS_SCHEMA)
+    prior = prior_of(sum_by(bins, "observed", "expected"))
+    workspace.write(SHRINKER, pd.DataFrame([prior]))
+    rows = partial(disproportionality, margins=margins, prior=prior, codes=codes)
+    workspace.write(DISPROPORTIONALITY, history.mapInArrow(rows, DISPROPORTIONALITY.schema()))
+
+
+def _indications(workspace: Workspace) -> None:
+    codes, embeddings = workspace.collect(CODES), workspace.collect(EMBEDDINGS)
+    margins = _margins(workspace, codes)
+    recent = workspace.read(HISTORY_COUNTS).where(F.col("part") == RECENT).coalesce(1)
+
+    def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if len(rows := rank_indications(batches, margins, embeddings, codes)):
+            yield pa.RecordBatch.from_pandas(rows, preserve_index=False)
+
+    workspace.write(INDICATIONS, recent.mapInArrow(rank, INDICATIONS.schema()))
+
+
+def _evaluate(file: str, workspace: Workspace) -> None:
+    codes, embeddings = workspace.collect(CODES), workspace.collect(EMBEDDINGS)
+    reference = _reference(workspace.spark, file, embeddings)
+    wanted = F.expr(f"code_id < 0 OR code_id IN ({', '.join(map(str, reference.diagnoses))})")
+    history = workspace.read(HISTORY_COUNTS).where(wanted).toPandas()
+    prior = Prior(**workspace.collect(SHRINKER).iloc[0])
+    scores = evaluation.score_pairs(embeddings, [as_batch(history)], Margins.of(history, codes), prior, reference)
+    workspace.write(EVALUATION, evaluation.summarise(scores, reference, embeddings))
+    workspace.write(EVALUATION_DETAIL, evaluation.detail(scores, reference, codes))
+    if reference.note:
+        log.info("evaluate: %s", reference.note)
+
+
+def _sweep(settings: Settings, workspace: Workspace) -> None:
+    codes, vocabulary, timelines = workspace.collect(CODES), workspace.collect(VOCABULARY), workspace.read(TIMELINES)
+    first, rows = None, []
+    for varied in variations(settings.embedding, settings.sweep):
+        counts = count_skipgrams(timelines, Skipgrams(codes, vocabulary, varied), settings.seed)
+        embeddings, _ = train_on_spark(counts, vocabulary, varied, settings.seed)
+        first = embeddings if first is None else first
+        areas = np.full(2, np.nan)
+        if settings.evaluation:
+            reference = _reference(workspace.spark, settings.evaluation.indications, embeddings)
+            areas = evaluation.overall_areas(evaluation.paper_score(embeddings, reference), reference)
+        rows.append(
+            (varied.window_weeks, varied.period_days, varied.downsampling, agreement(first, embeddings), *areas)
+        )
+    workspace.write(
+        SWEEP, pd.DataFrame(rows, columns=SWEEP.names).astype({"window_weeks": float, "downsampling": float})
+    )
+
+
+def _margins(workspace: Workspace, codes: pd.DataFrame) -> Margins:
+    return Margins.of(workspace.read(HISTORY_COUNTS).where(F.col("code_id") < 0).toPandas(), codes)
+
+
+def _reference(spark: SparkSession, file: str, embeddings: pd.DataFrame) -> Reference:
+    rows = read_reference(spark, [named_file(file)], COLUMNS)
+    return match_reference(rows, embeddings[embeddings["role"] == INDICATION], file)

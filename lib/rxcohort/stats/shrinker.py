@@ -1,0 +1,112 @@
+"""DuMouchel's Gamma-Poisson Shrinker.
+
+An observed count is Poisson with mean ratio x expected, and the ratios of all cells come from a mixture of two gammas.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+_QUANTILE_TOLERANCE = 1e-5
+
+
+class Prior(NamedTuple):
+    """`weight` is that of the first gamma."""
+
+    shape_1: float
+    rate_1: float
+    shape_2: float
+    rate_2: float
+    weight: float
+
+
+START = Prior(0.2, 0.1, 2, 4, 1 / 3)
+
+
+class Posterior(NamedTuple):
+    """Each cell's mixture. Every array is 2 x cells."""
+
+    weights: np.ndarray
+    shapes: np.ndarray
+    rates: np.ndarray
+
+    def geometric_mean(self) -> np.ndarray:
+        """EBGM."""
+        return np.exp((self.weights * self._mean_logs()).sum(axis=0))
+
+    def quantile(self, level: float) -> np.ndarray:
+        """By Newton's method on the logarithm, kept inside the bracket found so far."""
+        means = self._mean_logs()
+        centre = (self.weights * means).sum(axis=0)
+        variances = 1 / self.shapes + 0.5 / self.shapes**2
+        spread = np.sqrt((self.weights * (variances + (means - centre) ** 2)).sum(axis=0))
+        logs = centre + special.ndtri(level) * spread
+        lows, highs = np.full_like(logs, -np.inf), np.full_like(logs, np.inf)
+        log_gammas, open_ = special.gammaln(self.shapes), np.arange(len(logs))
+        for _ in range(200):
+            weights, shapes, rates = (array[:, open_] for array in self)
+            here = logs[open_]
+            scaled = rates * np.exp(here)
+            excess = (weights * special.gammainc(shapes, scaled)).sum(axis=0) - level
+            slope = (weights * np.exp(special.xlogy(shapes, scaled) - scaled - log_gammas[:, open_])).sum(axis=0)
+            low = lows[open_] = np.where(excess < 0, here, lows[open_])
+            high = highs[open_] = np.where(excess < 0, highs[open_], here)
+            there = here - np.clip(excess / (slope + 1e-300), -spread[open_], spread[open_])
+            logs[open_] = np.where(np.abs(there - here) <= (high - low) / 2, there, (low + high) / 2)
+            open_ = open_[np.abs(logs[open_] - here) > _QUANTILE_TOLERANCE * spread[open_]]
+            if not len(open_):
+                break
+        return np.exp(logs)
+
+    def _mean_logs(self) -> np.ndarray:
+        return special.digamma(self.shapes) - np.log(self.rates)
+
+
+def posterior(prior: Prior, observed: np.ndarray, expected: np.ndarray) -> Posterior:
+    shapes, rates, log_weights = _components(prior)
+    weights = special.softmax(log_weights + _log_chances(shapes, rates, observed, expected), axis=0)
+    return Posterior(weights, shapes + observed, rates + expected)
+
+
+def negative_log_likelihood(
+    prior: Prior, observed: np.ndarray, expected: np.ndarray, cells: np.ndarray | int = 1
+) -> float:
+    """Of counts above zero, each standing for a number of `cells`. Each gamma is truncated at zero separately."""
+    shapes, rates, log_weights = _components(prior)
+    log_above_zero = np.log(-np.expm1(-shapes * np.log1p(expected / rates)))
+    logs = log_weights + _log_chances(shapes, rates, observed, expected) - log_above_zero
+    return -float(
+        (cells * (np.logaddexp(*logs) + special.xlogy(observed, expected) - special.gammaln(observed + 1))).sum()
+    )
+
+
+def fit_prior(observed: np.ndarray, expected: np.ndarray, cells: np.ndarray | int = 1) -> Prior:
+    """By maximum likelihood, from counts above zero."""
+
+    def prior_at(point: np.ndarray) -> Prior:
+        return Prior(*np.exp(point[:4]).tolist(), *special.expit(point[4:]).tolist())
+
+    total = np.broadcast_to(cells, observed.shape).sum()
+    if not total:
+        return START
+    found = optimize.minimize(
+        lambda point: negative_log_likelihood(prior_at(point), observed, expected, cells) / total,
+        [*np.log(START[:4]), special.logit(START.weight)],
+        method="L-BFGS-B",
+        bounds=[(-12, 12)] * 5,
+        options={"ftol": 1e-12, "gtol": 1e-7},
+    )
+    return prior_at(found.x)
+
+
+def _components(prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Shapes, rates and log weights, each 2 x 1."""
+    shapes, rates = np.reshape(prior[:4], (2, 2)).T[:, :, None]
+    return shapes, rates, np.log([[prior.weight], [1 - prior.weight]])
+
+
+def _log_chances(shapes: np.ndarray, rates: np.ndarray, observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The negative binomial's log-probabilities, without the factor E^N / N! that both gammas share."""
+    log_ratio = special.gammaln(shapes + observed) - special.gammaln(shapes)
+    return log_ratio - (shapes + observed) * np.log1p(expected / rates) - observed * np.log(rates)

@@ -29,8 +29,8 @@ def sample(scenario: Scenario, world_seed: int, people_seed: int, people: int) -
     return sample_from(build_world(scenario, world_seed), people_seed, people)
 
 
-def sample_from(world: World, people_seed: int, people: int) -> Sample:
-    """`codes` has all the world's codes, even those of nobody, so that replicates of one world share their ids."""
+def sample_from(world: World, people_seed: int, people: int | np.ndarray) -> Sample:
+    """`people` is a number, or ascending ids. `codes` has all the world's codes, so its replicates share their ids."""
     population = draw_population(world, people_seed, people)
     codes = world.codes.sort_values(["kind", "code"])
     timelines = pack(pa.array(population.persons["person_id"]), _records(population, codes.index.argsort()), 0)
@@ -66,5 +66,5 @@ def _records(population: Population, code_ids: np.ndarray) -> Rows:
         },
     ]
     records = [sum(field.write(np.asarray(values, np.int64)) for field, values in each.items()) for each in fields]
-    people = [table["person_id"] for table in (persons, coverage, events)]
+    people = [np.searchsorted(persons["person_id"], table["person_id"]) for table in (persons, coverage, events)]
     return Rows(np.concatenate(people), np.concatenate(records) + bits.LEADS_ROW.write(1))

@@ -57,7 +57,7 @@ class TableMapping(MappingSection):
 class PersonMapping(TableMapping):
     table: OneOrMore[PathText] = ["persons"]
     """Where the people are. A person may have several rows, in several tables."""
-    birth_year: Text | None = "birth_year"
+    birth_year: Text = "birth_year"
     """The column of years of birth."""
     birth_date: Text | None = None
     """A column of dates of birth, in place of `birth_year`."""
@@ -65,7 +65,7 @@ class PersonMapping(TableMapping):
     """A column of ages, to subtract from a `birth_year` that names the year in which they held."""
     sex: Value = Value(column="sex")
     """`F`, `female` or 2; `M`, `male` or 1. All else is unknown."""
-    death_date: Text | None = "death_date?"
+    death_date: Text = "death_date?"
     """The column of dates of death."""
 
 
@@ -85,7 +85,7 @@ class CodeMapping(MappingSection):
     """`drug`, `diagnosis`, `procedure`, or the column that says which."""
     system: Value = Value(column="system?")
     """`icd9`, `icd10`, `icd` (by date), `hcpcs`, `ndc`, `rxnorm`, `snomed`, or the column that says which."""
-    name: Text | None = "name?"
+    name: Text = "name?"
     """The column that describes the code."""
     principal: Value = Value(column="principal?")
     """`yes`, or the column that says whether the code is in the principal position."""
@@ -100,9 +100,11 @@ class EventMapping(TableMapping, CodeMapping):
     """The column of dates."""
     days_supply: Text = "days_supply?"
     """The column of days' supply. A negative one is a reversal."""
+    end_date: Text | None = None
+    """The column of last days of supply, for rows without `days_supply`."""
     setting: Value = Value(column="setting?")
     """`inpatient`, `outpatient`, `emergency`, or the column that says which."""
-    also: OneOrMore[CodeMapping] = Field([], min_length=0)
+    also: OneOrMore[CodeMapping] = []
     """Further codes in the same row, of another kind, system or position."""
 
 

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.reading import BROKEN, Sheet
-from rxcohort.claims.intake.values import ABSENT, Field, translate
+from rxcohort.claims.intake.values import ABSENT, Field, is_one_of, translate
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.settings.headers import plain_name
 from rxcohort.settings.source import Value
@@ -81,7 +81,9 @@ class Columns:
             field = self.one(value.column + "?")
             if field.type == "boolean":
                 return field.raw
-        return self.value(value, ("yes", "true", "no", "false"), as_word=True).isin("true", "t", "yes", "y", "1")
+        return is_one_of(
+            self.value(value, ("yes", "true", "no", "false"), as_word=True), ("true", "t", "yes", "y", "1")
+        )
 
     def keep(self, column: Column) -> str:
         """The name of a new column, computed once however often it is used."""

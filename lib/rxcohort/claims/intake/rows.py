@@ -9,7 +9,7 @@ from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.columns import Columns
 from rxcohort.claims.intake.feeds import Feed
 from rxcohort.claims.intake.files.reading import BROKEN
-from rxcohort.claims.intake.values import Field, translate
+from rxcohort.claims.intake.values import Field, is_one_of, translate
 from rxcohort.claims.timelines import KINDS
 from rxcohort.settings.source import CodeMapping, CoverageMapping, EventMapping, PersonMapping
 
@@ -33,7 +33,7 @@ class RowReader:
         person = columns.one(mapping.person_id)
         unwanted = [(columns.one(rule).raw, reason) for reason, rule in feed.rejects.items()]
         for name, allowed in mapping.where.items():
-            is_allowed = columns.one(name).word().isin([value.lower() for value in allowed])
+            is_allowed = is_one_of(columns.one(name).word(), allowed)
             unwanted.append((~F.coalesce(is_allowed, F.lit(False)), f"{name} is not {' or '.join(allowed)}"))
         reasons = [(F.col(BROKEN), "unreadable row: wrong number of fields"), *unwanted]
         reasons.append((~person.is_given, "no person id"))
@@ -79,8 +79,8 @@ class RowReader:
             bits.ROLE.write(bits.PERSON)
             + bits.LEADS_ROW.write(1)
             + bits.BIRTH_YEAR.write(_long(F.when(is_year, year)))
-            + bits.IS_FEMALE.write(_long(sex.isin("f", "female", "2")))
-            + bits.IS_MALE.write(_long(sex.isin("m", "male", "1")))
+            + bits.IS_FEMALE.write(_long(is_one_of(sex, ("f", "female", "2"))))
+            + bits.IS_MALE.write(_long(is_one_of(sex, ("m", "male", "1"))))
             + bits.DAY.write(_long(F.when(death <= bits.LAST_DAY, death - bits.DAY_ZERO)))
         )
         return {"record": record, "day": F.lit(None).cast("int"), "date": died.text(), "detail": birth.text()}
@@ -104,6 +104,9 @@ class RowReader:
         date, supplied = columns.one(mapping.date), columns.one(mapping.days_supply)
         codes, about = self._codes(mapping, self._day(date, "date", reasons))
         day, supply, code = about["day"], supplied.number(), F.col("code")
+        if mapping.end_date:
+            through = self._day(columns.one(mapping.end_date), "end date", [])
+            supply = F.coalesce(supply, F.when(through >= day, through - day + 1))
         reasons.append((code.isNull(), "no code"))
         reasons.append((supplied.is_given & supply.isNull(), "unreadable days' supply"))
         is_missing, is_long = F.coalesce(supply == 0, F.lit(True)), F.abs(supply) > bits.LONGEST_SUPPLY

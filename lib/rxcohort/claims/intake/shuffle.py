@@ -27,8 +27,9 @@ def pack_timelines(
     spark = rows.sparkSession
     no_code = pd.DataFrame({"key": [0], "keep": [-1], "bits": [0]})
     codes = spark.createDataFrame(pd.concat([lookup, no_code]), "key bigint, keep bigint, bits bigint")
+    # The join drops rejected rows. Spark would push a filter down, and parse each date once for every rule in it.
     packed = (
-        rows.where(F.col("reason").isNull())
+        rows.withColumn("key", F.when(F.col("reason").isNull(), F.col("key")).otherwise(-1))
         .join(F.broadcast(codes), "key", "inner")
         .select(
             F.col("id_number" if id_type == "bigint" else "id_text").alias("person_id"),

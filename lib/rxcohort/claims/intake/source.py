@@ -15,7 +15,7 @@ from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.layouts import layout_of
 from rxcohort.claims.intake.rows import RowReader
 from rxcohort.errors import UserError
-from rxcohort.settings.source import SourceSettings
+from rxcohort.settings.source import Join, NameMapping, SourceSettings, TableMapping
 
 
 class Source:
@@ -78,7 +78,11 @@ class Source:
     @cached_property
     def _parts(self) -> list[Part]:
         mappings = [feed.mapping for feed in self.layout.feeds]
-        tables = [*mappings, *(mapping.join for mapping in mappings if mapping.join), *self.layout.names]
+        tables: list[TableMapping | Join | NameMapping] = [
+            *mappings,
+            *(mapping.join for mapping in mappings if mapping.join),
+            *self.layout.names,
+        ]
         names = [
             *(name for table in tables for name in table.table),
             *self.layout.references,

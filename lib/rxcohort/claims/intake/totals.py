@@ -22,7 +22,7 @@ def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFr
     remark    source   remark  rows
     """
     codes = len(unmapped)
-    people, others = np.zeros(codes, np.int64), Counter[tuple[str, int, int]]()
+    people, others = np.zeros(codes, np.int64), Counter[tuple]()
     first, last = np.full(codes, np.iinfo(np.int32).max, np.int32), np.full(codes, np.iinfo(np.int32).min, np.int32)
     for batch in batches:
         days, ids = list_values(batch["days"]), list_values(batch["codes"])
@@ -34,7 +34,7 @@ def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFr
         others.update({("unmapped", year, 0): fills for year, fills in pd.Series(years).value_counts().items()})
         remarks = pa.Table.from_struct_array(batch["remarks"].flatten()).to_pandas()
         others.update({("remark", *key): n for key, n in remarks.groupby(["source", "remark"])["rows"].sum().items()})
-    rows = [("code", code, 0, people[code], first[code], last[code]) for code in np.flatnonzero(people)]
+    rows: list[tuple] = [("code", code, 0, people[code], first[code], last[code]) for code in np.flatnonzero(people)]
     rows += [(*key, count, 0, 0) for key, count in others.items()]
     frame = pd.DataFrame(rows, columns=["total", "key", "part", "count", "first_day", "last_day"])
     return frame.astype(dict.fromkeys(["key", "part", "first_day", "last_day"], np.int32) | {"count": np.int64})

@@ -1,6 +1,6 @@
 """Reads source columns, however they are typed or spelt, as text, numbers and days. What cannot be read is null."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from pyspark.sql import Column
@@ -44,8 +44,8 @@ class Field(NamedTuple):
         return F.coalesce(self.integer().cast("string"), F.when(self.is_given, spelt)) if self.is_number else spelt
 
     def word(self) -> Column:
-        """Text to compare with the settings: in lower case, and `1` for `1.0`."""
-        return F.lower(self._without_point())
+        """Text in lower case, for `is_one_of`."""
+        return F.lower(F.trim(self.raw) if self.type == "string" else self.text())
 
     def number(self) -> Column:
         return F.expr(
@@ -92,24 +92,21 @@ class Field(NamedTuple):
         """Whether it is written like 01/02/2015."""
         return F.trim(self.raw).rlike(_YEAR_LAST) if self.type == "string" else F.lit(False)
 
-    def _without_point(self) -> Column:
-        text = self.text()
-        return (
-            F.when(text.endswith(".0"), F.substring_index(text, ".", 1)).otherwise(text)
-            if self.type == "string"
-            else text
-        )
-
 
 ABSENT = Field("string(NULL)", "string", "csv")
+
+
+def is_one_of(word: Column, spellings: Collection[str]) -> Column:
+    """A spreadsheet may have saved 1 as 1.0."""
+    return word.isin(*(text.lower() for text in spellings), *(f"{text}.0" for text in spellings if text.isdigit()))
 
 
 def translate(word: Column, meanings: Mapping[str, object]) -> Column:
     """The meaning of a word in lower case, or null."""
     spellings: dict[object, list[str]] = {}
     for spelling, meaning in meanings.items():
-        spellings.setdefault(meaning, []).append(spelling.lower())
-    return F.coalesce(*(F.when(word.isin(alike), meaning) for meaning, alike in spellings.items()))
+        spellings.setdefault(meaning, []).append(spelling)
+    return F.coalesce(*(F.when(is_one_of(word, alike), meaning) for meaning, alike in spellings.items()))
 
 
 def _text_day(text: str, dates: str | None) -> Column:

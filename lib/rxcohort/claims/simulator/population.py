@@ -36,12 +36,12 @@ class Population:
     hidden: Columns
 
 
-def draw_population(world: World, seed: int, people: int | range, with_events: bool = True) -> Population:
-    """The people with ids in a range, or from 0 up to a number. Each depends on the world, seed and id alone."""
-    span = people if isinstance(people, range) else range(people)
+def draw_population(world: World, seed: int, people: int | range | np.ndarray, with_events: bool = True) -> Population:
+    """The people with some ascending ids, or from 0 up to a number. Each depends on the world, seed and id alone."""
+    span = people if isinstance(people, range | np.ndarray) else range(people)
     if len(span) > MOST_AT_ONCE:
         raise UserError(f"At most {MOST_AT_ONCE:,} people can be drawn at once; draw several ranges of ids.")
-    ids = np.arange(span.start, span.stop, span.step, dtype=np.int64)
+    ids = np.array(span, np.int64)
     lives = np.zeros(len(ids), kernel.PERSON)
     packed = kernel.live_all(world.rules, _person_seeds(seed, ids), lives, with_events)
     persons = {

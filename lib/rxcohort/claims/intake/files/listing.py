@@ -47,6 +47,10 @@ class Part:
     format: str
     files: tuple[File, ...] = ()
 
+    @property
+    def is_partitioned(self) -> bool:
+        return any("=" in file.location.removeprefix(self.location) for file in self.files)
+
     def version(self, spark: SparkSession) -> str:
         state: object = self.files
         if self.format == "catalog":

@@ -65,7 +65,7 @@ class Sheet:
 def open_sheets(spark: SparkSession, parts: Sequence[Part], expected: Collection[str]) -> list[Sheet]:
     """One sheet for all files with the same columns. `expected` columns tell a CSV header from a title."""
     sheets: dict[object, Sheet] = {}
-    parquet_files: dict[pa.Schema, list[Part]] = {}
+    parquet_files: dict[tuple[pa.Schema, str], list[Part]] = {}
     for part in parts:
         if part.format in ("csv", "sas"):
             for file in part.files:
@@ -73,10 +73,8 @@ def open_sheets(spark: SparkSession, parts: Sequence[Part], expected: Collection
                 sheet = sheets.setdefault((part.format, *types.items()), Sheet(file.location, part.format, types))
                 sheet.pieces += pieces
         elif part.format == "parquet":
-            # Only a folder can have partition columns, so it stays apart.
-            schema = _parquet_schema(part.files[0])
-            apart = {} if part.files[0].location == part.location else {"folder": part.location}
-            parquet_files.setdefault((schema.remove_metadata(), *apart.values()), []).append(part)
+            apart = part.location if part.is_partitioned else ""
+            parquet_files.setdefault((_parquet_schema(part.files[0]), apart), []).append(part)
         elif part.format in ("delta", "catalog"):
             is_path = part.format == "delta"
             frame = spark.read.format("delta").load(part.location) if is_path else spark.table(part.location)
@@ -122,7 +120,7 @@ def _in_pieces(file: File, format: str, expected: Collection[str]) -> tuple[dict
 def _parquet_schema(file: File) -> pa.Schema:
     try:
         with file.open() as opened:
-            return pq.ParquetFile(opened).schema_arrow
+            return pq.ParquetFile(opened).schema_arrow.remove_metadata()
     except (pa.ArrowInvalid, OSError):
         raise UserError(f"{file.location} is cut short, or is not Parquet.") from None
 
@@ -132,8 +130,8 @@ def _parquet_sheet(spark: SparkSession, schema: pa.Schema, parts: Sequence[Part]
     if nanos:  # pandas writes dates so, and Spark reads them only as numbers.
         spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
     first = parts[0]
-    is_partitioned = any("=" in file.location.removeprefix(first.location) for file in first.files)
-    reader = spark.read.options(mergeSchema=len(first.files) > 1, recursiveFileLookup=not is_partitioned)
+    has_folders = any(len(part.files) > 1 for part in parts)
+    reader = spark.read.options(mergeSchema=has_folders, recursiveFileLookup=not first.is_partitioned)
     frame = reader.parquet(*(re.sub(r"([\[\]{}*?\\])", r"\\\1", part.location) for part in parts))
     for name in nanos:
         if dict(frame.dtypes)[name] == "bigint":

@@ -46,7 +46,7 @@ def marketscan(settings: SourceSettings, shelf: Shelf) -> Layout:
     person = {"table": tables["T"], "person_id": "ENROLID"}
     cover = {"start_date": "DTSTART", "end_date": "DTEND", "where": {"RX": "1"}}
     feeds = [
-        Feed("T", PersonMapping.model_validate({**person, "birth_year": "DOBYR", "sex": "SEX", "death_date": None})),
+        Feed("T", PersonMapping.model_validate({**person, "birth_year": "DOBYR", "sex": "SEX"})),
         Feed("T", CoverageMapping.model_validate(person | cover)),
     ]
     for letter, mapping in _EVENTS.items():

@@ -10,6 +10,7 @@ from rxcohort.claims.intake.columns import Columns, Computed
 from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.files.reading import open_sheets
+from rxcohort.claims.intake.values import is_one_of
 from rxcohort.settings.source import CoverageMapping, EventMapping, Join, PersonMapping, SourceSettings, Value
 
 _SEXES = {"8507": "M", "8532": "F"}
@@ -36,13 +37,13 @@ def omop(settings: SourceSettings, shelf: Shelf) -> Layout:
 
     def is_principal(columns: Columns) -> Column:
         status, sort = (columns.one(f"condition_{name}_concept_id?").word() for name in ("status", "type"))
-        return status.isin(_PRINCIPAL_STATUSES) | sort.isin(_PRINCIPAL_TYPES)
+        return is_one_of(status, _PRINCIPAL_STATUSES) | is_one_of(sort, _PRINCIPAL_TYPES)
 
     absent = [table for table in _OPTIONAL if not shelf.has(table)]
     conditions = events("condition_occurrence", "diagnosis", "condition", "condition_start_date")
     mappings = [
         PersonMapping(table=["person"], birth_year="year_of_birth", sex=Value(column="gender_concept_id", map=_SEXES)),
-        PersonMapping(table=["death"], birth_year=None, sex=Value(), death_date="death_date"),
+        PersonMapping(table=["death"], birth_year="year_of_birth?", sex=Value(), death_date="death_date"),
         CoverageMapping(
             table=["observation_period"],
             start_date="observation_period_start_date",

@@ -1,0 +1,87 @@
+"""Times ingest against the floor: a bare Spark read, shuffle by person and write of the same rows.
+
+python -m benchmarks.ingest [--people 200000] [--formats csv csv.gz sas7bdat]
+"""
+
+import argparse
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pyreadstat
+from pyspark.sql import SparkSession
+
+import rxcohort
+from rxcohort.claims.simulator import simulate
+from rxcohort.session import spark_session
+
+TABLES = ("persons", "coverage", "events")
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def floor(spark: SparkSession, source: Path, out: Path) -> None:
+    for table in TABLES:
+        rows = spark.read.parquet(str(source / f"{table}.parquet")).repartition("person_id")
+        rows.write.format("delta").save(str(out / table))
+
+
+def ingest(spark: SparkSession, source: Path, out: Path) -> None:
+    rxcohort.open({"warehouse": out, "source": {"path": source}}, spark).run("ingest")
+
+
+def copy_as(extension: str, source: Path, out: Path) -> Path:
+    """The same files, one for one, in another format."""
+    for table in TABLES:
+        (out / table).mkdir(parents=True)
+        for number, part in enumerate(sorted((source / f"{table}.parquet").glob("*.parquet"))):
+            rows, path = pq.read_table(part), str(out / table / f"{number}.{extension}")
+            if extension == "sas7bdat":
+                pyreadstat.write_sas7bdat(_as_sas_stores_it(rows), path)
+            else:
+                with pyarrow.output_stream(path) as file:
+                    pyarrow.csv.write_csv(rows, file, pyarrow.csv.WriteOptions(quoting_style="none"))
+    return out
+
+
+def _as_sas_stores_it(rows: pyarrow.Table) -> pd.DataFrame:
+    frame = rows.to_pandas(date_as_object=False)
+    days = {name: (frame[name] - pd.Timestamp("1960")).dt.days for name in frame.select_dtypes("datetime")}
+    return frame.assign(**days, **{name: frame[name].astype(float) for name in frame.select_dtypes(bool)})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--people", type=int, default=200_000)
+    parser.add_argument("--formats", nargs="*", default=["csv", "csv.gz", "sas7bdat"])
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, spark_session({}) as spark:
+        source, out = Path(scratch, "source"), Path(scratch, "out")
+        simulate(spark, options.people, 0, source)
+        events = spark.read.parquet(str(source / "events.parquet")).count()
+
+        def timed(work: Callable[[SparkSession, Path, Path], None], folder: Path) -> float:
+            shutil.rmtree(out, ignore_errors=True)
+            return seconds(lambda: work(spark, folder, out))
+
+        print(f"{options.people:,} people, {events:,} events; the first round warms the JVM")
+        for _ in range(options.repeats):
+            bare, ours = timed(floor, source), timed(ingest, source)
+            print(f"parquet: floor {bare:.1f} s, ingest {ours:.1f} s, ratio {ours / bare:.2f}", flush=True)
+        for extension in options.formats:
+            took = timed(ingest, copy_as(extension, source, Path(scratch, extension)))
+            print(f"{extension}: ingest {took:.1f} s, {events / took:,.0f} events a second", flush=True)
+
+
+if __name__ == "__main__":
+    main()

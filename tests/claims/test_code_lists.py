@@ -1,0 +1,176 @@
+import pandas as pd
+import pytest
+
+from rxcohort.claims.code_lists import diagnosis_groups, drug_classes, match_codes, require_every_system
+from rxcohort.claims.timelines import KINDS
+from rxcohort.errors import UserError
+from rxcohort.settings import parse_settings
+from rxcohort.settings.code_files import read_code_file
+
+ICD10_DAY = 16709
+
+
+def table(*rows):
+    """Rows of `kind system code`, each perhaps with further columns."""
+    codes = []
+    for code_id, row in enumerate(rows):
+        text, more = row if isinstance(row, tuple) else (row, {})
+        kind, system, code = text.split(" ", 2)
+        days = {"icd9": (14000, ICD10_DAY - 1), "icd10": (ICD10_DAY, 18000)}.get(system, (14000, 18000))
+        base = {"code_id": code_id, "kind": kind, "system": system, "code": code, "name": code, "group": None}
+        codes.append(base | {"first_day": days[0], "last_day": days[1], "classes": [], "translations": []} | more)
+    return pd.DataFrame(codes)
+
+
+CODES = table(
+    *(f"diagnosis icd9 {code}" for code in ["0031", "031", "4019", "41001", "41071", "41072"]),
+    *(f"diagnosis icd9 {code}" for code in ["4149", "4150", "5780", "5789", "E8801", "V1271"]),
+    *(f"diagnosis icd10 {code}" for code in ["E119", "E8801", "I214", "I2510", "I260", "V1271XA"]),
+    ("diagnosis icd10 K922", {"name": "Gastrointestinal hemorrhage", "group": "GI bleed", "classes": ["ccs 153"]}),
+    *("procedure icd9 4019", "procedure icd9 9921", "procedure hcpcs 99213"),
+    *(f"drug local {name}" for name in ["bupropion hydrochloride", "bupropion hydrobromide", "escitalopram oxalate"]),
+    *(
+        f"drug local {name}"
+        for name in ["citalopram", "canagliflozin", "dapagliflozin propanediol", "sodium valproate"]
+    ),
+    ("drug local atorvastatin calcium", {"group": "Cardiovascular", "classes": ["Statins, oral", "Cardiovascular"]}),
+    ("drug rxnorm 1049221", {"name": "12 HR Acetaminophen 325 MG / Oxycodone Hydrochloride 5 MG/ML"}),
+    "drug ndc 01234567890",
+)
+
+
+def matched(entries, kinds=KINDS, codes=CODES):
+    return sorted(set(codes["code"][match_codes(entries, codes, kinds, "the list")["code_id"]]))
+
+
+@pytest.mark.parametrize(
+    ("entry", "codes"),
+    [
+        ("003.1", "0031"),
+        ("031", "031"),
+        ("578*", "5780 5789"),
+        ("578.x", "5780 5789"),
+        ("578%", "5780 5789"),
+        ("410.x1", "41001 41071"),
+        ("410-414", "41001 41071 41072 4149"),
+        ("410.71 \u2013 414.9", "41071 41072 4149"),
+        ("i20-I25", "I214 I2510"),
+        ("k92.2", "K922"),
+        ("GASTROINTESTINAL hem*", "K922"),
+        ("ccs:153", "K922"),
+        ("diagnosis:401.9", "4019"),
+        ("ICD-9-CM: V12*", "V1271"),
+        ("hcpcs:99201-99215", "99213"),
+        ("1234-5678-90", "01234567890"),
+        ("oxycodone", "1049221"),
+        ("acetaminophen", "1049221"),
+    ],
+)
+def test_an_entry_finds_its_codes(entry, codes):
+    assert matched([entry]) == codes.split()
+
+
+@pytest.mark.parametrize(
+    ("entry", "drugs"),
+    [
+        ("Bupropion", ["bupropion hydrobromide", "bupropion hydrochloride"]),
+        ("bupropion_hydrochloride", ["bupropion hydrochloride"]),
+        ("citalopram", ["citalopram"]),
+        ("valproate", ["sodium valproate"]),
+        ("*gliflozin", ["canagliflozin", "dapagliflozin propanediol"]),
+        ("cardiovascular", ["atorvastatin calcium"]),
+        ("class:statin*", ["atorvastatin calcium"]),
+    ],
+)
+def test_a_drug_is_found_with_its_salts_and_by_its_class(entry, drugs):
+    assert matched([entry], ["drug"]) == drugs
+
+
+@pytest.mark.parametrize(
+    ("entries", "kinds", "message"),
+    [
+        (["bupropion", "escitalopam"], ["drug"], "no drug matches 'escitalopam'. Did you mean escitalopram"),
+        (["metformin/sitagliptin"], ["drug"], "each of its ingredients"),
+        (["250*", "E10*"], ["diagnosis"], "the list: no diagnosis in the data matches"),
+        (["4019"], KINDS, "diagnosis:4019 or procedure:4019"),
+        (["E880.1"], ["diagnosis"], "icd10:E880.1 or icd9:E880.1"),
+        (["99201-99215"], ["procedure"], "hcpcs:99201-99215 or icd9:"),
+        (["4019", "410"], ["diagnosis"], r"Write 410\*"),
+    ],
+)
+def test_a_list_that_could_mislead_is_refused(entries, kinds, message):
+    with pytest.raises(UserError, match=message):
+        matched(entries, kinds)
+
+
+def test_each_entry_is_shown_with_what_it_matched():
+    found = match_codes(["578*", "5780", "250*"], CODES, ["diagnosis"], "")
+    assert found.groupby("entry").size().to_dict() == {"578*": 2, "5780": 1}
+
+
+def test_a_concept_includes_its_descendants_unless_told_not_to():
+    codes = table(
+        "diagnosis omop 10", ("diagnosis omop 21", {"classes": ["10", "5", "Bleeding"]}), "diagnosis omop 101"
+    )
+    assert matched(["10"], codes=codes) == ["10", "21"]
+    assert matched(["only:10"], codes=codes) == ["10"]
+    assert matched(["5"], codes=codes) == matched(["bleeding"], codes=codes) == ["21"]
+
+
+def test_a_list_must_cover_every_system_in_use():
+    with pytest.raises(UserError, match="the list has no icd10 code"):
+        require_every_system(["578*", "V12.71"], CODES, 15000, 17000, "the list")
+    require_every_system(["578*"], CODES, 15000, 16000, "the list")
+    require_every_system(["578*", "K25*"], CODES, 15000, 17000, "the list")  # spelt out, though it never occurs
+
+
+def test_a_miscoded_claim_does_not_cover_a_system():
+    codes = table("diagnosis icd9 5780", "diagnosis icd10 5780", "diagnosis icd10 K922")
+    with pytest.raises(UserError, match="no icd10 code"):
+        require_every_system(["578*"], codes, 15000, 17000, "the list")
+
+
+def test_translations_fill_in_only_a_system_that_the_list_lacks():
+    codes = table(
+        "diagnosis icd9 5780", ("diagnosis icd10 K920", {"translations": ["icd9:5780"]}), "diagnosis icd10 K922"
+    )
+    assert matched(["578*"], codes=codes) == ["5780", "K920"]
+    assert matched(["578*", "K92.2"], codes=codes) == ["5780", "K922"]
+    require_every_system(["578*"], codes, 15000, 17000, "the list")
+
+
+def test_groups_and_classes():
+    groups = diagnosis_groups(CODES).groupby(CODES["system"] + " " + CODES["kind"] + " " + CODES["code"]).first()
+    assert groups["icd9 diagnosis 41071"] == groups["icd9 diagnosis 41001"] == "icd9:410"
+    assert (groups["icd9 diagnosis E8801"], groups["icd10 diagnosis E8801"]) == ("icd9:E880", "icd10:E88")
+    assert groups["icd10 diagnosis K922"] == "GI bleed"
+    assert groups["icd9 procedure 4019"] is None
+    assert drug_classes(CODES).dropna().tolist() == ["Cardiovascular"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"system,code,description\nicd9,003.10,a\nicd10,K92*,b\n",
+        b"\xef\xbb\xbfBleeds\r\n\r\nSYSTEM; Code ;Description\r\nicd9; 003.10 ;caf\xe9\r\n;;\r\nicd10;K92*;\r\n",
+        b"icd9:003.10\n\n# a comment\nicd10:K92*",
+    ],
+)
+def test_a_list_is_read_from_a_file_however_it_was_saved(tmp_path, content):
+    (tmp_path / "list.csv").write_bytes(content)
+    assert read_code_file(tmp_path / "list.csv") == ["icd9:003.10", "icd10:K92*"]
+
+
+def test_the_settings_take_lists_by_system_and_from_files(tmp_path):
+    def criterion(codes):
+        study = {"target": "a", "comparator": "b", "require": {"it": {"codes": codes}}}
+        settings = parse_settings({"warehouse": "w", "source": {"path": "."}, "studies": {"s": study}}, tmp_path)
+        return settings.studies["s"].require["it"].codes
+
+    (tmp_path / "ten.txt").write_text("K92*\n")
+    (tmp_path / "odd.csv").write_text("id,value\n1,K92*\n")
+    assert criterion({"icd9": ["578*"], "icd10": {"file": "ten.txt"}}) == ["icd9:578*", "icd10:K92*"]
+    with pytest.raises(UserError, match=r"odd.csv should have one entry a line"):
+        criterion({"file": "odd.csv"})
+    with pytest.raises(UserError, match=r"cannot read .*absent.csv"):
+        criterion([{"file": "absent.csv"}])

@@ -1,0 +1,174 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.worlds import sample_from
+from rxcohort.claims.intake import records as bits
+from rxcohort.claims.intake.packing import Rows, pack
+from rxcohort.claims.intake.records import DAY_ZERO, Remark
+from rxcohort.claims.intake.totals import totals
+from rxcohort.claims.simulator import Scenario, build_world, draw_population
+
+PEOPLE, LAST_DAY = 3, 500
+who, day = st.integers(0, PEOPLE - 1), st.integers(-50, 250)
+persons = st.lists(
+    st.tuples(who, st.sampled_from([0, 1950, 1960]), st.sampled_from("FMU"), st.none() | day), max_size=6
+)
+periods = st.lists(st.tuples(who, day, st.integers(0, 60)), max_size=10)
+events = st.lists(
+    st.tuples(
+        who,
+        st.sampled_from([-10, 0, 100, 200]),
+        st.integers(0, 1),
+        st.sampled_from([30, -30, 90, -90]),
+        st.integers(0, 3),
+        st.booleans(),
+        st.integers(2, 3),
+    ),
+    max_size=30,
+)
+
+
+def records(persons, periods, events):
+    rows = [
+        (person, {bits.ROLE: bits.PERSON, bits.BIRTH_YEAR: born, bits.IS_FEMALE: sex == "F", bits.IS_MALE: sex == "M"}
+         | {bits.DAY: 0 if died is None else died - DAY_ZERO})
+        for person, born, sex, died in persons
+    ]  # fmt: skip
+    for person, start, length in periods:
+        ends = {bits.DAY: start - DAY_ZERO, bits.END_DAY: start + length - DAY_ZERO}
+        rows.append((person, {bits.ROLE: bits.COVERAGE, bits.SOURCE: 1, **ends}))
+    for person, day, code, supply, setting, principal, source in events:
+        fields = {bits.DAY: day - DAY_ZERO, bits.CODE: code, bits.SUPPLY: abs(supply), bits.REVERSAL: supply < 0}
+        rows.append((person, fields | {bits.SETTING: setting, bits.PRINCIPAL: principal, bits.SOURCE: source}))
+    packed = [1 + sum(field.write(value) for field, value in fields.items()) for _, fields in rows]
+    return Rows(np.array([person for person, _ in rows], np.int64), np.array(packed, np.int64))
+
+
+def packed(*tables, last_day=LAST_DAY):
+    return pack(pa.array(range(PEOPLE)), records(*tables), last_day)
+
+
+def naive(person, persons, periods, events):
+    """One person's timeline and remarks, day by day."""
+    facts, periods, events = ([row[1:] for row in rows if row[0] == person] for rows in (persons, periods, events))
+    births = {born for born, _, _ in facts if born}
+    if not births:
+        return None, {Remark.NO_BIRTH_YEAR if facts else Remark.UNKNOWN_PERSON: len(facts + periods + events)}
+    sexes, deaths = {sex for _, sex, _ in facts} - {"U"}, {died for _, _, died in facts} - {None}
+    death = min(deaths, default=10**6)
+    spells = []
+    for day in sorted({day for start, length in periods for day in range(start, start + length + 1) if day <= death}):
+        if spells and day - spells[-1][1] <= 46:
+            spells[-1][1] = day
+        else:
+            spells.append([day, day])
+    remarks, supplies, fills = Counter(), defaultdict(list), Counter(event[:3] for event in events)
+    for (day, code, supply), count in fills.items():
+        opposite = fills.get((day, code, -supply), 0)
+        remarks[Remark.REVERSED if supply > 0 else Remark.REVERSAL] += min(count, opposite)
+        if supply < 0:
+            remarks[Remark.LONE_REVERSAL] += max(0, count - opposite)
+        elif count > opposite:
+            supplies[day, code] += [supply] * (count - opposite)
+    distinct = sorted(supplies)
+    remarks += {
+        Remark.DUPLICATE: sum(len(each) - 1 for each in supplies.values()),
+        Remark.OUTSIDE_COVERAGE: sum(not any(first <= day <= last for first, last in spells) for day, _ in distinct),
+        Remark.AFTER_DEATH: sum(day > death for day, _ in distinct),
+        Remark.CUT_AT_DEATH: sum(start + length > death for start, length in periods),
+        Remark.NO_COVERAGE: not spells,
+        Remark.UNKNOWN_SEX: not sexes,
+        Remark.CONFLICTING_SEX: len(sexes) > 1,
+        Remark.CONFLICTING_BIRTH_YEAR: len(births) > 1,
+        Remark.CONFLICTING_DEATH: len(deaths) > 1,
+    }
+    timeline = {
+        "birth_year": min(births),
+        "sex": min(sexes) if len(sexes) == 1 else "U",
+        "death_day": min(deaths, default=None),
+        "spell_starts": [first for first, _ in spells],
+        "spell_ends": [last for _, last in spells],
+        "days": [day for day, _ in distinct],
+        "codes": [code for _, code in distinct],
+        "supplies": [max(supplies[event]) for event in distinct],
+    }
+    return timeline, remarks
+
+
+@given(persons, periods, events)
+def test_packing_agrees_with_a_naive_reading(persons, periods, events):
+    for person, row in enumerate(packed(persons, periods, events).to_pylist()):
+        timeline, remarks = naive(person, persons, periods, events)
+        found = Counter()
+        for remark in row["remarks"]:
+            found[remark["remark"]] += remark["rows"]
+        assert found == Counter(remarks)
+        timeline = timeline or {"birth_year": None, "days": [], "spell_starts": []}
+        assert {name: row[name] for name in timeline} == timeline
+
+
+@given(persons, periods, events, st.randoms())
+def test_the_order_of_rows_changes_nothing(persons, periods, events, random):
+    rows = records(persons, periods, events)
+    shuffled = rows.at(np.array(random.sample(range(len(rows.people)), len(rows.people)), int))
+    assert pack(pa.array(range(PEOPLE)), shuffled, LAST_DAY).equals(packed(persons, periods, events))
+
+
+@given(events)
+def test_later_events_never_change_earlier_ones(events):
+    def before_day_100(events):
+        row = packed([(0, 1950, "F", None)], [], events).to_pylist()[0]
+        columns = (row[name] for name in ("days", "codes", "supplies", "care"))
+        return [event for event in zip(*columns, strict=True) if event[0] < 100]
+
+    assert before_day_100(events) == before_day_100([event for event in events if event[1] < 100])
+
+
+@given(persons, events)
+def test_totals_count_people_and_dates(persons, events):
+    timelines = packed(persons, [], events)
+    seen = defaultdict(list)
+    for row in timelines.to_pylist():
+        for day, code in zip(row["days"], row["codes"], strict=True):
+            seen[code].append((row["person_id"], day))
+    counted = totals([timelines.slice(0, 1), timelines.slice(1)], np.array([False, True]))
+    for _, code, _, people, first, last in counted[counted["total"] == "code"].itertuples(index=False):
+        ids, days = zip(*seen[code], strict=True)
+        assert (people, first, last) == (len(set(ids)), min(days), max(days))
+    assert set(counted.loc[counted["total"] == "code", "key"]) == set(seen)
+    unmapped = counted[counted["total"] == "unmapped"].set_index("key")["count"].to_dict()
+    assert unmapped == Counter(1969 if day < 0 else 1970 for _, day in seen[1])
+
+
+def test_care_keeps_the_principal_position_of_each_setting():
+    inpatient_secondary, emergency_principal = (0, 5, 0, 30, 0, False, 2), (0, 5, 0, 30, 2, True, 3)
+    timelines = packed([(0, 1950, "F", None)], [], [inpatient_secondary, emergency_principal])
+    assert timelines["care"][0].as_py() == [1 | 4 | 4 << 4]
+
+
+def test_a_gap_of_45_days_is_bridged_and_an_open_end_stops_with_the_data():
+    timelines = packed([(0, 1950, "F", None)], [(0, 0, 10), (0, 56, 4), (0, 107, bits.NO_END - 107)], [])
+    assert (timelines["spell_starts"][0].as_py(), timelines["spell_ends"][0].as_py()) == ([0, 107], [60, LAST_DAY])
+
+
+def test_derived_coverage_runs_from_the_first_event_to_the_last_or_death():
+    fills = [(person, day, 0, 30, 0, False, 2) for person in (0, 1) for day in (10, 400)]
+    timelines = packed([(0, 1950, "F", None), (1, 1950, "F", 300), (2, 1950, "F", None)], [], fills, last_day=None)
+    assert timelines["spell_starts"].to_pylist() == [[10], [10], []]
+    assert timelines["spell_ends"].to_pylist() == [[400], [300], []]
+
+
+def test_a_sampled_world_has_the_simulated_events():
+    world = build_world(Scenario(), 0)
+    sample, events = sample_from(world, 1, 50), draw_population(world, 1, 50).events
+    names = sample.codes["code"].to_numpy()
+    found = {
+        (row["person_id"], day, names[code])
+        for row in sample.timelines.to_pylist()
+        for day, code in zip(row["days"], row["codes"], strict=True)
+    }
+    assert found == set(zip(events["person_id"], events["day"], world.codes["code"][events["code"]], strict=True))

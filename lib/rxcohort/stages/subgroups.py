@@ -1,8 +1,82 @@
-"""The subgroups stage."""
+"""The subgroups stage: one step for each analysis, from its users to their clusters."""
 
+import logging
+from functools import partial
+
+import pandas as pd
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from rxcohort.claims.intake.files.reading import explained_failures
 from rxcohort.settings import Settings
-from rxcohort.stages.step import Step
+from rxcohort.settings.subgroups import SubgroupSettings
+from rxcohort.stages.step import Step, Workspace
+from rxcohort.subgroups.drug_users import drug_users
+from rxcohort.subgroups.ready_table import table_parts, table_users
+from rxcohort.subgroups.users import Users, draw_sample
+from rxcohort.tables import subgroups as tables
+from rxcohort.tables.claims import CODES, TIMELINES
+from rxcohort.tables.embedding import EMBEDDINGS
+
+log = logging.getLogger(__name__)
 
 
 def steps(settings: Settings) -> list[Step]:
-    return []
+    return [
+        Step(
+            "subgroups",
+            "subgroups",
+            partial(_subgroups, name, analysis, settings.seed),
+            needs=() if analysis.table else ("ingest", "train") if analysis.uses_vectors else ("ingest",),
+            settings=[settings.seed, analysis],
+            code=("claims", "stats", "cohorts", "subgroups", "stages.subgroups"),
+            outside=partial(_table_version, analysis.table) if analysis.table else None,
+            scope=name,
+        )
+        for name, analysis in settings.subgroups.items()
+    ]
+
+
+def _table_version(location: str, spark: SparkSession) -> list[str]:
+    return [part.version(spark) for part in table_parts(location)]
+
+
+@explained_failures()
+def _subgroups(name: str, settings: SubgroupSettings, seed: int, space: Workspace) -> None:
+    rows, variables, attrition = _users(settings, seed, space)
+    space.write(tables.SUBGROUP_USERS, rows)
+    rows, people = space.read(tables.SUBGROUP_USERS), int(attrition["people"].min())
+    sample = draw_sample(rows, people)
+
+    from rxcohort.subgroups import assignment, search  # TensorFlow takes seconds to import.
+
+    selection = search.select_features(sample, variables, settings, seed)
+    found = search.find_clusters(sample, variables, selection.space, settings, seed)
+    space.write(tables.CLUSTERS, assignment.assign_users(rows, found.model).withColumn("analysis", F.lit(name)))
+    sums = assignment.sum_users(rows, found.model)
+    space.discard(tables.SUBGROUP_USERS)
+
+    sizes = sums.groupby("cluster")["members"].first().astype("int64").rename("people")
+    results = {
+        tables.SUBGROUP_ATTRITION: attrition,
+        tables.SUBGROUP_SUMMARY: pd.DataFrame([{"people": people, **selection.summary, **found.summary}]),
+        tables.FEATURES: selection.features.merge(assignment.prevalence(sums, variables), on="feature"),
+        tables.FEATURE_CORRELATIONS: selection.correlations,
+        tables.AUTOENCODER_GRID: selection.grid,
+        tables.CLUSTER_CRITERIA: found.criteria,
+        tables.CLUSTER_SPLITS: found.splits,
+        tables.CLUSTER_COMPOSITION: found.composition,
+        tables.SUBGROUPS: found.subgroups.join(sizes, on="cluster"),
+        tables.CLUSTER_PROFILES: assignment.profiles(sums, variables),
+        tables.CLUSTER_CHECKS: assignment.checks(sums, variables),
+    }
+    for table, result in results.items():
+        space.write(table, result.assign(analysis=name))
+    log.info("%s: %s", name, found.summary["finding"])
+
+
+def _users(settings: SubgroupSettings, seed: int, space: Workspace) -> Users:
+    if settings.table:
+        return table_users(space.spark, settings, seed)
+    embeddings = space.collect(EMBEDDINGS) if settings.uses_vectors else None
+    return drug_users(space.read(TIMELINES), space.collect(CODES), embeddings, settings, seed)

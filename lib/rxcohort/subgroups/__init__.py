@@ -1,0 +1,1 @@
+"""Finds the kinds of people who use a drug: features, their selection, clusters and checks."""

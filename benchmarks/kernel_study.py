@@ -13,10 +13,10 @@ from rxcohort.cohorts.covariates import included_traits
 from rxcohort.cohorts.design import resolve_design
 from rxcohort.cohorts.follow_up import follow
 from rxcohort.cohorts.outcomes import resolve_outcomes
-from rxcohort.cohorts.profiles import code_vectors, profile
-from rxcohort.cohorts.propensity import fit_propensity
+from rxcohort.cohorts.profiles import fit_profiler
+from rxcohort.cohorts.summary_vectors import code_vectors
 from rxcohort.settings.study import StudySettings
-from rxcohort.study import analyses, balance, bins, effects, matching
+from rxcohort.study import analyses, balance, bins, effects, matching, scan
 
 
 @dataclass
@@ -48,15 +48,15 @@ class KernelStudy:
 
     @cached_property
     def profiles(self):
-        model = fit_propensity(as_sample(self.members), included_traits(self.settings), self.codes)
-        return profile(self.members, self.design, model, code_vectors(self.embeddings, self.design.is_covariate))
+        embedded = code_vectors(self.embeddings, self.design.is_covariate)
+        return fit_profiler(as_sample(self.members), self.design, embedded, self.codes)(self.members)
 
     @cached_property
     def scores(self):
         sample, exact = as_sample(self.profiles), list(self.settings.exact)
-        people = sample.to_pandas().assign(count=1)
+        people, metric = sample.to_pandas(), matching.fit_metric(sample, self.settings)
+        people = people.assign(count=1, stratum=people["logit"] // metric.caliper)
         people["bin"] = bins.choose_coarsening(people, self.settings.min_pair_share, exact).labels(people, exact)
-        metric = matching.fit_metric(sample, self.settings)
         matched = pd.concat(matching.match_block(block, metric) for _, block in people.groupby("bin"))
         return matched.set_index("person_id", drop=False).loc[self.members["person_id"].to_pandas()].rename_axis(None)
 
@@ -69,14 +69,22 @@ class KernelStudy:
             balance.sum_covariates(people, traits, len(self.codes)).to_pandas(), traits, self.codes
         )
 
+    def in_one_chunk(self, tally, *_):
+        return tally(self.follow_up.merge(self.scores, on="person_id"))
+
     @cached_property
     def results(self):
-        chunk = self.follow_up.merge(self.scores, on="person_id")
-        return analyses.analyse(lambda tally, *_: tally(chunk), analyses.plan_analyses(self.outcomes, self.settings))
+        return analyses.analyse(self.in_one_chunk, analyses.plan_analyses(self.outcomes, self.settings))
 
     @cached_property
     def effects(self):
         return effects.effects(self.results, self.outcomes)
+
+    @cached_property
+    def scan(self):
+        earlier = scan.earlier_imbalance(self.in_one_chunk, len(self.outcomes.names))[self.outcomes.roles == "scan"]
+        null = effects.fit_nulls(self.effects).get((self.settings.method, self.settings.follow_up))
+        return scan.rank_signals(self.effects.query("role == 'scan'"), earlier, null).set_index("outcome")
 
 
 def as_sample(people):

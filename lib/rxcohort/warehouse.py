@@ -107,6 +107,8 @@ class Warehouse:
     @contextmanager
     def writing(self) -> Iterator[list[Entry]]:
         """Be the only writer of a local warehouse, and yield what is published."""
+        if self._in_catalog and not self.spark.catalog.databaseExists(self.location):
+            raise UserError(f"There is no schema {self.location}. Create it, or write ./{self.location} for a folder.")
         if self._folder is None:
             yield self.entries()
             return

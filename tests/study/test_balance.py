@@ -32,7 +32,7 @@ def run(ulcers):
 def test_balance_agrees_with_weighted_means(run, ulcers, method):
     treated, weights = run.scores["treated"].to_numpy(), np.asarray(run.scores.get(f"{method}_weight", np.ones(300)))
     table = run.balance.query("method == @method").set_index("covariate")
-    for name, x in ("diagnosis local ulcer, ever", ulcers), ("age", run.scores["age"].to_numpy()):
+    for name, x in ("diagnosis local ulcer, ever", ulcers), ("age", run.members["age"].to_numpy()):
         means = [np.average(x[arm], weights=weights[arm]) for arm in (treated, ~treated)]
         smd = (means[0] - means[1]) / np.sqrt((x[treated].var() + x[~treated].var()) / 2)
         left_out = treated & (weights == 0)

@@ -4,6 +4,7 @@ import pytest
 from lifelines import CoxPHFitter, KaplanMeierFitter
 from scipy import stats
 from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.stats.contingency_tables import Table2x2
 from statsmodels.stats.multitest import multipletests
 
 from rxcohort.cohorts.outcomes import Outcomes
@@ -144,18 +145,36 @@ def test_the_verdict_is_the_worst_of_the_diagnostics(change, verdict):
     assert diagnostics.with_verdicts(table, checks)["verdict"].tolist() == [verdict]
 
 
+def rank(groups, null, earlier=0.0, error=0.1):
+    imbalance = pd.DataFrame({"log_odds_ratio": earlier, "error": error}, range(len(groups)))
+    return scan.rank_signals(groups, imbalance, null)
+
+
 def test_the_scan_ranks_harms_first_and_its_q_values_agree_with_statsmodels():
-    groups, way = table_of([0.1, -0.9, 0.6, np.nan, 3, 0.2], "scan"), ("crude", "as_treated")
+    groups = table_of([0.1, -0.9, 0.6, np.nan, 3, 0.2], "scan")
     groups.loc[3, ["target_events", "comparator_events", "standard_error"]] = 20, 0, np.nan
     groups.loc[4, ["target_events", "comparator_events"]] = 8, 1
-    ranked = scan.rank_signals(groups, {way: Null(0, 0.05)}, way)
+    ranked = rank(groups, Null(0, 0.05))
     np.testing.assert_array_equal(ranked["rank"], [4, 5, 1, 2, np.nan, 3])
     assert ranked["signal"].tolist() == [False, True, True, True, False, False]
-    estimable = scan.rank_signals(groups.drop([3, 4]), {way: Null(0, 0.05)}, way)
     p_values = 2 * stats.norm.sf(np.abs([0.1, -0.9, 0.6, 0.2]) / np.hypot(0.1, 0.05))
-    np.testing.assert_allclose(estimable["q"], multipletests(p_values, method="fdr_bh")[1])
+    q_values = rank(groups.drop([3, 4]), Null(0, 0.05))["q"]
+    np.testing.assert_allclose(q_values, multipletests(p_values, method="fdr_bh")[1])
+
+
+def test_a_group_is_no_signal_if_the_arms_clearly_differed_as_much_before():
+    ranked = rank(table_of([1, -1, 1, 1, 2], "scan"), Null(0, 0), [1, -1, -1, 1, 1], [0.1, 0.1, 0.1, 1.5, 0.1])
+    assert ranked["signal"].tolist() == [False, False, True, True, True]
+
+
+def test_the_earlier_imbalance_is_an_odds_ratio_before_matching():
+    had, had_not = ([person((400, drug), (day, "bleed")) for drug in "tc"] for day in (400, 401))
+    run = study(*had * 2, had[0], *had_not, had_not[1], C)
+    oracle = Table2x2(np.array([[3, 1], [2, 3]]) + 0.5)
+    found = scan.earlier_imbalance(run.in_one_chunk, 1).iloc[0]
+    np.testing.assert_allclose(found, [oracle.log_oddsratio, oracle.log_oddsratio_se])
 
 
 def test_without_controls_the_scanned_groups_are_their_own_null():
     biased = table_of(np.append(np.random.default_rng(0).normal(0.5, 0.1, 200), 2), "scan")
-    assert scan.rank_signals(biased, {}, ("crude", "as_treated")).query("signal").index.tolist() == [200]
+    assert rank(biased, None).query("signal").index.tolist() == [200]

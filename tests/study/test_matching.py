@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from benchmarks.kernel_study import as_sample
 from rxcohort.cohorts.design import TRAITS
 from rxcohort.cohorts.history import History
-from rxcohort.cohorts.profiles import CodeVectors, require_embedded_systems, summary_vectors
 from rxcohort.cohorts.propensity import fit_propensity
+from rxcohort.cohorts.summary_vectors import CodeVectors, require_embedded_systems, summary_vectors
 from rxcohort.errors import UserError
 from rxcohort.study import bins
 from rxcohort.study.matching import Metric, match_block
@@ -21,30 +21,30 @@ def block(targets, comparators):
     logits = np.array([*targets, *comparators], float)
     people = np.arange(len(logits))
     columns = {"person_id": people, "draw": people, "treated": people < len(targets), "logit": logits}
-    return pd.DataFrame({**columns, "vector": list(logits[:, None])})
+    return pd.DataFrame({**columns, "vector": list(logits[:, None]), "choice_vector": list(logits[:, None])})
 
 
 def cells(*rows):
     """Rows of (treated, count, changes)."""
-    usual = {"sex": "F", "exact": 0, "has_vector": True, "age": 30, "year": 2010, "drugs": 0}
+    usual = {"sex": "F", "exact": 0, "has_vector": True, "age_band": 40, "stratum": 0, "year": 2010, "drugs": 0}
     return pd.DataFrame([{**usual, "treated": treated, "count": count, **changes} for treated, count, changes in rows])
 
 
 def test_a_candidate_outside_the_caliper_is_matched_only_by_the_papers_method():
-    matched = match_block(block([0], [1]), Metric(np.eye(1), caliper=0.5, ratio=1))
+    matched = match_block(block([0], [1]), Metric([np.eye(1)] * 2, caliper=0.5, ratio=1))
     assert [matched[f"{method}_weight"].sum() for method in MATCHING_METHODS] == [0, 2, 0]
 
 
 @pytest.mark.parametrize("method", MATCHING_METHODS)
 def test_nobody_is_used_twice_and_id_zero_is_somebody(method):
-    matched = match_block(block([0, 0, 0], [0, 0]), Metric(np.eye(1), 0.5, 1))
+    matched = match_block(block([0, 0, 0], [0, 0]), Metric([np.eye(1)] * 2, 0.5, 1))
     assert matched[f"{method}_set"].tolist() == [0, 1, 2, 0, 1]
     assert matched[f"{method}_weight"].tolist() == [1, 1, 0, 1, 1]
 
 
 @pytest.mark.parametrize("method", MATCHING_METHODS)
 def test_with_a_ratio_each_set_weighs_the_same(method):
-    matched = match_block(block([0, 0.1], np.linspace(0, 0.1, 10)), Metric(np.eye(1), 0.5, 3))
+    matched = match_block(block([0, 0.1], np.linspace(0, 0.1, 10)), Metric([np.eye(1)] * 2, 0.5, 3))
     comparators = matched[~matched["treated"] & (matched[f"{method}_weight"] > 0)].groupby(f"{method}_set")
     assert comparators.size().tolist() == [3, 3]
     np.testing.assert_allclose(comparators[f"{method}_weight"].sum(), 1)
@@ -52,7 +52,9 @@ def test_with_a_ratio_each_set_weighs_the_same(method):
 
 def test_twice_as_many_targets_are_no_worse_balanced_than_before():
     random = np.random.default_rng(0)
-    matched = match_block(block(random.normal(0.5, size=1000), random.normal(size=500)), Metric(np.eye(1), 0.2, 1))
+    matched = match_block(
+        block(random.normal(0.5, size=1000), random.normal(size=500)), Metric([np.eye(1)] * 2, 0.2, 1)
+    )
     for method in MATCHING_METHODS:
         means = matched[matched[f"{method}_weight"] > 0].groupby("treated")["logit"].mean()
         before = matched.groupby("treated")["logit"].mean()
@@ -60,7 +62,7 @@ def test_twice_as_many_targets_are_no_worse_balanced_than_before():
 
 
 def test_overlap_weights_are_the_chance_of_the_other_arm():
-    matched = match_block(block([np.log(3)], [np.log(3)]), Metric(np.eye(1), 0.5, 1))
+    matched = match_block(block([np.log(3)], [np.log(3)]), Metric([np.eye(1)] * 2, 0.5, 1))
     np.testing.assert_allclose(matched["overlap_weight"], [0.25, 0.75])
 
 
@@ -79,8 +81,32 @@ def test_year_is_coarsened_first_and_only_as_far_as_needed():
     found = cells((True, 10, {"year": 2010}), (False, 7, {"year": 2010}), (False, 3, {"year": 2014}))
     assert bins.choose_coarsening(found, 0.7, []).year_width == 1
     assert bins.choose_coarsening(found, 0.8, []) == (5, (), bins.AGE_EDGES)
-    by_age = cells((True, 10, {"age": 20}), (False, 10, {"age": 30}))
+    by_age = cells((True, 10, {"age_band": 25}), (False, 10, {}))
     assert bins.choose_coarsening(by_age, 0.8, []) == (0, (), (15, 40, 70))
+
+
+def test_bins_are_coarsened_when_their_arms_are_a_caliper_apart():
+    found = cells(
+        *(
+            (treated, 10, {"year": 2010 + late, "stratum": int(treated == late)})
+            for treated in (True, False)
+            for late in (0, 1)
+        )
+    )
+    assert bins.choose_coarsening(found, 0.8, []).year_width == 2
+
+
+def test_a_copied_column_in_the_embeddings_changes_no_pair():
+    random = np.random.default_rng(0)
+    codes = ["aspirin", "xray", "ulcer", "cough", "rash"]
+    people = [
+        person((400, drug), *zip(random.integers(0, 400, 3), random.choice(codes, 3), strict=True))
+        for drug in "tcc" * 30
+    ]
+    vectors, plain, copied = random.normal(size=(len(CODES), 3)), study(*people), study(*people)
+    plain.embeddings = plain.embeddings.assign(vector=list(vectors))
+    copied.embeddings = plain.embeddings.assign(vector=list(vectors[:, [0, 1, 2, 2]]))
+    pd.testing.assert_frame_equal(plain.scores.filter(like="_set"), copied.scores.filter(like="_set"))
 
 
 @given(st.lists(st.integers(0, 6), min_size=2, max_size=40))

@@ -39,6 +39,7 @@ Conf = Annotated[Path, typer.Argument(help="The settings file.")]
 People = Annotated[int, typer.Option(min=1, help="How many people to simulate.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Another seed gives another world.")]
 Codes = Annotated[int, typer.Option(min=1_000, max=100_000, help="How many codes the world has.")]
+Layout = Annotated[str, typer.Option(help="tables or marketscan.")]
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 
 
@@ -71,9 +72,11 @@ def demo(people: People = 30_000, out: Out = Path("out/demo"), seed: Seed = 0) -
 
 
 @app.command()
-def simulate(out: Out, people: People = 30_000, seed: Seed = 0, codes: Codes = _CODES) -> None:
+def simulate(
+    out: Out, people: People = 30_000, seed: Seed = 0, codes: Codes = _CODES, layout: Layout = "tables"
+) -> None:
     """Write simulated claims, with their truth and a ready settings file."""
-    print(f"Wrote simulated claims. Next: rxcohort run {_simulate(people, seed, out, codes)}")
+    print(f"Wrote simulated claims. Next: rxcohort run {_simulate(people, seed, out, codes, layout.lower())}")
 
 
 @app.command()
@@ -120,10 +123,12 @@ def _run(conf: Path, *stages: str) -> None:
         print_results(project.run(*stages), stages)
 
 
-def _simulate(people: int, seed: int, out: Path, codes: int = _CODES) -> Path:
+def _simulate(people: int, seed: int, out: Path, codes: int = _CODES, layout: str = "tables") -> Path:
     with spark_session({}) as spark:
         from rxcohort.claims import simulator
         from rxcohort.stages.progress import progress
 
         with progress(spark, f"simulate {people:,} people"):
-            return simulator.simulate(spark, people, seed, api.local_folder(out), simulator.Scenario(codes=codes))
+            return simulator.simulate(
+                spark, people, seed, api.local_folder(out), simulator.Scenario(codes=codes), layout
+            )

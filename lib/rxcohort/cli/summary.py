@@ -10,6 +10,7 @@ from rich.table import Table
 from rxcohort.api import Project
 from rxcohort.tables.study import METHODS
 
+_RATIO = "hazard ratio (95% CI)"
 #: The table that is each stage's answer, its order, and the columns to show.
 _ANSWERS = {
     "evaluate": ("evaluation", ["score"], ["score", "roc_auc", "average_precision"]),
@@ -31,7 +32,7 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
     for (study, follow_up, outcome), rows in estimates.groupby(["study", "follow_up", "outcome"]):
         table = _describe(rows)
         if not project.settings.studies[study].unblind:
-            table.loc[rows["verdict"] == "fail", ["events", "hazard ratio (95% CI)"]] = "-", "withheld"
+            table.loc[rows["verdict"] == "fail", ["events", _RATIO, "calibrated"]] = "-", "withheld", "-"
         _print(f"{study}: {outcome}, {follow_up.replace('_', ' ')}", table.assign(verdict=rows["verdict"]))
         for method, failed in rows.merge(diagnostics, on=["study", "method", "follow_up", "outcome"]).groupby("method"):
             print(f"{method} fails: {', '.join(f'{row.diagnostic} {row.value:.2f}' for row in failed.itertuples())}")
@@ -40,7 +41,8 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
 def print_demo(project: Project, truth: dict[str, Any]) -> None:
     print(
         "\nThese data are simulated. Smokers are given bupropion more often than escitalopram and have more seizures,"
-        "\nand smoking is poorly coded, so the crude hazard ratio is too high."
+        "\nand smoking is poorly coded, so the crude hazard ratio is too high. Matching removes the bias that the"
+        "\nclaims record; calibration on negative controls allows for the rest."
     )
     for outcome, rows in _estimates(project).groupby("outcome"):
         table = _describe(rows).assign(**{"planted truth": f"{truth['hazard_ratios'][outcome]:.2f}"})
@@ -60,15 +62,18 @@ def _describe(estimates: pd.DataFrame) -> pd.DataFrame:
             "method": row.method + " *" * row.is_primary,
             "people": f"{row.target_people:,} / {row.comparator_people:,}",
             "events": f"{row.target_events:,} / {row.comparator_events:,}",
-            "hazard ratio (95% CI)": "not estimable"
-            if pd.isna(row.hazard_ratio)
-            else f"{row.hazard_ratio:.2f} ({row.ci_low:.2f}-{row.ci_high:.2f})",
+            _RATIO: _interval(row.hazard_ratio, row.ci_low, row.ci_high) or "not estimable",
+            "calibrated": _interval(row.calibrated_hazard_ratio, row.calibrated_ci_low, row.calibrated_ci_high) or "-",
         }
         for row in estimates.itertuples()
     ]
     table = pd.DataFrame(rows, estimates.index)
     table.attrs["caption"] = "* primary method; counts are target / comparator"
     return table
+
+
+def _interval(value: float, low: float, high: float) -> str:
+    return "" if pd.isna(value) else f"{value:.2f} ({low:.2f}-{high:.2f})"
 
 
 def _print(title: str, rows: pd.DataFrame) -> None:

@@ -46,10 +46,10 @@ def resolve_outcomes(settings: StudySettings, codes: pd.DataFrame) -> Outcomes:
     ]
     if settings.scan:
         groups = codes.groupby(diagnosis_groups(codes)).indices
-        if len(groups) > MAX_SCANNED_GROUPS:
+        if not 0 < len(groups) <= MAX_SCANNED_GROUPS:
             raise UserError(
-                f"scan: the diagnoses fall in {len(groups):,} groups and the limit is {MAX_SCANNED_GROUPS:,}. "
-                "Give the source a file of diagnosis groups."
+                f"scan: the diagnoses fall in {len(groups):,} groups and it takes 1 to {MAX_SCANNED_GROUPS:,}. "
+                "Too many can be merged by giving the source a file of diagnosis groups."
             )
         found += [(str(name), "scan", ids, sum(Care)) for name, ids in sorted(groups.items())]
     sizes = [len(ids) for _, _, ids, _ in found]

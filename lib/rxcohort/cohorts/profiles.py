@@ -1,4 +1,4 @@
-"""Each member's propensity score and health summary vector."""
+"""Reduces each member to what matching needs: a cell, a propensity score and two vectors."""
 
 from dataclasses import dataclass
 
@@ -6,75 +6,51 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from scipy import sparse
 
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, list_array
 from rxcohort.cohorts.batches import map_batches, values
-from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
+from rxcohort.cohorts.choice_vectors import ChoiceSpace, fit_choice_space
+from rxcohort.cohorts.covariates import AGE_EDGES, COVARIATE_COLUMNS, included_traits
 from rxcohort.cohorts.design import Design
-from rxcohort.cohorts.history import History, history_of
-from rxcohort.cohorts.propensity import Model
-from rxcohort.errors import UserError
+from rxcohort.cohorts.history import history_of
+from rxcohort.cohorts.propensity import Model, fit_propensity
+from rxcohort.cohorts.summary_vectors import CodeVectors, summary_vectors
+from rxcohort.stats.coarsening import coarsen
 from rxcohort.tables.study import MEMBERS, PROFILES
 
 
 @dataclass(frozen=True)
-class CodeVectors:
-    row_of_code: np.ndarray
-    """For each code id, its row of `vectors`, or -1."""
-    vectors: np.ndarray
+class Profiler:
+    design: Design
+    embedded: CodeVectors
+    propensity: Model
+    choice: ChoiceSpace
+
+    def __call__(self, members: pa.RecordBatch) -> pa.RecordBatch:
+        """Rows of `profiles`."""
+        history = history_of(Timelines.from_arrow(members), self.design.kinds, values(members, "index_day"))
+        vectors, has_vector = summary_vectors(history, self.embedded, self.design.settings.half_life_days)
+        made = {
+            "age_band": np.array([*AGE_EDGES, AGE_EDGES[-1] + 1], np.int32)[coarsen(values(members, "age"), AGE_EDGES)],
+            "has_vector": has_vector,
+            "logit": self.propensity.logits(members),
+            "vector": _as_lists(vectors),
+            "choice_vector": _as_lists(self.choice.vectors(members)),
+        }
+        columns = dict(zip(members.schema.names, members.columns, strict=True)) | made
+        return pa.RecordBatch.from_pydict({name: columns[name] for name in PROFILES.names})
 
 
-def code_vectors(embeddings: pd.DataFrame, is_covariate: np.ndarray) -> CodeVectors:
-    """The indication vectors of the codes that may be covariates."""
-    rows = embeddings[embeddings["role"] == "indication"]
-    row_of_code = np.full(len(is_covariate), -1)
-    row_of_code[rows["code_id"]] = np.arange(len(rows))
-    return CodeVectors(np.where(is_covariate, row_of_code, -1), np.array(rows["vector"].tolist(), np.float32))
+def fit_profiler(sample: pa.RecordBatch, design: Design, embedded: CodeVectors, codes: pd.DataFrame) -> Profiler:
+    propensity = fit_propensity(sample, included_traits(design.settings), codes)
+    return Profiler(design, embedded, propensity, fit_choice_space(sample, embedded))
 
 
-def require_embedded_systems(codes: pd.DataFrame, embedded: CodeVectors, index_days: tuple[int, int]) -> None:
-    """Refuse embeddings that would be blind to one of the diagnosis systems of a study across a change of coding."""
-    diagnoses = codes.assign(embedded=embedded.row_of_code >= 0).query("kind == 'diagnosis'")
-    in_use = diagnoses[(diagnoses["first_day"] <= index_days[1]) & (diagnoses["last_day"] >= index_days[0])]
-    systems = in_use.groupby("system").agg(people=("people", "sum"), embedded=("embedded", "any"))
-    # A few stray claims in a system do not put it in use.
-    missing = systems.index[~systems["embedded"] & (systems["people"] > 0.05 * systems["people"].sum())]
-    if len(missing) and diagnoses["embedded"].any():
-        raise UserError(
-            f"The embeddings hold no diagnosis of the system {missing[0]}, which is in use during the study. "
-            "Train them on its years too, or limit the study with first_index_date and last_index_date."
-        )
-
-
-def summary_vectors(history: History, embedded: CodeVectors, half_life_days: float) -> tuple[np.ndarray, np.ndarray]:
-    """The mean vector of each person's events, with weights that halve each half-life; and who has any such event."""
-    history = history.keep(embedded.row_of_code[history.codes] >= 0)
-    offsets = np.concatenate([[0], np.cumsum(history.sizes())])
-    # Ages count from each person's latest event, so that the weights of an old history do not all round to zero.
-    ages = history.lags - history.lags[offsets[history.owners + 1] - 1]
-    weights = np.exp2(-ages / half_life_days)
-    weights /= np.bincount(history.owners, weights)[history.owners]
-    cells = weights.astype(np.float32), embedded.row_of_code[history.codes], offsets
-    return sparse.csr_array(cells, (history.people, len(embedded.vectors))) @ embedded.vectors, np.diff(offsets) > 0
-
-
-def profile(members: pa.RecordBatch, design: Design, model: Model, embedded: CodeVectors) -> pa.RecordBatch:
-    """Rows of `profiles`."""
-    history = history_of(Timelines.from_arrow(members), design.kinds, values(members, "index_day"))
-    vectors, has_vector = summary_vectors(history, embedded, design.settings.half_life_days)
-    made = {
-        "has_vector": has_vector,
-        "logit": model.logits(members),
-        "vector": list_array(np.arange(len(members) + 1) * vectors.shape[1], vectors.ravel()),
-    }
-    return pa.RecordBatch.from_pydict({name: made[name] if name in made else members[name] for name in PROFILES.names})
-
-
-def profile_members(members: DataFrame, design: Design, model: Model, embedded: CodeVectors) -> DataFrame:
+def profile_members(members: DataFrame, profiler: Profiler) -> DataFrame:
     needed = {*PROFILES.names, *COVARIATE_COLUMNS, *TIMELINE_COLUMNS, "index_day"}
-    return map_batches(
-        members.select([name for name in MEMBERS.names if name in needed]),
-        lambda batch: profile(batch, design, model, embedded),
-        PROFILES.schema(dict(members.dtypes)["person_id"]),
-    )
+    schema = PROFILES.schema(dict(members.dtypes)["person_id"])
+    return map_batches(members.select([name for name in MEMBERS.names if name in needed]), profiler, schema)
+
+
+def _as_lists(rows: np.ndarray) -> pa.ListArray:
+    return list_array(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())

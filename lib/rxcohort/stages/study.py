@@ -15,8 +15,9 @@ from rxcohort.cohorts.follow_up import follow_members
 from rxcohort.cohorts.new_users import arm_sizes, new_users
 from rxcohort.cohorts.outcome_months import outcome_months
 from rxcohort.cohorts.outcomes import resolve_outcomes
-from rxcohort.cohorts.profiles import code_vectors, profile_members, require_embedded_systems
-from rxcohort.cohorts.propensity import choose_terms, fit_propensity
+from rxcohort.cohorts.profiles import fit_profiler, profile_members
+from rxcohort.cohorts.propensity import choose_terms
+from rxcohort.cohorts.summary_vectors import code_vectors, require_embedded_systems
 from rxcohort.settings import Settings
 from rxcohort.settings.study import StudySettings
 from rxcohort.stages.step import Step, Workspace
@@ -96,16 +97,17 @@ class _Study:
         embedded = code_vectors(space.collect(EMBEDDINGS), design.is_covariate)
         require_embedded_systems(codes, embedded, _period(members)[:2])
         sample = self._sample(space, members, *COVARIATE_COLUMNS)
-        model = fit_propensity(sample, included_traits(self.settings), codes)
-        self._write(space, tables.PROPENSITY_MODEL, model.describe(sample, codes))
-        space.write(tables.PROFILES, profile_members(members, design, model, embedded))
+        profiler = fit_profiler(sample, design, embedded, codes)
+        self._write(space, tables.PROPENSITY_MODEL, profiler.propensity.describe(sample, codes))
+        space.write(tables.PROFILES, profile_members(members, profiler))
 
     def pairs(self, space: Workspace) -> None:
         profiles, exact = space.read(tables.PROFILES), list(self.settings.exact)
-        cells = bins.count_cells(profiles)
+        sample = self._sample(space, profiles, "has_vector", "logit", *matching.VECTORS)
+        metric = matching.fit_metric(sample, self.settings)
+        cells = bins.count_cells(profiles, metric.caliper)
         coarsening = bins.choose_coarsening(cells, self.settings.min_pair_share, exact)
         layout = bins.lay_out_bins(cells, coarsening.labels(cells, exact))
-        metric = matching.fit_metric(self._sample(space, profiles, "has_vector", "logit", "vector"), self.settings)
         space.write(tables.SCORES, matching.match_bins(profiles, layout, metric, self.name, self.seed))
         scores = space.read(tables.SCORES)
         space.write(tables.PAIRS, matching.pairs_of(scores))
@@ -154,7 +156,9 @@ class _Study:
         self._write(space, results.CENSORING, effects.censoring(found, outcomes))
         self._write(space, tables.ATTRITION, effects.outcome_attrition(enrolment, named))
         if self.settings.scan:
-            self._write(space, results.SCAN, scan.rank_signals(table[table["role"] == "scan"], nulls, primary))
+            earlier = scan.earlier_imbalance(chunks, len(outcomes.names))[outcomes.roles == "scan"]
+            signals = scan.rank_signals(table[table["role"] == "scan"], earlier, nulls.get(primary))
+            self._write(space, results.SCAN, signals)
 
     def _sample(self, space: Workspace, people: DataFrame, *columns: str) -> pa.RecordBatch:
         sizes = arm_sizes(space.collect(tables.ENROLMENT))

@@ -89,11 +89,16 @@ def in_spark(follow_up: DataFrame, scores: DataFrame) -> SumOverChunks:
     return sum_over_chunks
 
 
+def first_outcomes(chunk: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One entry for each person and outcome that they ever have: their row, the outcome, and its onset."""
+    owners = np.repeat(np.arange(len(chunk)), chunk["outcomes"].map(len))
+    return owners, np.concatenate(chunk["outcomes"].to_numpy()), np.concatenate(chunk["onsets"].to_numpy())
+
+
 def observe(chunk: pd.DataFrame, analyses: Sequence[Analysis]) -> Iterator[Observed]:
     """From rows of `follow_up` beside `scores`. Who had the outcome by the index date is out, with their whole set."""
     people, arm = len(chunk), chunk["treated"].to_numpy()
-    owners = np.repeat(np.arange(people), chunk["outcomes"].map(len))
-    outcomes, onsets = np.concatenate(chunk["outcomes"].to_numpy()), np.concatenate(chunk["onsets"].to_numpy())
+    owners, outcomes, onsets = first_outcomes(chunk)
     entries_of = pd.Series(outcomes).groupby(outcomes).indices
     sets = {m: chunk.get(f"{m}_set", chunk["person_id"]).factorize()[0] for m in METHODS}
     weights = {m: np.asarray(chunk.get(f"{m}_weight", np.ones(people))) for m in METHODS}

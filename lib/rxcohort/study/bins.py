@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from rxcohort.cohorts.covariates import AGE_EDGES, band_names
 from rxcohort.errors import UserError
 from rxcohort.stats.coarsening import coarsen
 
 #: People who agree on these columns of `profiles` form a cell, and a bin is a union of cells.
-CELL = ("sex", "exact", "has_vector", "age", "year", "drugs")
+CELL = ("sex", "exact", "has_vector", "age_band", "year", "drugs")
 #: A larger bin is matched in random parts of about this size, since the work grows with the square of the size.
 MAX_BLOCK_PEOPLE = 50_000
 CHUNK_PEOPLE = 100_000
@@ -28,7 +29,7 @@ class Coarsening(NamedTuple):
     def levels(self, cells: pd.DataFrame) -> pd.DataFrame:
         levels = cells[["sex", "exact", "has_vector"]].copy()
         if self.age_edges:
-            levels["age"] = coarsen(cells["age"], self.age_edges)
+            levels["age"] = coarsen(cells["age_band"], self.age_edges)
         if self.year_width:
             levels["year"] = cells["year"] // self.year_width
         if self.drug_edges:
@@ -59,20 +60,26 @@ class Coarsening(NamedTuple):
         return [("age", self.age_edges), ("distinct drugs", self.drug_edges)]
 
 
-def count_cells(profiles: DataFrame) -> pd.DataFrame:
-    """The people (`count`) of each arm in each cell."""
-    return profiles.groupBy(*CELL, "treated").count().toPandas()
+def count_cells(profiles: DataFrame, caliper: float) -> pd.DataFrame:
+    """The people (`count`) of each arm in each cell and `stratum` of the logit, a stratum being one caliper wide."""
+    return profiles.groupBy(*CELL, "treated", F.floor(F.col("logit") / caliper).alias("stratum")).count().toPandas()
 
 
 def choose_coarsening(cells: pd.DataFrame, min_pair_share: float, exact: Sequence[str]) -> Coarsening:
-    """The finest bins that allow `min_pair_share` of the pairs possible without bins, else the coarsest."""
+    """The finest bins that allow `min_pair_share` of the pairs possible without bins, else the coarsest.
+
+    That must hold within strata too: a small bin can have people of both arms, yet none within a caliper.
+    """
+    strata = cells[["stratum"]]
     wanted = min_pair_share * cells.groupby("treated")["count"].sum().min()
+    wanted_in_strata = min_pair_share * _possible_pairs(cells, strata)
     for coarsening in _ever_coarser(cells):
-        possible = _possible_pairs(cells, coarsening.levels(cells))
-        if possible >= wanted:
+        levels = coarsening.levels(cells)
+        possible = _possible_pairs(cells, levels)
+        if possible >= wanted and _possible_pairs(cells, levels.join(strata)) >= wanted_in_strata:
             break
     if possible == 0:
-        variables = coarsening.levels(cells).drop(columns="exact").rename(columns={"has_vector": "usable history"})
+        variables = levels.drop(columns="exact").rename(columns={"has_vector": "usable history"})
         variables = variables.assign(**{name: cells["exact"] & 1 << bit for bit, name in enumerate(exact)})
         separating = [name for name in variables if _possible_pairs(cells, variables[[name]]) == 0]
         raise UserError(

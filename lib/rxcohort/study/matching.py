@@ -1,6 +1,7 @@
 """Matches the people of each bin by every method, and gives each their set and weight."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,50 +17,59 @@ from rxcohort.stats.matching import Caliper, greedy_match, whiten, whitener
 from rxcohort.study.bins import CELL, CHUNK_PEOPLE
 from rxcohort.tables.study import MATCHING_METHODS, SCORES
 
-# In the primary method, a difference of one caliper in the logit costs as much as this Mahalanobis distance.
-# Without it, the nearest comparator tends to lie at the side of the caliper where comparators are commoner.
-CALIPER_COST = 4.0
+# What the primary method's distance is made of, relative to the spread of the whitened choice vectors: the spread
+# of the whitened summary vectors, and a difference of one caliper. Without the last, the nearest comparator tends to
+# lie at the side of the caliper where comparators are commoner.
+SUMMARY_WEIGHT, CALIPER_WEIGHT = 0.5, 0.5
+VECTORS = ("vector", "choice_vector")
+_LEAST_CALIPER = 1e-9
 
 
 @dataclass(frozen=True)
 class Metric:
     """What makes two people close, for the whole cohort."""
 
-    whitening: np.ndarray
+    whitenings: list[np.ndarray]
+    """For each of `VECTORS`; they give it a total variance of 1."""
     caliper: float
     ratio: int
 
 
 def fit_metric(sample: pa.RecordBatch, settings: StudySettings) -> Metric:
-    """The pooled within-arm covariance of the vectors, and the spread of the logit, from a sample of `profiles`."""
-    treated, weights, logits = values(sample, "treated"), 1 / values(sample, "sampled"), values(sample, "logit")
-    vectors = list_values(sample["vector"]).reshape(len(sample), -1).astype(np.float64)
-    covariance = np.zeros((vectors.shape[1], vectors.shape[1]))
-    for arm in treated, ~treated:
-        if (rows := arm & values(sample, "has_vector")).any():
-            # Taking off one of the vectors first leaves exact zeros where everybody is alike.
-            covariance += np.cov(vectors[rows] - vectors[rows][0], rowvar=False, ddof=0) * weights[rows].sum()
-    spread = np.sqrt(np.cov(logits, aweights=weights, ddof=0))
-    return Metric(whitener(covariance / weights.sum()), settings.caliper * float(spread), settings.ratio)
+    """From a sample of `profiles`."""
+    spread = np.sqrt(np.cov(values(sample, "logit"), aweights=1 / values(sample, "sampled"), ddof=0))
+    whitenings = [whitener(_pooled_covariance(sample, name)) for name in VECTORS]
+    caliper = max(settings.caliper * float(spread), _LEAST_CALIPER)
+    return Metric([matrix / np.sqrt(matrix.shape[1]) for matrix in whitenings], caliper, settings.ratio)
 
 
 def match_block(block: pd.DataFrame, metric: Metric) -> pd.DataFrame:
-    """Add the set and weight columns of `scores` to the `profiles` of one bin, taken in the order of their `draw`."""
+    """Add the set and weight columns of `scores` to the `profiles` of one bin, whose `draw` orders and breaks ties."""
     block = block.sort_values("draw", ignore_index=True)
     treated, logits = block["treated"].to_numpy(), block["logit"].to_numpy()
     targets, controls = np.flatnonzero(treated), np.flatnonzero(~treated)
-    vectors = whiten(np.concatenate(block["vector"].to_numpy()).reshape(len(block), -1), metric.whitening)
-    caliper = Caliper(logits[targets], logits[controls], metric.caliper)
-    weighted_logits = logits * (CALIPER_COST / metric.caliper if metric.caliper > 1e-9 else 0)
-    spaces = {
-        "propensity": (logits[:, None], caliper),
-        "embedding": (vectors, None),
-        "embedding_caliper": (np.column_stack([vectors, weighted_logits]), caliper),
+    summaries, choices = (
+        whiten(np.concatenate(block[name].to_numpy()).reshape(len(block), -1), whitening)
+        for name, whitening in zip(VECTORS, metric.whitenings, strict=True)
+    )
+    scaled_logits = (logits - logits[0]) * CALIPER_WEIGHT / metric.caliper
+    blend = np.column_stack([choices, SUMMARY_WEIGHT * summaries, scaled_logits])
+
+    def match(points: np.ndarray, order: np.ndarray, has_caliper: bool = True, **how: Any) -> np.ndarray:
+        caliper = Caliper(logits[order], logits[controls], metric.caliper) if has_caliper else None
+        rows, columns = greedy_match(points[order], points[controls], caliper=caliper, **how)
+        return np.array([order[rows], controls[columns]])
+
+    # Where comparators are too few, the targets most like one of them choose first.
+    seekers, nearest = match(blend, targets, replace=True)
+    closest_first = seekers[np.argsort(np.square(blend[seekers] - blend[nearest]).sum(axis=1), kind="stable")]
+    pairs = {
+        "propensity": match(logits[:, None], targets, ratio=metric.ratio),
+        "embedding": match(summaries, targets, has_caliper=False, ratio=metric.ratio),
+        "embedding_caliper": match(blend, closest_first, ratio=metric.ratio),
     }
     columns = {"propensity": expit(logits), "overlap_weight": expit(np.where(treated, -logits, logits))}
-    for method, (points, limit) in spaces.items():
-        chosen = greedy_match(points[targets], points[controls], caliper=limit, ratio=metric.ratio)
-        pair_targets, pair_controls = targets[chosen[0]], controls[chosen[1]]
+    for method, (pair_targets, pair_controls) in pairs.items():
         leaders, weights = np.arange(len(block)), np.zeros(len(block))
         leaders[pair_controls] = pair_targets
         weights[pair_targets] = 1
@@ -73,7 +83,7 @@ def match_bins(profiles: DataFrame, bins: pd.DataFrame, metric: Metric, study: s
     block = F.pmod(person_hash(seed, "block"), F.col("blocks"))
     position = F.col("before") + block * F.col("people") / F.col("blocks")
     placed = profiles.join(F.broadcast(profiles.sparkSession.createDataFrame(bins)), list(CELL), "inner").select(
-        *("person_id", "treated", "logit", "vector", "bin"),
+        *("person_id", "treated", "logit", *VECTORS, "bin"),
         F.lit(study).alias("study"),
         person_hash(seed, "match").alias("draw"),
         block.alias("block"),
@@ -102,3 +112,15 @@ def count_matched(scores: DataFrame) -> pd.DataFrame:
     for arm, treated in ("targets", True), ("comparators", False):
         table[arm], table[f"matched_{arm}"] = arms["all"][treated], arms.loc[treated, table["method"]].to_numpy()
     return table.assign(share_of_targets=table["matched_targets"] / table["targets"])
+
+
+def _pooled_covariance(sample: pa.RecordBatch, column: str) -> np.ndarray:
+    """Within arms, among those with a usable history."""
+    treated, weights = values(sample, "treated"), 1 / values(sample, "sampled")
+    vectors = list_values(sample[column]).reshape(len(sample), -1).astype(np.float64)
+    covariance = np.zeros((vectors.shape[1], vectors.shape[1]))
+    for arm in treated, ~treated:
+        if (rows := arm & values(sample, "has_vector")).any():
+            # Taking off one of the vectors first leaves exact zeros where everybody is alike.
+            covariance += np.cov(vectors[rows] - vectors[rows][0], rowvar=False, ddof=0) * weights[rows].sum()
+    return covariance / weights.sum()

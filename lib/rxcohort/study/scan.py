@@ -6,32 +6,60 @@ from scipy.special import ndtri
 from scipy.stats import binom, false_discovery_control
 
 from rxcohort.stats.calibration import Null, fit_null
-from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS, calibrate
+from rxcohort.study.analyses import SumOverChunks, first_outcomes
+from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS, WAY, calibrate
+from rxcohort.tables.study import ARMS
 
 FALSE_DISCOVERY_RATE = 0.05
 MIN_EVENTS = 10
 
 
-def rank_signals(groups: pd.DataFrame, nulls: dict[tuple[str, str], Null], way: tuple[str, str]) -> pd.DataFrame:
-    """The rows of `scan`, from the `effects` of the groups.
+def earlier_imbalance(sum_over_chunks: SumOverChunks, outcome_count: int) -> pd.DataFrame:
+    """For each outcome, the `log_odds_ratio` and its `error` of having had it by the index date, before matching."""
 
-    Without enough negative controls the groups stand in for them: most are unaffected, and the rest widen the null.
+    def tally(chunk: pd.DataFrame) -> pd.DataFrame:
+        owners, outcomes, onsets = first_outcomes(chunk)
+        treated, counts = chunk["treated"].to_numpy(), {"outcome": np.arange(outcome_count)}
+        for name, in_arm in zip(ARMS, (~treated, treated), strict=True):
+            counts[f"{name}_had"] = np.bincount(outcomes[(onsets <= 0) & in_arm[owners]], minlength=outcome_count) * 1.0
+            counts[f"{name}_had_not"] = in_arm.sum() - counts[f"{name}_had"]
+        return pd.DataFrame(counts)
+
+    columns = [f"{name}_{state}" for name in ARMS for state in ("had", "had_not")]
+    cells = sum_over_chunks(tally, ["outcome"], columns)[columns] + 0.5
+    return pd.DataFrame({"log_odds_ratio": np.log(cells) @ [-1, 1, 1, -1], "error": np.sqrt((1 / cells).sum(axis=1))})
+
+
+def rank_signals(groups: pd.DataFrame, earlier: pd.DataFrame, null: Null | None) -> pd.DataFrame:
+    """The rows of `scan`, from the groups' `effects` and, row for row, their `earlier_imbalance`.
+
+    Without a `null` from negative controls the groups stand in for them: most are unaffected, and the rest widen it.
     """
+    earlier = earlier.set_axis(groups.index)
     has_time = (groups["target_days"] > 0) & (groups["comparator_days"] > 0)
     tested = groups[has_time & (groups["target_events"] + groups["comparator_events"] >= MIN_EVENTS)]
     log_ratio, error = _test_statistics(tested)
-    null = nulls.get(way)
     if null is None and len(tested) >= MIN_NEGATIVE_CONTROLS:
         null = fit_null(log_ratio, error)
-    table = calibrate(groups, {way: null} if null else {})
-
+    table = calibrate(groups, {tuple(groups[WAY].iloc[0]): null} if null else {})
     null = null or Null(0, 0)
-    tests = pd.DataFrame({"lowered": log_ratio < null.mean, "p": null.p_value(log_ratio, error)}, tested.index)
-    tests["size"] = -np.abs(log_ratio - null.mean) / error  # settles p-values that have all rounded to zero
-    ranked = tests.sort_values(["lowered", "p", "size"], kind="stable").index
-    table["rank"] = pd.Series(range(1, len(ranked) + 1), ranked)
-    table["q"] = pd.Series(false_discovery_control(tests["p"]) if len(tests) else [], tests.index, float)
-    return table.assign(signal=table["q"] <= FALSE_DISCOVERY_RATE)
+
+    # A drug's own reasons, if uncoded at the start, surface later as outcomes, and no negative control is confounded
+    # as much. So a group is credited only with what goes beyond the clear part of its imbalance before the index date.
+    direction, before = np.sign(log_ratio - null.mean), earlier.loc[tested.index]
+    clear_imbalance = (direction * before["log_odds_ratio"] - before["error"]).clip(0)
+    explained = (clear_imbalance - direction * null.mean).clip(0).where(clear_imbalance > 0, 0)
+    excess = (np.abs(log_ratio - null.mean) - explained).clip(0)
+    p_values = pd.Series(null.p_value(null.mean + direction * excess, error), tested.index)
+
+    # The last key settles p-values that have all rounded to zero.
+    ranked = tested.index[np.lexsort([-excess / error, p_values, direction < 0])]
+    return table.assign(
+        earlier_odds_ratio=np.exp(earlier["log_odds_ratio"]),
+        rank=pd.Series(range(1, len(ranked) + 1), ranked),
+        q=pd.Series(false_discovery_control(p_values) if len(tested) else [], tested.index, float),
+        signal=lambda rows: rows["q"] <= FALSE_DISCOVERY_RATE,
+    )
 
 
 def _test_statistics(groups: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

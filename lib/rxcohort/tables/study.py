@@ -17,7 +17,6 @@ _TREATED = Column("treated", "boolean", "Whether the person is in the target arm
 _RECORD = ("death_day", "spell_starts", "spell_ends", "days", "codes", "supplies", "care")
 _BINNED = (
     Column("sex", "string", "`F`, `M` or `U`."),
-    Column("age", "int", "Index year minus birth year."),
     Column("year", "int", "Index year."),
     Column("drugs", "int", "Distinct drugs in the history."),
     Column("exact", "int", "A bit for each `exact` criterion that the history meets."),
@@ -32,6 +31,7 @@ MEMBERS = Table(
         _TREATED,
         Column("index_day", "int", "Day of the first fill of either drug."),
         *_BINNED,
+        Column("age", "int", "Index year minus birth year."),
         Column("fills", "int", "Fills in the history."),
         Column("diagnoses", "int", "Diagnoses in the history."),
         Column("procedures", "int", "Procedures in the history."),
@@ -124,9 +124,11 @@ PROFILES = Table(
         _PERSON,
         _TREATED,
         *_BINNED,
+        Column("age_band", "int", "The last age of the person's band, or the first of the oldest band."),
         Column("has_vector", "boolean", "Whether the history holds any embedded code."),
         Column("logit", "double", "Logit of the propensity score."),
         Column("vector", "array<float>", "The health summary vector."),
+        Column("choice_vector", "array<float>", "The part of the history that bears on the choice of drug."),
     ),
 )
 

@@ -1,0 +1,102 @@
+"""The runner and the warehouse, on steps that each write one number."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from rxcohort import UserError
+from rxcohort.stages.runner import run_steps
+from rxcohort.stages.step import Step
+from rxcohort.tables.table import Column, Table
+from rxcohort.warehouse import Warehouse
+
+built = []
+
+
+def step(name, value, stage=None, needs=(), scope=""):
+    table = Table(name, "", ("value",), (Column("value", "bigint", ""),))
+
+    def build(space):
+        built.append(scope + name)
+        space.write(table, pd.DataFrame({"value": [0 if isinstance(value, Exception) else value]}))
+        if isinstance(value, Exception):
+            raise value
+
+    return Step(name, stage or name, build, needs, settings=repr(value), scope=scope)
+
+
+def run(warehouse, *steps, stages=None):
+    built.clear()
+    run_steps(warehouse, steps, stages or {step.stage for step in steps})
+    return list(built)
+
+
+def published(warehouse):
+    return {entry.scope + entry.table: warehouse.read(entry.generation).first().value for entry in warehouse.entries()}
+
+
+@pytest.fixture
+def warehouse(spark, tmp_path):
+    return Warehouse(spark, str(tmp_path / "a ware'house"))
+
+
+def test_only_what_is_wanted_and_out_of_date_is_built_and_old_tables_go_a_run_later(warehouse):
+    def steps(a, b):
+        return step("a", a), step("b", b, needs=("a",)), step("c", 0)
+
+    assert run(warehouse, *steps(1, 1), stages=["b"]) == ["a", "b"]
+    assert run(warehouse, *steps(1, 2), stages=["b"]) == ["b"]
+    assert len(list(Path(warehouse.location).glob("b__*"))) == 2
+    assert run(warehouse, *steps(1, 2), stages=["b"]) == []
+    assert len(list(Path(warehouse.location).glob("b__*"))) == 1
+    assert run(warehouse, *steps(2, 2), stages=["a"]) == ["a"]
+    assert run(warehouse, *steps(2, 2)) == ["b", "c"]
+
+
+def test_a_failed_stage_publishes_nothing_and_stops_only_what_needs_it(warehouse):
+    def studies(first, second):
+        return [
+            step("a", first, "study", scope="x."),
+            step("b", second, "study", ("a",), "x."),
+            step("c", first, needs=("a",), scope="x."),
+            step("a", first, "study", scope="y."),
+        ]
+
+    run(warehouse, *studies(1, 1))
+    with pytest.raises(UserError, match=r"^study x\.: a mistake$"):
+        run(warehouse, *studies(2, UserError("a mistake")))
+    assert published(warehouse) == {"x.a": 1, "x.b": 1, "x.c": 1, "y.a": 2}
+    assert warehouse.read("runs").where("status = 'failed'").select("scope").collect() == [("x.",)]
+
+
+def test_a_bug_is_not_passed_off_as_a_users_mistake(warehouse):
+    with pytest.raises(ZeroDivisionError):
+        run(warehouse, step("a", ZeroDivisionError()))
+
+
+def test_a_second_writer_is_refused(warehouse):
+    with warehouse.writing(), pytest.raises(UserError, match="Another run"):
+        run(warehouse, step("a", 1))
+
+
+def test_a_later_format_is_refused(warehouse, monkeypatch):
+    run(warehouse, step("a", 1))
+    monkeypatch.setattr("rxcohort.warehouse.FORMAT_VERSION", 0)
+    with pytest.raises(UserError, match="has format 1"):
+        warehouse.entries()
+
+
+def test_a_catalog_schema_is_a_warehouse(spark, tmp_path):
+    warehouse = Warehouse(spark, "spark_catalog.rx")
+    with pytest.raises(UserError, match=r"no schema.*\./spark_catalog\.rx"):
+        run(warehouse, step("a", 1))
+    spark.sql(f"create schema rx location '{tmp_path}'")
+    run(warehouse, step("a", 1))
+    run(warehouse, step("a", 2))
+    assert published(warehouse) == {"a": 2}
+
+
+def test_a_write_must_match_its_declaration(spark, warehouse):
+    with pytest.raises(TypeError, match=r"value \(missing\), id \(bigint\)"):
+        warehouse.write(Table("a", "", (), (Column("value", "bigint", ""),)), spark.range(1))

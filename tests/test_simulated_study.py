@@ -1,0 +1,211 @@
+"""One simulated population through every stage on Spark, and then what users do next."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import yaml
+from statsmodels.duration.hazard_regression import PHReg
+
+import rxcohort
+from benchmarks.kernel_study import KernelStudy
+from rxcohort.claims.simulator import simulate
+from rxcohort.cli import main
+from rxcohort.settings import parse_settings
+
+EXPORTED = ["cohort", "scores", "pairs", "estimates"]
+
+
+@pytest.fixture(scope="module")
+def folder(spark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated")
+    conf = simulate(spark, 12_000, 3, folder)
+    settings = yaml.safe_load(conf.read_text())
+    del settings["evaluation"]
+    settings["studies"]["bupropion"] |= {"scan": True, "match_check": {"smoking": "tobacco_use_disorder"}, "ratio": 2}
+    conf.write_text(yaml.safe_dump(settings))
+    main(["run", str(conf)])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def project(folder):
+    return rxcohort.open(folder / "conf.yaml")
+
+
+@pytest.fixture(scope="module")
+def tables(project):
+    return {name: ordered(project.table(name).toPandas()) for name in EXPORTED}
+
+
+@pytest.fixture
+def changed(folder, tmp_path):
+    """Opens a copy of the warehouse under other settings."""
+    shutil.copytree(folder / "warehouse", tmp_path / "warehouse")
+    settings = yaml.safe_load((folder / "conf.yaml").read_text())
+
+    def changed(study=None, **changes):
+        studies = {"bupropion": settings["studies"]["bupropion"] | (study or {})}
+        values = settings | {"warehouse": tmp_path / "warehouse", "studies": studies} | changes
+        return rxcohort.Project(parse_settings(values, folder))
+
+    return changed
+
+
+def ordered(rows):
+    keys = [name for name in ("method", "follow_up", "outcome", "person_id", "comparator_id") if name in rows]
+    return rows.sort_values(keys, ignore_index=True)
+
+
+def test_spark_gives_what_the_kernels_give_on_one_batch(project, tables):
+    timelines = pa.Table.from_batches(project.table("timelines")._collect_as_arrow()).combine_chunks().to_batches()[0]
+    codes = project.table("codes").orderBy("code_id").toPandas()
+    kernels = KernelStudy(timelines, codes, project.settings.studies["bupropion"])
+    assert sorted(kernels.members["person_id"].to_pylist()) == tables["cohort"]["person_id"].tolist()
+    kernels.scores = tables["scores"].set_index("person_id", drop=False).rename_axis(None)
+    kernels.scores = kernels.scores.loc[kernels.members["person_id"].to_pylist()]
+
+    expected = ordered(kernels.effects.query("role != 'scan'"))
+    columns = [name for name in expected if name != "role"]
+    pd.testing.assert_frame_equal(tables["estimates"][columns], expected[columns], check_dtype=False)
+    balance = project.table("balance").toPandas().merge(kernels.balance, on=["method", "covariate"], validate="1:1")
+    assert len(balance) == len(kernels.balance)
+    np.testing.assert_allclose(balance["smd_x"], balance["smd_y"], atol=1e-9)
+
+
+def test_the_crude_estimate_can_be_rebuilt_from_the_exported_tables(project, tables, tmp_path):
+    project.export("events", "coverage", to=tmp_path)
+    events, coverage = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("events", "coverage"))
+    people = tables["cohort"].merge(coverage).query("start_date <= index_date <= end_date")
+    people = people.join(events.query("code == 'seizure'").groupby("person_id")["date"].min(), on="person_id")
+    onset, end = (
+        (pd.to_datetime(people[n]) - pd.to_datetime(people["index_date"])).dt.days for n in ("date", "end_date")
+    )
+    kept = ~(onset <= 0)
+    oracle = PHReg(
+        np.fmin(onset, end)[kept], (people[["arm"]] == "target")[kept] * 1.0, (onset <= end)[kept], ties="efron"
+    )
+    crude = tables["estimates"].query("method == 'crude' and outcome == 'seizure' and follow_up != 'as_treated'")
+    assert crude["hazard_ratio"].item() == pytest.approx(np.exp(oracle.fit().params[0]), rel=1e-6)
+    last_step = project.table("attrition").where("outcome = 'seizure'").toPandas()
+    assert last_step["people"].sum() == kept.sum()
+
+
+def test_pairs_share_a_bin_use_nobody_twice_and_are_counted(project, tables):
+    pairs, scores = tables["pairs"], tables["scores"].set_index("person_id")
+    targets, comparators = scores.loc[pairs["target_id"]], scores.loc[pairs["comparator_id"]]
+    assert targets["treated"].all() and not comparators["treated"].any()
+    assert targets["bin"].tolist() == comparators["bin"].tolist()
+    assert not pairs.duplicated(["method", "comparator_id"]).any()
+    assert pairs.groupby(["method", "target_id"]).size().max() == 2
+    counted = project.table("matching").toPandas().set_index("method")["matched_targets"]
+    assert counted.to_dict() == pairs.groupby("method")["target_id"].nunique().to_dict()
+    checks = project.table("match_check").toPandas().set_index("method")
+    assert checks["pairs"].to_dict() == pairs.groupby("method").size().to_dict()
+    assert (checks["correlation"] > 0.1).all()
+
+
+def test_the_scan_gives_the_named_outcomes_estimate(project, tables):
+    scanned = project.table("scan").where("outcome = 'seizure'").first()
+    named = tables["estimates"].query("is_primary and outcome == 'seizure'").iloc[0]
+    assert scanned.calibrated_p == pytest.approx(named["calibrated_p"])
+    assert scanned.rank >= 1
+
+
+def test_a_drugs_comparators_are_its_fellow_antidepressants(project, tables):
+    comparators = project.table("comparators").orderBy("rank").toPandas()
+    assert comparators["rank"].tolist() == list(range(1, 11))
+    assert len({"sertraline", "fluoxetine", "escitalopram", "venlafaxine"} & set(comparators["comparator"])) >= 3
+    assert comparators["propensity_auc"].notna().tolist() == [True] * 3 + [False] * 7
+    assert comparators["propensity_auc"][:3].between(0.5, 1).all()
+
+
+def test_nothing_after_the_index_date_nor_row_order_nor_partitions_changes_a_match(
+    spark, folder, project, tables, changed, tmp_path
+):
+    (vectors,) = project.export("embeddings", to=tmp_path, format="word2vec")
+    fixed = changed(embedding={"vectors": vectors}, comparators=None).run("study")
+    before = {name: ordered(fixed.table(name).toPandas()) for name in ("cohort", "profiles", "scores", "pairs")}
+
+    events = pd.read_parquet(folder / "events.parquet")
+    later = events["date"] > events.merge(tables["cohort"], how="left")["index_date"].fillna(events["date"].max())
+    random = np.random.default_rng(0)
+    altered = events[later].sample(frac=0.5, random_state=0)
+    altered[["kind", "code"]] = random.permutation(altered[["kind", "code"]])
+    altered.iloc[::50, altered.columns.get_loc("code")] = "a_new_code"
+    source = tmp_path / "source"
+    for name in "persons.parquet", "coverage.parquet":
+        shutil.copytree(folder / name, source / name)
+    pd.concat([events[~later], altered]).sample(frac=1, random_state=0).to_parquet(
+        source / "events.parquet", index=False
+    )
+    with rxcohort.session.run_properties(
+        spark, {"spark.sql.shuffle.partitions": "7", "spark.sql.adaptive.enabled": "false"}
+    ):
+        after = changed(embedding={"vectors": vectors}, source={"path": source}, comparators=None).run("study")
+    for name, expected in before.items():
+        pd.testing.assert_frame_equal(ordered(after.table(name).toPandas()), expected, check_exact=True)
+    assert not ordered(after.table("estimates").toPandas()).equals(tables["estimates"])
+
+
+def test_a_bin_too_large_for_one_task_is_split_and_says_so(changed, monkeypatch):
+    monkeypatch.setattr("rxcohort.study.bins.MAX_BLOCK_PEOPLE", 40)
+    monkeypatch.setattr("rxcohort.study.matching.CHUNK_PEOPLE", 300)
+    split = changed({"caliper": 0.25, "sample_per_arm": 400}).run("study")
+    assert split.table("matching").first().split_bins > 0
+    scores = split.table("scores").toPandas()
+    assert scores.groupby("chunk").size().max() < 400
+    assert scores.groupby("embedding_set")["chunk"].nunique().max() == 1
+    assert scores["propensity"].mean() == pytest.approx(scores["treated"].mean(), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("study", "changes", "message"),
+    [
+        ({"target": "buproprion"}, {}, "target: no drug matches 'buproprion'. Did you mean bupropion"),
+        ({"outcomes": {"fits": "seizuer"}}, {}, "outcomes.fits: .* Did you mean seizure"),
+        ({"min_age": 200}, {}, "An arm is empty: 0 target and 0 comparator"),
+        ({}, {"embedding": {"min_people": 10**6}}, "^skipgrams: .*min_people"),
+    ],
+)
+def test_a_mistake_is_one_message_and_harms_nothing(changed, tables, study, changes, message):
+    project = changed(study, **changes)
+    with pytest.raises(rxcohort.UserError, match=message) as caught:
+        project.run("study")
+    assert "\n" not in str(caught.value)
+    pd.testing.assert_frame_equal(ordered(project.table("estimates").toPandas()), tables["estimates"])
+
+
+def test_a_missing_column_is_one_message_and_harms_nothing(folder, changed, tables, tmp_path):
+    for name in "persons", "coverage", "events":
+        rows = pd.read_parquet(folder / f"{name}.parquet").head(9)
+        rows.drop(columns="end_date", errors="ignore").to_csv(tmp_path / f"{name}.csv", index=False)
+    project = changed(source={"path": tmp_path})
+    with pytest.raises(rxcohort.UserError, match=r"^ingest: [^\n]*coverage.csv[^\n]*end_date[^\n]*$"):
+        project.run()
+    assert project.table("cohort").count() == len(tables["cohort"])
+
+
+def test_a_failed_estimate_is_withheld_from_the_terminal_but_exported(folder, tables, capsys, tmp_path):
+    crude = (
+        tables["estimates"].query("method == 'crude' and outcome == 'seizure' and follow_up == 'as_treated'").iloc[0]
+    )
+    assert crude["verdict"] == "fail"
+    main(["study", str(folder / "conf.yaml")])
+    printed = capsys.readouterr().out
+    assert "withheld" in printed and f"{crude.ci_low:.2f}-{crude.ci_high:.2f}" not in printed
+    main(["export", str(folder / "conf.yaml"), "estimates", "embeddings", "--to", str(tmp_path), "--format", "csv"])
+    exported = ordered(pd.read_csv(tmp_path / "estimates.csv"))
+    np.testing.assert_allclose(exported["hazard_ratio"], tables["estimates"]["hazard_ratio"])
+    assert pd.read_csv(tmp_path / "embeddings.csv")["vector"].str.startswith("[").all()
+
+
+def test_the_papers_own_choices_run(folder, changed):
+    paper = yaml.safe_load((Path(__file__).parents[1] / "conf/paper.yaml").read_text())
+    project = changed(embedding=paper["embedding"], studies=paper["studies"]).run("study")
+    assert project.table("estimates").where("is_primary").first().method == "embedding"
+    assert project.table("attrition").where("reason = 'Never filled the other drug'").first().dropped > 0
+    assert "calendar year (1 at a time)" in project.table("matching").first().binned_by

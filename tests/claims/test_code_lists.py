@@ -91,6 +91,7 @@ def test_a_drug_is_found_with_its_salts_and_by_its_class(entry, drugs):
     [
         (["bupropion", "escitalopam"], ["drug"], "no drug matches 'escitalopam'. Did you mean escitalopram"),
         (["metformin/sitagliptin"], ["drug"], "each of its ingredients"),
+        (["0000-9999"], ["drug"], "no drug matches"),
         (["250*", "E10*"], ["diagnosis"], "the list: no diagnosis in the data matches"),
         (["4019"], KINDS, "diagnosis:4019 or procedure:4019"),
         (["E880.1"], ["diagnosis"], "icd10:E880.1 or icd9:E880.1"),

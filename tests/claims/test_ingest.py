@@ -42,7 +42,7 @@ EVENTS = """
     007,2015-02-02,drug,warfarin,,-30,,
     007,2015-03-01,drug,metformin/sitagliptin,,90,,
     7,2015-01-01,diagnosis,003.1,,,,
-    7,2015-01-01,diagnosis,031,,,,
+    7,2015-01-01,diagnosis,031,,,hospice,
     7,2015-01-01,diagnosis,401.9,,,Outpatient,
     7,2015-01-01,diagnosis,4019,,,inpatient,TRUE
     7,2015-01-01,procedure,4019,ICD9,,,
@@ -129,6 +129,7 @@ def test_every_row_is_counted_and_the_rejected_are_kept(messy):
         "duplicate events, merged": 1,
         "events outside coverage": 2,
         "events after death": 1,
+        "setting not inpatient, outpatient or emergency": 1,
         "fills of unmapped drugs in 2015": 4,
     }
     assert messy.quality("persons") == {
@@ -179,6 +180,12 @@ def test_an_unchanged_source_is_not_read_again(spark, messy, folder):
 def test_a_source_without_coverage_is_refused(spark, tmp_path):
     with pytest.raises(UserError, match="derive_coverage"):
         Ingested(spark, tmp_path / "warehouse", path=write(tmp_path, persons=PERSONS, events=EVENTS))
+
+
+def test_sex_as_0_and_1_is_not_guessed(spark, tmp_path):
+    write(tmp_path, persons="person_id,birth_year,sex\n7,1950,0\n9,1950,1\n", events=HEADER)
+    with pytest.raises(UserError, match="either way round"):
+        Ingested(spark, tmp_path / "warehouse", path=tmp_path, derive_coverage=True)
 
 
 def test_spellings_of_dates_and_ids(spark):

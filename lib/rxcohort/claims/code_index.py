@@ -7,8 +7,10 @@ from functools import cached_property, lru_cache
 import pandas as pd
 
 from rxcohort.claims.code_entries import Entry, Spellings, parse_entry
-from rxcohort.claims.spelling import drug_terms, ingredients, words
+from rxcohort.claims.spelling import LOCAL, drug_terms, ingredients, words
 from rxcohort.errors import UserError, did_you_mean
+
+_ICD = {"icd9", "icd10"}
 
 
 def code_index(codes: pd.DataFrame, kinds: Sequence[str]) -> "CodeIndex":
@@ -61,7 +63,9 @@ class CodeIndex:
         for entry, ids in found.items():
             matched = {self.system[code_id] for code_id in ids if self.kind[code_id] == "diagnosis"}
             # An ICD-9 code on a claim wrongly marked ICD-10 does not make a list cover ICD-10.
-            listed |= matched - {"icd9", "icd10"} | {entry.stated_system} if entry.stated_system else matched
+            if entry.stated_system and (matched & _ICD or not matched):
+                matched = matched - _ICD | {entry.stated_system}
+            listed |= matched
         return listed
 
     def refuse_two_meanings(self, entry: Entry, ids: set[int], label: str) -> None:
@@ -77,7 +81,7 @@ class CodeIndex:
         if not entry.revisions or entry.span or not entry.pattern.isalnum():
             return False
         longer = self._qualified(entry, self._by_code.find(entry.pattern + "*"))
-        return any(self.kind[code_id] == "diagnosis" and self.system[code_id] != "omop" for code_id in longer)
+        return any(self.kind[code_id] == "diagnosis" and self.system[code_id] in _ICD | {LOCAL} for code_id in longer)
 
     def hint(self, entry: Entry) -> str:
         if "drug" in self.kind.values() and len(ingredients(entry.text)) > 1:
@@ -95,6 +99,8 @@ class CodeIndex:
         if entry.reach == "class":
             return self._qualified(entry, self._by_class.find(entry.pattern))
         ids = self._qualified(entry, self._by_code.find_code(entry))
+        if entry.span:  # Part of an NDC looks like a range.
+            ids = {id_ for id_ in ids if self.kind[id_] != "drug"} | ids & self._by_code.find(entry.pattern)
         if not ids and not entry.revisions:
             ids = self._by_name.find(entry.pattern)
         if not entry.pattern.strip("*").isdigit():

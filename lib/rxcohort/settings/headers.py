@@ -29,7 +29,7 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def find_header(head: bytes, expected: Collection[str], file: str) -> Header:
-    """The first line of `head` with an `expected` column; failing that, the first of the widest lines."""
+    """The first line of `head` with the most `expected` columns; failing that, with the most fields that are words."""
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:20]:
         raise UserError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.")
     wanted, size, candidates = {plain_name(name) for name in expected}, 0, []
@@ -38,9 +38,10 @@ def find_header(head: bytes, expected: Collection[str], file: str) -> Header:
         text = line.decode("utf-8-sig", "replace").strip("\r\n")[: csv.field_size_limit()]
         candidates += [Header(tuple(split_line(text, separator)), separator, size) for separator in _SEPARATORS]
 
-    def merit(header: Header) -> tuple[int, int]:
+    def merit(header: Header) -> tuple[int, int, int]:
         found = len(wanted & {plain_name(name) for name in header.names})
-        return found, sum(map(bool, header.names))
+        worded = sum(bool(re.search(r"[^\W\d]", name)) for name in header.names)
+        return found, worded, sum(map(bool, header.names))
 
     header = max(candidates, key=merit, default=Header((), ",", 0))
     if not any(header.names):

@@ -7,27 +7,27 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake import records as bits
-from rxcohort.claims.intake.rows import AMBIGUOUS_DATE, FLAGS
+from rxcohort.claims.intake.row import AMBIGUOUS_DATE, Flag, spelling_key
 from rxcohort.errors import UserError
 
 MOST_SPELLINGS = 4_000_000
 #: So few unreadable rows stop nothing, unless they are most of the table.
 FEW_ROWS = 10
 
-SPELLING = ["key", "kind", "system", "code", "name", "late", "number_column"]
+SPELLING = ["kind", "system", "code", "name", "late", "number_column"]
 
 
 def take_census(rows: DataFrame) -> pd.DataFrame:
-    """One row for each source, reason and `SPELLING`, with its source `rows`, `records`, flags and `last_day`."""
+    """One row for each source, reason and `SPELLING`, with its `key`, `rows`, `records`, flags and `last_day`."""
     counts = {
         "rows": F.count_if("leads"),
         "records": F.count("*"),
         "text_ids": F.count_if(F.col("id_number").isNull()),
         "last_day": F.max("day"),
-        **{f"flag{flag}": F.count_if(F.col("flag") == flag) for flag in range(1, len(FLAGS))},
+        **{str(flag.name): F.count_if(F.col("flags").bitwiseAND(int(flag)) != 0) for flag in Flag},
     }
     groups = rows.groupBy("source", "reason", *SPELLING).agg(*(count.alias(name) for name, count in counts.items()))
-    census = groups.limit(MOST_SPELLINGS + 1).toPandas()
+    census = groups.withColumn("key", spelling_key()).limit(MOST_SPELLINGS + 1).toPandas()
     if len(census) > MOST_SPELLINGS:
         raise UserError(
             f"The source spells codes in more than {MOST_SPELLINGS:,} ways. "
@@ -49,7 +49,7 @@ def with_cleaned_codes(census: pd.DataFrame, spellings: pd.DataFrame) -> pd.Data
 
 def is_unreadable(reason: str) -> bool:
     """Whether a reason is a fault in the row, and not a row that is sound but of no use."""
-    return reason.startswith(("unreadable", "no ", "unknown kind")) and reason != "no code"
+    return reason.startswith(("unreadable", "no ", "unknown kind"))
 
 
 def refuse_unreadable(census: pd.DataFrame, labels: Sequence[str], share: float) -> None:
@@ -59,6 +59,11 @@ def refuse_unreadable(census: pd.DataFrame, labels: Sequence[str], share: float)
             raise UserError(
                 f"{labels[source]} has dates written like 01/02/2015, and day and month are never guessed. "
                 "Set source.dates to day_first or month_first."
+            )
+        if counts[Flag.SEX_0.name].any() and not counts[Flag.FEMALE.name].any():
+            raise UserError(
+                f"{labels[source]} codes sex as 0 and 1, which could be either way round. Say which, as in "
+                "source.persons: {sex: {column: sex, map: {0: F, 1: M}}}."
             )
         faults = rows[[is_unreadable(reason) for reason in rows.index]].sort_values(ascending=False)
         bad, total = faults.sum(), rows.sum()

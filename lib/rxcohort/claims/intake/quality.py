@@ -10,42 +10,43 @@ from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.census import FEW_ROWS
 from rxcohort.claims.intake.feeds import Feed
 from rxcohort.claims.intake.records import WORDING, Remark
-from rxcohort.claims.intake.rows import FLAGS
+from rxcohort.claims.intake.row import Flag, spelling_key
 from rxcohort.errors import UserError
 from rxcohort.settings.source import CoverageMapping, EventMapping, PersonMapping
 
 REJECTED = "rejected: "
+_OF_DRUGS = {Flag.NO_SUPPLY: "supply of 0 or none, set to 30 days", Flag.LONG_SUPPLY: "supply over 365 days, capped"}
+_OF_ALL = {Flag.ODD_SETTING: "setting not inpatient, outpatient or emergency"}
 
 
 def quality_table(
     census: pd.DataFrame, totals: pd.DataFrame, labels: Sequence[str], notes: Sequence[tuple[str, str, int]]
 ) -> pd.DataFrame:
     """`census` has the cleaned `kind` of each spelling, and every reason known before packing."""
-    counts = [(source, "read", rows) for source, rows in census.groupby("source")["rows"].sum().items()]
-    counts += [
-        (source, REJECTED + why, n) for (source, why), n in census.groupby(["source", "reason"])["rows"].sum().items()
-    ]
-    for row in totals[totals["total"] == "remark"].itertuples(index=False):
-        remark = Remark(row.part)
-        counts.append((row.key, (REJECTED if remark.rejects else "") + WORDING[remark], row[3]))
-    drugs = census[(census["kind"] == "drug") & census["reason"].isna()].groupby("source")
-    for flag in range(1, len(FLAGS)):
-        counts += [(source, FLAGS[flag], rows) for source, rows in drugs[f"flag{flag}"].sum().items()]
+    census = census.assign(source=[labels[source] for source in census["source"]])
+    kept = census[census["reason"].isna()]
+    drugs = kept[kept["kind"] == "drug"]
+    remarks, unmapped = (totals[totals["total"] == total] for total in ("remark", "unmapped"))
+    checks = {int(remark): REJECTED * remark.rejects + WORDING[remark] for remark in Remark}
 
-    named = [(labels[source], check, rows) for source, check, rows in counts if rows]
-    of_drugs = " and ".join(sorted({labels[source] for source in drugs.groups}))
-    unmapped = totals[totals["total"] == "unmapped"]
-    named += [
-        (of_drugs, f"fills of unmapped drugs in {y}", n)
-        for y, n in zip(unmapped["key"], unmapped["count"], strict=True)
-    ]
-    for label in dict.fromkeys(labels):
-        signs = [
-            n if check == "read" else -n * check.startswith(REJECTED) for source, check, n in named if source == label
+    def counts(source: object, check: object, rows: pd.Series) -> pd.DataFrame:
+        return pd.DataFrame({"source": source, "check": check, "rows": rows}).dropna().query("rows != 0")
+
+    of_drugs = " and ".join(sorted(set(drugs["source"])))
+    table = pd.concat(
+        [
+            counts(census["source"], "read", census["rows"]),
+            counts(census["source"], REJECTED + census["reason"].astype("string"), census["rows"]),
+            counts(remarks["key"].map(dict(enumerate(labels))), remarks["part"].map(checks), remarks["count"]),
+            counts(of_drugs, "fills of unmapped drugs in " + unmapped["key"].astype(str), unmapped["count"]),
+            *(counts(drugs["source"], check, drugs[flag.name]) for flag, check in _OF_DRUGS.items()),
+            *(counts(kept["source"], check, kept[flag.name]) for flag, check in _OF_ALL.items()),
+            pd.DataFrame([*notes, *((label, "read", 0) for label in labels)], columns=["source", "check", "rows"]),
         ]
-        named += [(label, "read", 0), (label, "kept", sum(signs))]
-    table = pd.DataFrame([*named, *notes], columns=["source", "check", "rows"])
-    return table.groupby(["source", "check"], as_index=False)["rows"].sum()
+    )
+    read, rejected = table[table["check"] == "read"], table[table["check"].str.startswith(REJECTED)]
+    table = pd.concat([table, read.assign(check="kept"), rejected.assign(check="kept", rows=-rejected["rows"])])
+    return table.astype({"check": object}).groupby(["source", "check"], as_index=False)["rows"].sum()
 
 
 def refuse_lost_tables(counts: pd.DataFrame, feeds: Sequence[Feed]) -> None:
@@ -75,7 +76,8 @@ def rejected_on_reading(rows: DataFrame, faults: pd.DataFrame, labels: Sequence[
     no_codes = faults.loc[faults["by_code"], ["key", "reason"]].drop_duplicates()
     if len(no_codes):
         reasons = rows.sparkSession.createDataFrame(no_codes.set_axis(["key", "why"], axis=1), "key bigint, why string")
-        rows = rows.join(F.broadcast(reasons), "key", "left").withColumn("reason", F.coalesce("reason", "why"))
+        rows = rows.join(F.broadcast(reasons), spelling_key() == F.col("key"), "left")
+        rows = rows.withColumn("reason", F.coalesce("reason", "why"))
     leads = rows.where(F.col("reason").isNotNull() & F.col("leads"))
     source = _nth(labels, F.col("source")).alias("source")
     return leads.select(source, "reason", F.col("id_text").alias("person_id"), "date", "detail")

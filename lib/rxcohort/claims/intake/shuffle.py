@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 from rxcohort.claims.intake import totals
 from rxcohort.claims.intake.packing import Rows, pack
+from rxcohort.claims.intake.row import spelling_key
 from rxcohort.errors import UserError
 from rxcohort.tables.claims import TIMELINES
 
@@ -29,7 +30,7 @@ def pack_timelines(
     codes = spark.createDataFrame(pd.concat([lookup, no_code]), "key bigint, keep bigint, bits bigint")
     # The join drops rejected rows. Spark would push a filter down, and parse each date once for every rule in it.
     packed = (
-        rows.withColumn("key", F.when(F.col("reason").isNull(), F.col("key")).otherwise(-1))
+        rows.withColumn("key", F.when(F.col("reason").isNull(), spelling_key()).otherwise(-1))
         .join(F.broadcast(codes), "key", "inner")
         .select(
             F.col("id_number" if id_type == "bigint" else "id_text").alias("person_id"),

@@ -13,7 +13,8 @@ from rxcohort.claims.intake.feeds import Feed
 from rxcohort.claims.intake.files.listing import Part, Shelf, named_file
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.layouts import layout_of
-from rxcohort.claims.intake.rows import RowReader
+from rxcohort.claims.intake.row import Row
+from rxcohort.claims.intake.rows import read_rows
 from rxcohort.errors import UserError
 from rxcohort.settings.source import Join, NameMapping, SourceSettings, TableMapping
 
@@ -38,7 +39,7 @@ class Source:
 
     @cached_property
     def rows(self) -> dict[int, DataFrame]:
-        """The rows of each source number, as `RowReader` gives them."""
+        """The rows of each source number, with the columns of `STAGED`."""
         frames: dict[int, list[DataFrame]] = {}
         for feed in self.layout.feeds:
             source = self.labels.index(feed.label)
@@ -50,7 +51,9 @@ class Source:
         events = census[census["reason"].isna() & census["code"].notna()]
         if events.empty:
             raise UserError(f"{self._settings.path} has no usable events.")
-        spellings = events[[*SPELLING, "reason", "records"]].assign(label=[self.labels[n] for n in events["source"]])
+        spellings = events[[*SPELLING, "key", "reason", "records"]].assign(
+            label=[self.labels[n] for n in events["source"]]
+        )
         if self.layout.describe:
             spellings = self.layout.describe(self._spark, spellings)
         spellings = vocabulary.clean(spellings.reset_index(drop=True), self._settings.icd)
@@ -67,13 +70,10 @@ class Source:
     def _read(self, feed: Feed, source: int) -> list[DataFrame]:
         mapping, join = feed.mapping, feed.mapping.join
         joined = open_sheets(self._spark, self._shelf.find(join.table), join.by) if join else []
-        frames = []
-        for sheet in open_sheets(self._spark, self._shelf.find(mapping.table), feed.expected_columns):
-            columns = Columns(sheet, joined, join.by if join else ())
-            frames.append(
-                RowReader(columns, self._settings.dates, self.layout.sas_dates).read(self._spark, feed, source)
-            )
-        return frames
+        sheets = open_sheets(self._spark, self._shelf.find(mapping.table), feed.expected_columns)
+        columns = (Columns(sheet, joined, join.by if join else ()) for sheet in sheets)
+        rows = (Row(each, self._settings.dates, self.layout.sas_dates) for each in columns)
+        return [read_rows(self._spark, row, feed, source) for row in rows]
 
     @cached_property
     def _parts(self) -> list[Part]:

@@ -74,7 +74,8 @@ class TextPiece:
 
     def _mend(self, lines: list[str], positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         """Takes the lines set aside so far. Spare separators at the end, or spaces before a quote, do no harm."""
-        rows = [split_line(lines.pop(), self.header.separator) for _ in range(len(lines))]
+        rows = [split_line(line, self.header.separator) for line in lines]
+        lines.clear()
         width = len(self.header.names)
         named = max(position for position, name in enumerate(self.header.names) if name) + 1
         broken = [any(row) and (len(row) < named or any(row[width:])) for row in rows]

@@ -1,6 +1,6 @@
 """Times ingest against the floor: a bare Spark read, shuffle by person and write of the same rows.
 
-python -m benchmarks.ingest [--people 200000] [--formats csv csv.gz sas7bdat]
+python -m benchmarks.ingest [--people 200000] [--format-people 60000]
 """
 
 import argparse
@@ -21,12 +21,6 @@ from rxcohort.claims.simulator import simulate
 from rxcohort.session import spark_session
 
 TABLES = ("persons", "coverage", "events")
-
-
-def seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def floor(spark: SparkSession, source: Path, out: Path) -> None:
@@ -62,25 +56,29 @@ def _as_sas_stores_it(rows: pyarrow.Table) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=200_000)
-    parser.add_argument("--formats", nargs="*", default=["csv", "csv.gz", "sas7bdat"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--format-people", type=int, default=60_000, help="people for the CSV and SAS rates")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, spark_session({}) as spark:
-        source, out = Path(scratch, "source"), Path(scratch, "out")
-        simulate(spark, options.people, 0, source)
-        events = spark.read.parquet(str(source / "events.parquet")).count()
+        out = Path(scratch, "out")
 
-        def timed(work: Callable[[SparkSession, Path, Path], None], folder: Path) -> float:
+        def simulated(people: int) -> tuple[Path, int]:
+            source = simulate(spark, people, 0, Path(scratch, str(people))).parent
+            return source, spark.read.parquet(str(source / "events.parquet")).count()
+
+        def timed(work: Callable[[SparkSession, Path, Path], None], source: Path) -> float:
             shutil.rmtree(out, ignore_errors=True)
-            return seconds(lambda: work(spark, folder, out))
+            began = time.perf_counter()
+            work(spark, source, out)
+            return time.perf_counter() - began
 
-        print(f"{options.people:,} people, {events:,} events; the first round warms the JVM")
-        for _ in range(options.repeats):
+        small, large = simulated(options.format_people), simulated(options.people)
+        for note, (source, events) in {"parquet, cold": small, "parquet": large, "parquet, warm": small}.items():
             bare, ours = timed(floor, source), timed(ingest, source)
-            print(f"parquet: floor {bare:.1f} s, ingest {ours:.1f} s, ratio {ours / bare:.2f}", flush=True)
-        for extension in options.formats:
+            print(f"{note}, {events:,} events: floor {bare:.1f} s, ingest {ours:.1f} s, {ours / bare:.2f}x", flush=True)
+        source, events = small
+        for extension in ("csv", "sas7bdat", "csv.gz"):
             took = timed(ingest, copy_as(extension, source, Path(scratch, extension)))
-            print(f"{extension}: ingest {took:.1f} s, {events / took:,.0f} events a second", flush=True)
+            print(f"{extension}, {events:,} events: ingest {took:.1f} s, {events / took:,.0f} a second", flush=True)
 
 
 if __name__ == "__main__":

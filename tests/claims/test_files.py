@@ -110,7 +110,7 @@ def test_marketscan_needs_every_table_of_every_year():
     tables, notes = latest_versions([*names, "CCAED122", "ccaea121", "ccaef131", "mdcrf131"], "here")
     assert tables["D"] == ["CCAED122", "ccaed131", "mdcrd121", "mdcrd131"]
     assert notes == [("D", "ccaed121 not read: CCAED122 is a later version", 0)]
-    with pytest.raises(UserError, match="enrolment for mdcr13, but no table mdcri13"):
+    with pytest.raises(UserError, match="tables of mdcr13, but not mdcri13"):
         latest_versions([name for name in names if name != "mdcri131"], "here")
     with pytest.raises(UserError, match="no MarketScan table T"):
         latest_versions([name for name in names if name[4] != "t"], "here")

@@ -182,6 +182,11 @@ def test_a_source_without_coverage_is_refused(spark, tmp_path):
         Ingested(spark, tmp_path / "warehouse", path=write(tmp_path, persons=PERSONS, events=EVENTS))
 
 
+def test_a_path_that_is_nothing_is_named(spark, tmp_path):
+    with pytest.raises(UserError, match=r"our\.claims is neither a folder nor a schema"):
+        Ingested(spark, tmp_path, path="our.claims")
+
+
 def test_sex_as_0_and_1_is_not_guessed(spark, tmp_path):
     write(tmp_path, persons="person_id,birth_year,sex\n7,1950,0\n9,1950,1\n", events=HEADER)
     with pytest.raises(UserError, match="either way round"):

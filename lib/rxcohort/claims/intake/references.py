@@ -82,7 +82,7 @@ def generic_names(names: Sequence[str]) -> dict[str, str]:
 
     def spelt_out(name: str) -> list[str]:
         lower = " ".join(name.lower().split())
-        return ingredients(re.sub(r"[a-z]+", lambda word: _ABBREVIATIONS.get(word[0], word[0]), lower))
+        return ingredients(re.sub(r"(?<![\w-])[a-z]+", lambda word: _ABBREVIATIONS.get(word[0], word[0]), lower))
 
     parts = {name: spelt_out(name) for name in names}
     cut = {name for name in names if RED_BOOK_NAME_LENGTH - 1 <= len(name) <= RED_BOOK_NAME_LENGTH and parts[name][1:]}

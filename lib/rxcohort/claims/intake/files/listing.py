@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
+from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from rxcohort.errors import UserError, did_you_mean
@@ -103,7 +104,10 @@ class Shelf:
         if self._catalog and "/" not in folder:
             if folder:
                 return []
-            rows = self._catalog.sql(f"SHOW TABLES IN {_quoted(*self.location.split('.'))}").collect()
+            try:
+                rows = self._catalog.sql(f"SHOW TABLES IN {_quoted(*self.location.split('.'))}").collect()
+            except AnalysisException:
+                raise UserError(f"{self.location} is neither a folder nor a schema that can be read.") from None
             return sorted(row.tableName for row in rows if not row.isTemporary)
         found = [info for info in _children(self._locate(folder)) if not info.base_name.startswith((".", "_"))]
         return sorted(info.base_name for info in found if not info.is_file or _EXTENSION.search(info.base_name))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 from rxcohort.claims.intake.feeds import Feed, Layout
@@ -80,11 +81,8 @@ def latest_versions(names: Iterable[str], path: str) -> tuple[dict[str, list[str
         if letter not in tables:
             raise UserError(f"{path} has no MarketScan table {letter} ({meaning}), named like ccae{letter.lower()}151.")
     # Without one of its tables, a year would look like covered time in which nothing happened.
-    for database, year in sorted({key[1:] for key in versions if key[0] == "T"}):
-        for letter in _REQUIRED if not year else tables:
-            began = min(key[2] for key in versions if key[0] == letter)
-            if (letter, database, year) not in versions and (letter != "F" or year > began):
-                raise UserError(
-                    f"{path} has enrolment for {database}{year}, but no table {database}{letter.lower()}{year}*."
-                )
+    for (database, year), letter in product(sorted({key[1:] for key in versions}), tables):
+        predates_f = letter == "F" and year < min(key[2] for key in versions if key[0] == "F")
+        if (letter, database, year) not in versions and not predates_f:
+            raise UserError(f"{path} has tables of {database}{year}, but not {database}{letter.lower()}{year}*.")
     return tables, notes

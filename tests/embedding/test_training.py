@@ -11,6 +11,7 @@ from rxcohort.embedding.model import MOST_COMPANION_PAIRS, Candidate, Model, mak
 from rxcohort.embedding.shard import Layout, Shard
 from rxcohort.embedding.training import fit, train
 from rxcohort.embedding.vectors import matrix
+from rxcohort.errors import UserError
 from rxcohort.settings.embedding import EmbeddingSettings
 
 CODES, DRUGS, COMPANIONS = 60, 12, 20
@@ -139,3 +140,10 @@ def test_a_fold_without_people_and_a_drug_without_starts(empty_fold):
     vectors, _ = train(shard, EmbeddingSettings(), 0)
     assert np.isfinite(matrix(vectors)).all()
     assert set(range(DRUGS)) - set(vectors["code_id"][vectors["role"] == "new_drug"]) == {5}
+
+
+def test_a_vocabulary_too_large_for_its_workers_is_refused():
+    vocabulary = pd.DataFrame({"code_id": range(30_000), "kind": "drug", "people": 200})
+    assert len(Layout.of(vocabulary, EmbeddingSettings(workers=2)).codes) == 30_000
+    with pytest.raises(UserError, match=r"30,000 codes x 31,000 labels.*embedding\.workers"):
+        Layout.of(vocabulary, EmbeddingSettings())

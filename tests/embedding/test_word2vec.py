@@ -48,7 +48,8 @@ def test_gensim_loads_an_export_and_another_site_gets_it_back(tmp_path):
 
 
 def test_foreign_keys_match_unless_ambiguous(tmp_path):
-    text = "Bupropion_Hydrochloride 3 4\r\nmetformin\t1 0\n\n305.1 1 1\n4019 1 1\nV42.0 1 1\ndiagnosis|ICD-10|V42.0 0 2\nx 1 1\n"
+    text = "Bupropion_Hydrochloride 3 4\r\nmetformin\t1 0\n\n305.1 1 1\n"
+    text += "4019 1 1\nV42.0 1 1\ndiagnosis|ICD-10|V42.0 0 2\nx 1 1\n"
     (tmp_path / "vectors.txt.gz").write_bytes(gzip.compress(text.encode("utf-8-sig")))
     rows = imported(tmp_path / "vectors.txt.gz").set_index("code_id")
     assert sorted(rows.index) == [0, 1, 8, 9] and set(rows["role"]) == {"indication"}

@@ -20,7 +20,7 @@ SCHEMA = "part int, code_id int, labels array<int>, counts array<bigint>"
 # Every task sends its own copy of the matrix through the shuffle, so tasks are few and long.
 MOST_TASKS = 256
 EVENTS_AT_ONCE = 250_000
-MOST_WAITING_ENTRIES = 8_000_000
+MOST_WAITING_ENTRIES = 16_000_000
 MOST_CELLS = 40_000_000
 CELLS_A_BATCH = 1_000_000
 
@@ -54,9 +54,8 @@ def partial_counts(timelines: Iterable[pa.RecordBatch], find_contexts: FindConte
         for part, group in waiting.items():
             codes = sparse.vstack([contexts.codes for contexts in group], "csr")
             labels = sparse.vstack([contexts.labels for contexts in group], "csr")
-            # Labels x codes, because it is the smaller factor that has to be transposed.
-            counts = labels.T.tocsr() @ codes
-            totals[part] = totals[part] + counts if part in totals else counts
+            # Transposing the product, and not `codes`, leaves each row sorted, and sorted rows add quickly.
+            _add(totals, part, (labels.T.tocsr() @ codes).T.tocsr())
         if sum(counts.nnz for counts in totals.values()) > MOST_CELLS:
             yield from _drain(totals, find_contexts.ids)
     yield from _drain(totals, find_contexts.ids)
@@ -66,13 +65,12 @@ def merge_counts(batches: Iterable[pa.RecordBatch], ids: range) -> Iterator[pa.R
     """Add up the rows of each part and code."""
     totals: dict[int, sparse.csr_matrix] = {}
     for batch in batches:
-        rows, parts, codes = count_rows(batch, ids), batch["part"].to_numpy(), batch["code_id"].to_numpy() - ids.start
-        for part in np.unique(parts).tolist():
-            chosen = np.flatnonzero(parts == part)
-            counts = sparse.csr_matrix((np.ones_like(chosen), (codes[chosen], chosen)), (len(ids), len(codes))) @ rows
-            totals[part] = totals[part] + counts if part in totals else counts
-    for part, counts in totals.items():
-        yield from _batches(part, counts.tocsc().tocsr(), ids)  # The quickest way to sort each row.
+        rows, keys = count_rows(batch, ids), batch.select(["part", "code_id"]).to_pandas().sort_values("code_id")
+        for (part, _), distinct in keys.groupby(["part", keys.groupby(["part", "code_id"]).cumcount()]):
+            some = rows[distinct.index]
+            offsets = some.indptr[np.searchsorted(distinct["code_id"], np.arange(ids.start, ids.stop + 1))]
+            _add(totals, part, sparse.csr_matrix((some.data, some.indices, offsets), (len(ids), len(ids))))
+    yield from _drain(totals, ids)
 
 
 def count_rows(batch: pa.RecordBatch, ids: range) -> sparse.csr_matrix:
@@ -104,10 +102,13 @@ def _gathered(found: Iterable[Contexts]) -> Iterator[dict[int, list[Contexts]]]:
     yield waiting
 
 
+def _add(totals: dict[int, sparse.csr_matrix], part: int, counts: sparse.csr_matrix) -> None:
+    totals[part] = totals[part] + counts if part in totals else counts
+
+
 def _drain(totals: dict[int, sparse.csr_matrix], ids: range) -> Iterator[pa.RecordBatch]:
     while totals:
-        part, counts = totals.popitem()
-        yield from _batches(part, counts.T.tocsr(), ids)
+        yield from _batches(*totals.popitem(), ids)
 
 
 def _batches(part: int, counts: sparse.csr_matrix, ids: range) -> Iterator[pa.RecordBatch]:

@@ -8,9 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.claims.timelines import list_offsets, list_values
+from rxcohort.claims.timelines import list_offsets
 from rxcohort.embedding.skipgrams import ONE, companion_labels, stored_folds
+from rxcohort.errors import UserError
 from rxcohort.settings.embedding import EmbeddingSettings
+
+#: About 12 GB. The paper's vocabulary has a quarter of it.
+MOST_CELLS_A_WORKER = 500_000_000
 
 
 class Layout(NamedTuple):
@@ -26,6 +30,12 @@ class Layout(NamedTuple):
         labels = [codes[vocabulary["kind"] == "drug"]]
         if any(settings.companion_weight):
             labels.append(companion_labels(vocabulary))
+        columns = sum(map(len, labels))
+        if len(codes) * columns > MOST_CELLS_A_WORKER * settings.workers:
+            raise UserError(
+                f"{len(codes):,} codes x {columns:,} labels is over the limit of {MOST_CELLS_A_WORKER:,} cells a "
+                "worker. Raise embedding.min_people or embedding.workers, or roll drugs up to ingredients."
+            )
         return cls(stored_folds(settings), codes, labels)
 
 
@@ -45,10 +55,10 @@ class Shard(NamedTuple):
             columns[task, labels] = np.arange(firsts[task], firsts[task + 1])
         by_code: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((layout.folds, firsts[-1]), np.float32))
         for batch in batches:
-            offsets, labels = list_offsets(batch["labels"]), list_values(batch["labels"])
-            pairs = list_values(batch["counts"]) / ONE
+            offsets = list_offsets(batch["labels"])
+            labels, counts = (batch[name].flatten().to_numpy() for name in ("labels", "counts"))
             keys = (batch[name].to_pylist() for name in ("task", "fold", "code_id"))
             for task, fold, code, first, stop in zip(*keys, offsets[:-1], offsets[1:], strict=True):
-                by_code[code][fold, columns[task, labels[first:stop]]] = pairs[first:stop]
+                by_code[code][fold, columns[task, labels[first:stop]]] = counts[first:stop] / ONE
         codes = sorted(by_code)
         return cls(layout, np.searchsorted(layout.codes, codes), [by_code[code] for code in codes])

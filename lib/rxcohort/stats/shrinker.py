@@ -21,7 +21,7 @@ class Prior(NamedTuple):
     weight: float
 
 
-START = Prior(0.2, 0.1, 2, 4, 1 / 3)
+START = Prior(0.2, 0.1, 2.0, 4.0, 1 / 3)
 
 
 class Posterior(NamedTuple):

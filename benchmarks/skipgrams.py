@@ -1,0 +1,117 @@
+"""Times the skip-gram counts against a Spark SQL range join that writes the same ones.
+
+    python -m benchmarks.skipgrams [--people 200000]
+
+Every one of 30,000 codes is in the vocabulary. Each side reads Parquet in the shape that suits it, which is prepared
+untimed, and writes Delta. Both run once on a few people first, so that neither pays for a cold JVM or a compiler.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from benchmarks.worlds import sample
+from rxcohort.claims.simulator import Scenario
+from rxcohort.claims.timelines import person_hash
+from rxcohort.embedding.skipgrams import ONE, Skipgrams, count_skipgrams
+from rxcohort.embedding.vocabulary import choose_vocabulary
+from rxcohort.session import spark_session
+from rxcohort.settings.embedding import EmbeddingSettings
+
+# One shuffle by person serves the starts, the join and the window; the small tables are broadcast.
+RANGE_JOIN = """
+WITH coded AS (
+    SELECT /*+ BROADCAST(vocabulary), REPARTITION(person_id) */ person_id, day, code_id, is_drug, is_diagnosis, weight
+    FROM events JOIN vocabulary USING (code_id)
+), starts AS (
+    SELECT person_id, drug, start_day, fold
+    FROM (SELECT person_id, code_id AS drug, min(day) AS start_day FROM coded WHERE is_drug GROUP BY ALL)
+    JOIN spells USING (person_id)
+    WHERE start_day BETWEEN first_day + 365 AND last_day
+), history AS (
+    SELECT /*+ SHUFFLE_HASH(starts) */ person_id, fold, drug, code_id, weight, start_day - day AS gap
+    FROM starts JOIN coded USING (person_id)
+    WHERE day > start_day - {horizon} AND (day < start_day OR (day = start_day AND is_diagnosis))
+), shares AS (
+    SELECT fold, drug, code_id, gap, weight / sum(weight) OVER (PARTITION BY person_id, drug, gap DIV 61) AS share
+    FROM history
+)
+SELECT /*+ BROADCAST(reach) */ fold, code_id, drug, sum(CAST(rint({one} * share * chance) AS bigint)) AS count
+FROM shares JOIN reach USING (gap)
+GROUP BY ALL
+HAVING count > 0
+"""
+
+
+def prepare(spark: SparkSession, timelines: pa.RecordBatch, folder: Path) -> None:
+    (folder / "timelines").mkdir(parents=True)
+    for half, rows in enumerate(np.array_split(np.arange(timelines.num_rows), 2)):
+        pq.write_table(pa.table(timelines.take(rows)), folder / f"timelines/{half}.parquet")
+    people = spark.read.parquet(str(folder / "timelines"))
+    events = people.select("person_id", F.inline(F.arrays_zip("days", "codes"))).toDF("person_id", "day", "code_id")
+    fold = F.least(F.pmod(person_hash(0, "skipgrams"), 5), F.lit(1))
+    spells = people.select("person_id", fold, F.inline(F.arrays_zip("spell_starts", "spell_ends")))
+    events.write.parquet(str(folder / "events"))
+    spells.toDF("person_id", "fold", "first_day", "last_day").write.parquet(str(folder / "spells"))
+
+
+def kernel(spark: SparkSession, folder: Path, codes: pd.DataFrame, settings: EmbeddingSettings) -> DataFrame:
+    skipgrams = Skipgrams(codes, choose_vocabulary(codes, settings), settings)
+    return count_skipgrams(spark.read.parquet(str(folder / "timelines")), skipgrams, seed=0)
+
+
+def range_join(spark: SparkSession, folder: Path, codes: pd.DataFrame, settings: EmbeddingSettings) -> DataFrame:
+    vocabulary = choose_vocabulary(codes, settings)
+    reach = Skipgrams(codes, vocabulary, settings).reach
+    kinds = {f"is_{kind}": vocabulary["kind"] == kind for kind in ("drug", "diagnosis")}
+    small = {
+        "vocabulary": vocabulary[["code_id"]].astype("int32").assign(weight=vocabulary["people"] ** -0.5, **kinds),
+        "reach": pd.DataFrame({"gap": np.arange(len(reach), dtype="int32"), "chance": reach}),
+    }
+    for name, rows in small.items():
+        spark.createDataFrame(rows).createOrReplaceTempView(name)
+    for name in ("events", "spells"):
+        spark.read.parquet(str(folder / name)).createOrReplaceTempView(name)
+    return spark.sql(RANGE_JOIN.format(horizon=len(reach), one=ONE))
+
+
+def digest(cells: DataFrame) -> tuple[int, int]:
+    """The number of cells, and a hash of them all that does not depend on their order."""
+    hashed = F.xxhash64(*(F.col(name).cast("bigint") for name in ("fold", "code_id", "drug", "count")))
+    return tuple(cells.select(F.count("*"), F.bit_xor(hashed)).head())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--people", type=int, default=200_000)
+    drawn = sample(Scenario(codes=30_000), 1000, 1000, parser.parse_args().people)
+    print(f"{len(drawn.timelines['codes'].flatten()):,} events, {(drawn.codes['people'] > 0).sum():,} codes")
+    papers = EmbeddingSettings(min_people=0, companion_weight=0)
+    sides = {
+        "kernel": (kernel, papers),
+        "kernel, with companions": (kernel, EmbeddingSettings(min_people=0)),
+        "range join": (range_join, papers),
+    }
+    with spark_session({}) as spark, tempfile.TemporaryDirectory() as root:
+        for folder, timelines in ((Path(root, "few"), drawn.timelines[:2000]), (Path(root, "all"), drawn.timelines)):
+            prepare(spark, timelines, folder)
+            for name, (count, settings) in sides.items():
+                began = time.perf_counter()
+                count(spark, folder, drawn.codes, settings).write.format("delta").save(str(folder / name))
+                print(f"{timelines.num_rows:,} people, {name}: {time.perf_counter() - began:.1f} s", flush=True)
+        ours, theirs = (spark.read.format("delta").load(f"{root}/all/{name}") for name in ("kernel", "range join"))
+        cells = ours.select("fold", "code_id", F.inline(F.arrays_zip("labels", "counts")))
+        found = digest(cells.withColumnsRenamed({"labels": "drug", "counts": "count"}))
+        print(f"{found[0]:,} cells; the two sides are {'identical' if found == digest(theirs) else 'DIFFERENT'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -23,6 +23,7 @@ _YES_OR_NO = dict.fromkeys(("yes", "y", "true", "t"), 1.0) | dict.fromkeys(("no"
 _SEXES = dict.fromkeys(("female", "f"), 1.0) | dict.fromkeys(("male", "m"), 0.0)
 _UNKNOWN = ("unknown", "u", "missing", "?", "-")
 _INFINITY = float("inf")
+_WHOLE_ROW = "Has all its fields"
 
 
 class _Roles(NamedTuple):
@@ -57,14 +58,14 @@ def table_users(spark: SparkSession, settings: SubgroupSettings, seed: int) -> U
     rows = rows.withColumn("place", F.monotonically_increasing_id())
 
     cells, sexes = _read_cells(rows.where(~F.col(BROKEN)), [fields[name] for name in numeric], sheet)
-    known = F.size(F.filter(F.slice("values", 1, len(roles.features)), lambda value: ~F.isnan(value)))
-    rules = {"Has all its fields": ~F.col(BROKEN)}
+    is_known = [cell.isNotNull() for cell in cells[: len(roles.features)]]
+    rules = {_WHOLE_ROW: ~F.col(BROKEN)}
     if roles.person_id:
         rules["Has a person id"] = fields[roles.person_id].is_given
     if settings.missing == "drop":
-        rules["Has a value of every feature"] = known == len(roles.features)
+        rules["Has a value of every feature"] = F.least(*is_known)
     else:
-        rules["Has a value of some feature"] = known > 0
+        rules["Has a value of some feature"] = F.greatest(*is_known)
     failed = F.coalesce(*(F.when(~met, reason) for reason, met in rules.items()), F.lit(""))
     rows = rows.withColumn("values", _values(cells, roles)).withColumn("failed", failed)
     dropped, person_id = _count_rows(rows, fields[roles.person_id] if roles.person_id else None, sheet)
@@ -148,7 +149,7 @@ def _count_rows(rows: DataFrame, ids: Field | None, sheet: Sheet) -> tuple[dict[
     spelt = F.coalesce(whole.cast("string"), text)
     counts = rows.groupBy("failed").agg(F.count("*"), F.count(text), F.count(whole), F.count_distinct(spelt)).collect()
     by_rule = {row[0]: row[1] for row in counts}
-    if (broken := by_rule.get("Has all its fields", 0)) > 1:  # One may be a footnote.
+    if (broken := by_rule.get(_WHOLE_ROW, 0)) > 1:  # One may be a footnote.
         raise UserError(f"{sheet.location} has {broken:,} rows with the wrong number of fields.")
     if ids is None:
         return by_rule, F.row_number().over(Window.orderBy("place")).cast("bigint")

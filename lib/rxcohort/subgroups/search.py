@@ -109,7 +109,7 @@ def find_clusters(
     subgroups = pd.DataFrame({"cluster": range(1, len(labels[k]) + 1), "label": labels[k], "stability": jaccard})
     clear = primary["clear"][primary["k"] == k].any()
     summary = {
-        "finding": _finding(len(subgroups), settings.k is not None, clear),
+        "finding": _finding(len(subgroups), clear, settings),
         "algorithm": settings.algorithm,
         "distance": settings.distance,
         "k": len(subgroups),
@@ -120,9 +120,11 @@ def find_clusters(
     return Clustering(Model(space, fits[k]), criteria, splits, composition, subgroups, summary)
 
 
-def _finding(k: int, is_fixed: bool, is_clear: bool) -> str:
-    if is_fixed:
+def _finding(k: int, is_clear: bool, settings: SubgroupSettings) -> str:
+    if settings.k:
         return f"{k} clusters, as set. They are {'clearer' if is_clear else 'no clearer'} than in shuffled data."
+    if is_clear and k == settings.max_k:
+        return f"{k} clusters, the most that were tried. They are clearer than in shuffled data, but no k stands out."
     if is_clear:
         return f"{k} clusters, which are clearer than in shuffled data."
     return "No clear clusters: shuffled data divides about as well, so everybody is in one."

@@ -61,10 +61,17 @@ def test_synthea(spark, shared_data, tmp_path):
     patients, conditions, medications = (
         read(folder / f"{name}.csv.gz") for name in ("patients", "conditions", "medications")
     )
-    assert found(ingested, "diagnosis") == triples(conditions, "patient", "start", "code")
-    assert found(ingested, "drug") == triples(medications, "med_pat_id", "med_start_date", "med_code")
-    assert_all_kept(ingested, patients=patients, conditions=conditions, medications=medications)
-    assert ingested["persons"]["death_date"].count() == patients["death_date"].count()
+    usable = patients[patients["birth_date"].notna() & (patients != "BAD_DATA").all(axis=1)]
+    for kind, name, rows, columns in [
+        ("diagnosis", "conditions", conditions, ("patient", "start", "code")),
+        ("drug", "medications", medications, ("med_pat_id", "med_start_date", "med_code")),
+    ]:
+        kept = rows[rows[columns[0]].isin(usable["pat_id"])]
+        assert found(ingested, kind) == triples(kept, *columns)
+        assert (ingested.quality(name)["read"], ingested.quality(name)["kept"]) == (len(rows), len(kept))
+    assert len(ingested["persons"]) == len(usable) < len(patients)
+    assert ingested["persons"]["death_date"].count() == usable["death_date"].count()
+    ingested.assert_every_row_is_accounted_for()
 
 
 def test_mimic(spark, shared_data, tmp_path):

@@ -85,8 +85,8 @@ class CodeMapping(MappingSection):
     """`drug`, `diagnosis`, `procedure`, or the column that says which."""
     system: Value = Value(column="system?")
     """`icd9`, `icd10`, `icd` (by date), `hcpcs`, `ndc`, `rxnorm`, `snomed`, or the column that says which."""
-    name: Text = "name?"
-    """The column that describes the code."""
+    name: Text | None = None
+    """The column that describes the code. Never assumed, since a column called `name` may hold people's."""
     principal: Value = Value(column="principal?")
     """`yes`, or the column that says whether the code is in the principal position."""
     date: Text | None = None

@@ -62,9 +62,9 @@ class Columns:
         return next(iter(self.all(pattern) if pattern else ()), ABSENT)
 
     def value(self, value: Value, constants: Collection[str] = (), as_word: bool = False) -> Column:
-        """Text. A bare word among `constants` is itself, unless the sheet has such a column."""
+        """Text. A bare word among `constants` is itself, even where a column is called `drug` or `ndc`."""
         name = value.column
-        if isinstance(name, str) and name.lower() in constants and not self.all(name + "?"):
+        if isinstance(name, str) and name.lower() in constants and not value.map:
             return F.lit(name.lower())
         field, otherwise = self.one(name), F.lit(value.value and value.value.lower()).cast("string")
         if field is ABSENT:

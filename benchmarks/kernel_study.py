@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 
 from rxcohort.cohorts import new_users
-from rxcohort.cohorts.covariates import included_traits
 from rxcohort.cohorts.design import resolve_design
 from rxcohort.cohorts.follow_up import follow
 from rxcohort.cohorts.outcomes import resolve_outcomes
@@ -62,29 +61,26 @@ class KernelStudy:
 
     @cached_property
     def balance(self):
-        people, traits = self.members, included_traits(self.settings)
+        people = self.members
         for name in self.scores.filter(like="_weight"):
             people = people.append_column(name, pa.array(self.scores[name]))
         return balance.balance_table(
-            balance.sum_covariates(people, traits, len(self.codes)).to_pandas(), traits, self.codes
+            balance.sum_covariates(people, len(self.codes)).to_pandas(), self.design, self.codes
         )
 
     def in_one_chunk(self, tally, *_):
         return tally(self.follow_up.merge(self.scores, on="person_id"))
 
     @cached_property
-    def results(self):
-        return analyses.analyse(self.in_one_chunk, analyses.plan_analyses(self.outcomes, self.settings))
-
-    @cached_property
     def effects(self):
-        return effects.effects(self.results, self.outcomes)
+        batches = analyses.analyse(self.in_one_chunk, analyses.plan_analyses(self.outcomes, self.settings))
+        return effects.summarise(batches, self.outcomes)[0]
 
     @cached_property
     def scan(self):
-        earlier = scan.earlier_imbalance(self.in_one_chunk, len(self.outcomes.names))[self.outcomes.roles == "scan"]
-        null = effects.fit_nulls(self.effects).get((self.settings.method, self.settings.follow_up))
-        return scan.rank_signals(self.effects.query("role == 'scan'"), earlier, null).set_index("outcome")
+        primary = (self.effects[effects.WAY] == (self.settings.method, self.settings.follow_up)).all(axis=1)
+        earlier = scan.earlier_imbalance(self.in_one_chunk, len(self.outcomes.names))
+        return scan.rank_signals(self.effects[primary], earlier).set_index("outcome")
 
 
 def as_sample(people):

@@ -11,9 +11,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def spark():
-    from rxcohort.session import spark_session
+    from rxcohort.session import SHORT_JOB, spark_session
 
-    with spark_session({}) as session:
+    with spark_session(SHORT_JOB) as session:
         yield session
 
 

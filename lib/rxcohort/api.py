@@ -1,5 +1,6 @@
 """The Python interface: a settings file, the warehouse that it names, and a Spark session."""
 
+import logging
 import os
 from collections.abc import Mapping
 from functools import reduce
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
     from rxcohort.warehouse import Warehouse
+
+log = logging.getLogger(__name__)
 
 #: Each format's file suffix.
 EXPORT_FORMATS = {"parquet": "parquet", "csv": "csv", "word2vec": "txt"}
@@ -52,18 +55,23 @@ class Project:
         warehouse = self._warehouse()
         from pyspark.sql import DataFrame
 
+        from rxcohort.stages.fingerprint import outdated_steps
         from rxcohort.stages.ingest import VIEWS
         from rxcohort.stages.plan import plan
         from rxcohort.stages.step import Workspace
         from rxcohort.tables.warehouse import RUNS
 
-        planned = {(step.name, step.scope) for step in plan(self.settings)}
+        steps = plan(self.settings)
+        planned = {(step.name, step.scope) for step in steps}
         entries = [entry for entry in warehouse.entries() if not entry.scope or (entry.step, entry.scope) in planned]
         views = {table.name: view for table, view in VIEWS.items()}
         if name == RUNS.name and (runs := warehouse.read_if_present(name)) is not None:
             return runs
         if name in views and entries:
             return views[name](Workspace(warehouse, entries))
+        outdated = outdated_steps(warehouse.spark, steps, {(e.step, e.scope): e.fingerprint for e in entries})
+        if any((entry.step, entry.scope) in outdated for entry in entries if entry.table == name):
+            log.warning("Warning: %s was published from other settings, data or code. Run again to update it.", name)
         if parts := [warehouse.read(entry.generation) for entry in entries if entry.table == name]:
             if len({dict(part.dtypes).get("person_id") for part in parts}) > 1:  # analyses of different sources
                 parts = [part.withColumn("person_id", part["person_id"].cast("string")) for part in parts]

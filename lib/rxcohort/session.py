@@ -16,6 +16,9 @@ from rxcohort.errors import UserError
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+#: For minutes of work on small data, in which the JVM's optimising compiler costs more than it saves.
+SHORT_JOB = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"}
+
 _DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -48,6 +51,7 @@ def running_session() -> "SparkSession | None":
 
 def start_session(properties: Mapping[str, str]) -> "SparkSession":
     from pyspark import SparkConf, SparkContext
+    from pyspark.errors import PySparkException
     from pyspark.java_gateway import launch_gateway
     from pyspark.sql import SparkSession
 
@@ -62,7 +66,13 @@ def start_session(properties: Mapping[str, str]) -> "SparkSession":
         if "spark.master" not in properties:
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         # Spark's log buries our messages, and can quote rows.
-        gateway = launch_gateway(launch, {} if "spark.log.level" in properties else {"stderr": subprocess.DEVNULL})
+        quiet = {} if "spark.log.level" in properties else {"stderr": subprocess.DEVNULL}
+        try:
+            gateway = launch_gateway(launch, quiet)
+        except PySparkException:
+            raise UserError(
+                "Spark did not start. Check the properties under `spark`; add `spark.log.level: WARN` to see why."
+            ) from None
     SparkContext._ensure_initialized(gateway=gateway)
     conf = SparkConf()
     is_local = re.fullmatch(r"local(\[.*)?", conf.get("spark.master", "local")) is not None
@@ -123,4 +133,8 @@ def _local_tuning() -> dict[str, str]:
         "spark.log.level": "ERROR",
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.databricks.delta.stats.collect": "false",
+        # Every Delta read and write generates the same few dozen classes; these two let Spark compile each once.
+        "spark.sql.codegen.cache.maxEntries": "2000",
+        "spark.sql.artifact.isolation.enabled": "false",
     }

@@ -50,7 +50,7 @@ def test_table_one_has_the_traits_and_then_the_commonest_codes(run):
 
 def test_a_condition_is_predicted_without_its_own_codes(run, ulcers):
     sample, own = as_sample(run.members), CODES["code"].isin(["ulcer"]).to_numpy()
-    model = fit_condition(sample, choose_terms(sample, [], len(CODES)), own)
+    model = fit_condition(sample, choose_terms(sample, run.design), own)
     assert not model.describe(sample, CODES)["covariate"].str.contains("ulcer").any()
     logits = model.logits(run.members)
     assert logits[ulcers].min() > logits[~ulcers].max()

@@ -39,7 +39,7 @@ def analyse(people, planned=EVERY_WAY):
     def sum_over_chunks(tally, keys, _):
         return pd.concat(tally(chunk) for _, chunk in people.groupby("chunk")).groupby(keys, as_index=False).sum()
 
-    return analyses.analyse(sum_over_chunks, planned)
+    return next(analyses.analyse(sum_over_chunks, planned))
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,7 @@ def test_person_days_pass_32_bits():
     tally = analyses._tally_days(people, EVERY_WAY[:1])
     tally[tally.columns[:-2]] *= 500  # 1.5e9 target days in each of two partial totals
     summed = pd.concat([tally, tally]).groupby(["analysis", "day"], as_index=False).sum()
-    results = analyses.analyse(lambda tally, keys, _: summed if "day" in keys else tally(people), EVERY_WAY[:1])
+    (results,) = analyses.analyse(lambda tally, keys, _: summed if "day" in keys else tally(people), EVERY_WAY[:1])
     assert effects.effects(results, ONE_OUTCOME)["target_days"][0] == 3_000_000_000
 
 
@@ -101,6 +101,12 @@ def test_an_arm_without_events_is_not_estimable_but_has_an_exact_rate_ratio_inte
     assert (crude["target_events"], crude["target_days"], crude["comparator_days"]) == (3, 180, 180)
     assert crude[["hazard_ratio", "ci_low", "ci_high", "rate_ratio"]].isna().all()
     assert (round(crude["rate_ratio_low"], 3), crude["rate_ratio_high"]) == (0.413, np.inf)
+
+
+def test_two_events_in_one_pair_are_no_certainty():
+    both = [person((400, drug), (9, "ulcer"), (410 + late, "bleed")) for late, drug in enumerate("tc")]
+    estimates = study(*both, *[person((400, drug)) for drug in "tc"] * 50).effects
+    assert (estimates["ci_low"] < 0.1).all() and (estimates["ci_high"] > 10).all()
 
 
 def test_the_outcome_on_the_index_date_is_an_earlier_one_and_the_next_day_counts():
@@ -139,31 +145,33 @@ def test_calibration_needs_ten_estimable_controls_and_takes_off_their_error():
 def test_the_verdict_is_the_worst_of_the_diagnostics(change, verdict):
     case = {"smd": 0.01, "error": 0.02, "equipoise": 0.2, "events": 4, "null": Null(0.24, 0)} | change
     table = table_of([0.0], "outcome").assign(target_events=case["events"], comparator_events=case["events"])
-    balance = pd.DataFrame({"method": ["crude"], "smd": case["smd"], "smd_error": case["error"]})
+    balance = pd.DataFrame(
+        {"method": "crude", "smd": [case["smd"], 9], "smd_error": case["error"], "excluded": [False, True]}
+    )
     nulls = {("crude", "as_treated"): case["null"]} if case["null"] else {}
     checks = diagnostics.diagnose(table, balance, case["equipoise"], nulls)
-    assert diagnostics.with_verdicts(table, checks)["verdict"].tolist() == [verdict]
+    assert diagnostics.worst_verdicts(checks).tolist() == [verdict]
 
 
-def rank(groups, null, earlier=0.0, error=0.1):
+def rank(groups, earlier=0.0, error=0.1):
     imbalance = pd.DataFrame({"log_odds_ratio": earlier, "error": error}, range(len(groups)))
-    return scan.rank_signals(groups, imbalance, null)
+    return scan.rank_signals(groups, imbalance)
 
 
 def test_the_scan_ranks_harms_first_and_its_q_values_agree_with_statsmodels():
     groups = table_of([0.1, -0.9, 0.6, np.nan, 3, 0.2], "scan")
     groups.loc[3, ["target_events", "comparator_events", "standard_error"]] = 20, 0, np.nan
     groups.loc[4, ["target_events", "comparator_events"]] = 8, 1
-    ranked = rank(groups, Null(0, 0.05))
+    ranked = rank(groups)
     np.testing.assert_array_equal(ranked["rank"], [4, 5, 1, 2, np.nan, 3])
     assert ranked["signal"].tolist() == [False, True, True, True, False, False]
-    p_values = 2 * stats.norm.sf(np.abs([0.1, -0.9, 0.6, 0.2]) / np.hypot(0.1, 0.05))
-    q_values = rank(groups.drop([3, 4]), Null(0, 0.05))["q"]
+    p_values = 2 * stats.norm.sf(np.abs([0.1, -0.9, 0.6, 0.2]) / 0.1)
+    q_values = rank(groups.drop([3, 4]))["q"]
     np.testing.assert_allclose(q_values, multipletests(p_values, method="fdr_bh")[1])
 
 
 def test_a_group_is_no_signal_if_the_arms_clearly_differed_as_much_before():
-    ranked = rank(table_of([1, -1, 1, 1, 2], "scan"), Null(0, 0), [1, -1, -1, 1, 1], [0.1, 0.1, 0.1, 1.5, 0.1])
+    ranked = rank(table_of([1, -1, 1, 1, 2], "scan"), [1, -1, -1, 1, 1], [0.1, 0.1, 0.1, 1.5, 0.1])
     assert ranked["signal"].tolist() == [False, False, True, True, True]
 
 
@@ -175,6 +183,11 @@ def test_the_earlier_imbalance_is_an_odds_ratio_before_matching():
     np.testing.assert_allclose(found, [oracle.log_oddsratio, oracle.log_oddsratio_se])
 
 
+def test_the_negative_controls_give_the_scans_null():
+    biased = pd.concat([table_of([0.5] * 10, "negative_control"), table_of([0.5, 0] * 9, "scan")], ignore_index=True)
+    assert rank(biased)["signal"].tolist() == [False, True] * 9
+
+
 def test_without_controls_the_scanned_groups_are_their_own_null():
     biased = table_of(np.append(np.random.default_rng(0).normal(0.5, 0.1, 200), 2), "scan")
-    assert rank(biased, None).query("signal").index.tolist() == [200]
+    assert rank(biased).query("signal").index.tolist() == [200]

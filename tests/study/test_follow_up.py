@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from rxcohort.claims.timelines import PRINCIPAL_SHIFT, Care
 from rxcohort.cohorts.follow_up import END_REASONS
 from rxcohort.cohorts.outcome_months import tally_months
-from tests.study.support import C, T, person, study
+from rxcohort.cohorts.outcomes import resolve_outcomes
+from tests.study.support import CODES, C, T, person, study
 
 
 def ends(subject, **settings):
@@ -68,3 +69,10 @@ def test_months_count_each_person_once_and_only_while_covered():
     february = 13
     assert months.query("outcome == 0")[["month", "count"]].to_numpy().tolist() == [[february, 2], [february + 1, 1]]
     np.testing.assert_array_equal(months.query("outcome == -1")["count"], [28 + 15, 1, 15])
+
+
+def test_an_outcome_is_a_diagnosis_unless_it_says_otherwise():
+    codes = CODES.assign(code=CODES["code"].replace({"bleed": "5789", "xray": "5781"}), system="icd9")
+    settings = study(outcomes={"a": ["578.1", "578.9"], "b": "578*", "c": "procedure:57.81"}).settings
+    found = resolve_outcomes(settings, codes).of_code.toarray()
+    assert [codes["name"][column > 0].tolist() for column in found.T] == [["bleed"], ["bleed"], ["xray"]]

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.kernel_study import as_sample
-from rxcohort.cohorts.design import TRAITS
 from rxcohort.cohorts.history import History
 from rxcohort.cohorts.propensity import fit_propensity
 from rxcohort.cohorts.summary_vectors import CodeVectors, require_embedded_systems, summary_vectors
@@ -127,7 +126,8 @@ def test_a_code_in_every_target_and_no_comparator_stops_the_study_until_it_is_ex
         study(*people).scores  # noqa: B018
     run = study(*people, exclude_covariates="xray")
     assert run.scores["embedding_caliper_weight"].sum() == 40
-    assert not run.balance["covariate"].str.contains("xray").any()
+    shown = run.balance.query("excluded and method == 'propensity'")
+    assert shown["covariate"].str.contains("xray").tolist() == [True] * 3 and (shown["smd"] == np.inf).all()
 
 
 def test_sampling_one_arm_does_not_shift_the_scores():
@@ -137,7 +137,7 @@ def test_sampling_one_arm_does_not_shift_the_scores():
     sample = as_sample(study(*arm("t", 300, 200), *arm("c", 200, 300)).members)
     a_tenth_of_comparators = np.where(sample["treated"], 1, 0.1)
     sample = sample.set_column(sample.schema.get_field_index("sampled"), "sampled", a_tenth_of_comparators)
-    odds = np.exp(fit_propensity(sample, list(TRAITS), CODES).logits(sample))
+    odds = np.exp(fit_propensity(sample, study().design, CODES).logits(sample))
     np.testing.assert_allclose([odds.min(), odds.max()], [200 / 3000, 300 / 2000], rtol=0.1)
 
 

@@ -11,7 +11,7 @@ import typer
 
 from rxcohort import api
 from rxcohort.errors import UserError
-from rxcohort.session import spark_session
+from rxcohort.session import SHORT_JOB, spark_session
 
 STAGES = {
     "ingest": "Read the claims into timelines.",
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 @app.command()
 def demo(people: People = 30_000, out: Out = Path("out/demo"), seed: Seed = 0) -> None:
     """Simulate claims, run a whole study on them, and compare its answer with the planted truth."""
-    with spark_session({}):
+    with spark_session(SHORT_JOB if people <= 100_000 else {}):
         conf = _simulate(people, seed, out)
         from rxcohort.cli.summary import print_demo
 

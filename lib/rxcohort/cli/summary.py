@@ -28,6 +28,9 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
         _print(table, project.table(table).orderBy(*order).select(columns).toPandas().round(3).fillna("-"))
     if not project.settings.studies or (stages and "study" not in stages):
         return
+    if any(study.scan for study in project.settings.studies.values()):
+        signals = project.table("scan").where("signal and verdict != 'fail'").count()
+        print(f"\nSignals of the outcome scan whose diagnostics do not fail: {signals}. See the table `scan`.")
     estimates, diagnostics = _estimates(project), project.table("diagnostics").where("verdict = 'fail'").toPandas()
     for (study, follow_up, outcome), rows in estimates.groupby(["study", "follow_up", "outcome"]):
         table = _describe(rows)

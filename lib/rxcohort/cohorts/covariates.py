@@ -1,5 +1,7 @@
 """Covariates: a few traits of each member, and an indicator for each code in each of three look-back windows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -26,17 +28,16 @@ def describe_history(history: History, design: Design) -> dict[str, np.ndarray |
     exact = np.zeros(history.people, np.int32)
     for bit, criterion in enumerate(design.exact.values()):
         exact[criterion.met_by(history)] |= 1 << bit
-    history = history.keep(design.is_covariate[history.codes])
-    kinds = design.kinds[history.codes]
+    kinds = np.where(design.is_covariate, design.kinds, -1)
     events, windows = np.nonzero(history.lags[:, None] <= np.array([*WINDOWS.values()]))
     cells = history.owners[events], len(WINDOWS) * history.codes[events] + windows
     seen = sparse.csr_array((np.ones(len(events), bool), cells), (history.people, len(WINDOWS) * len(design.kinds)))
-    is_drug_ever = np.outer(design.kinds == DRUG, np.arange(len(WINDOWS)) == EVER).ravel()
+    is_drug_ever = np.outer(kinds == DRUG, np.arange(len(WINDOWS)) == EVER).ravel()
     return {
         "exact": exact,
-        "fills": history.keep(kinds == DRUG).sizes(),
-        "diagnoses": history.keep(kinds == DIAGNOSIS).sizes(),
-        "procedures": history.keep(kinds == PROCEDURE).sizes(),
+        "fills": history.keep(kinds[history.codes] == DRUG).sizes(),
+        "diagnoses": history.keep(kinds[history.codes] == DIAGNOSIS).sizes(),
+        "procedures": history.keep(kinds[history.codes] == PROCEDURE).sizes(),
         "drugs": seen @ is_drug_ever.astype(np.int32),
         "indicators": list_array(seen.indptr, seen.indices.astype(np.int32)),
     }
@@ -61,7 +62,14 @@ def included_traits(settings: StudySettings) -> list[str]:
     return [trait for trait in TRAITS if trait not in excluded]
 
 
-def trait_covariates(members: pa.RecordBatch, traits: list[str]) -> dict[str, np.ndarray]:
+def band_names(edges: tuple[int, ...]) -> list[str]:
+    """Names for the right-closed bands of a whole number that is 0 or more."""
+    lows = [0, *(edge + 1 for edge in edges)]
+    closed = [f"{low}-{high}" if low < high else str(high) for low, high in zip(lows, edges, strict=False)]
+    return [*closed, f"{lows[-1]}+"]
+
+
+def trait_covariates(members: pa.RecordBatch, traits: Sequence[str]) -> dict[str, np.ndarray]:
     """The traits as numbers, by names that start with the trait's. Age comes in bands as well."""
     covariates: dict[str, np.ndarray] = {}
     for trait in traits:
@@ -76,22 +84,28 @@ def trait_covariates(members: pa.RecordBatch, traits: list[str]) -> dict[str, np
     return covariates
 
 
-def trait_names(traits: list[str]) -> list[str]:
-    return list(trait_covariates(pa.RecordBatch.from_pydict({trait: [0] for trait in TRAITS}), traits))
+#: The columns with which a `covariate_matrix` begins.
+TRAIT_NAMES = list(trait_covariates(pa.RecordBatch.from_pydict({trait: [0] for trait in TRAITS}), TRAITS))
 
 
-def covariate_matrix(members: pa.RecordBatch, traits: list[str], code_count: int) -> sparse.csr_array:
+def covariate_matrix(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
     """[member, covariate]: the `trait_covariates`, then the `indicators`."""
-    return beside(trait_covariates(members, traits), indicators(members, code_count))
+    return beside(trait_covariates(members, TRAITS), indicators(members, code_count))
+
+
+def covariate_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:
+    """Of some ascending columns of a `covariate_matrix`."""
+    is_trait = columns < len(TRAIT_NAMES)
+    traits = [TRAIT_NAMES[column] for column in columns[is_trait]]
+    return traits + indicator_names(codes, columns[~is_trait] - len(TRAIT_NAMES))
+
+
+def is_excluded(design: Design) -> np.ndarray:
+    """For each column of a `covariate_matrix`, whether `exclude_covariates` names it."""
+    traits = [name.split(":")[0] not in included_traits(design.settings) for name in TRAIT_NAMES]
+    return np.concatenate([traits, np.repeat(~design.is_covariate, len(WINDOWS))])
 
 
 def beside(columns: dict[str, np.ndarray], matrix: sparse.csr_array) -> sparse.csr_array:
     dense = np.array([*columns.values()], np.float32).reshape(len(columns), matrix.shape[0]).T
     return sparse.hstack([sparse.csr_array(dense), matrix], format="csr")
-
-
-def band_names(edges: tuple[int, ...]) -> list[str]:
-    """Names for the right-closed bands of a whole number that is 0 or more."""
-    lows = [0, *(edge + 1 for edge in edges)]
-    closed = [f"{low}-{high}" if low < high else str(high) for low, high in zip(lows, edges, strict=False)]
-    return [*closed, f"{lows[-1]}+"]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from rxcohort.claims.code_entries import parse_entry
 from rxcohort.claims.code_lists import match_codes, require_every_system
 from rxcohort.claims.starts import WASHOUT_DAYS
 from rxcohort.claims.timelines import KINDS, code_kinds
@@ -25,9 +26,20 @@ class CodeList(NamedTuple):
     label: str
     entries: Sequence[str]
     kinds: Sequence[str] = KINDS
+    default_kind: str = ""
+    """The kind of the entries that do not state theirs."""
 
     def matches(self, codes: pd.DataFrame) -> pd.DataFrame:
-        return match_codes(self.entries, codes, self.kinds, self.label)
+        """One row for each `entry`, as written, and `code_id` that it matches."""
+        systems = codes["system"].unique()
+        written = {
+            entry
+            if not self.default_kind or parse_entry(entry, systems).kind
+            else f"{self.default_kind}:{entry}": entry
+            for entry in self.entries
+        }
+        found = match_codes(list(written), codes, self.kinds, self.label)
+        return found.assign(entry=found["entry"].map(written))
 
     def mask(self, codes: pd.DataFrame) -> np.ndarray:
         """For each code id, whether the list holds it."""
@@ -87,7 +99,9 @@ def code_lists(settings: StudySettings) -> Iterator[CodeList]:
     yield CodeList("comparator", settings.comparator, ["drug"])
     yield CodeList("exclude_covariates", [e for e in settings.exclude_covariates if e.lower() not in TRAITS])
     for group in ("require", "exclude", "exact", "outcomes", "negative_controls"):
-        yield from (CodeList(f"{group}.{name}", item.codes) for name, item in getattr(settings, group).items())
+        # ICD-9 spells diagnoses and procedures alike, and 578* is meant to find bleeds, not bladder repairs.
+        kind = "diagnosis" if group in ("outcomes", "negative_controls") else ""
+        yield from (CodeList(f"{group}.{name}", of.codes, KINDS, kind) for name, of in getattr(settings, group).items())
     yield from (CodeList(f"match_check.{name}", entries) for name, entries in settings.match_check.items())
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from scipy import sparse
 
 from rxcohort.claims.code_lists import diagnosis_groups
@@ -68,6 +70,19 @@ def outcome_events(members: pa.RecordBatch, outcomes: Outcomes) -> OutcomeEvents
     events = events[counts]
     owners = owners_of(list_offsets(members["codes"]))[events]
     return OutcomeEvents(owners, candidates.indices[counts], list_values(members["days"])[events])
+
+
+def require_care(settings: StudySettings, members: DataFrame) -> None:
+    """Refuse an outcome that needs a setting or position which no event has, as it would read as "no events"."""
+    named = settings.outcomes | settings.negative_controls
+    if restricted := {name: outcome for name, outcome in named.items() if outcome.setting or outcome.principal}:
+        recorded = members.agg(F.bit_or(F.aggregate("care", F.lit(0), lambda bits, more: bits.bitwiseOR(more))))
+        care = recorded.collect()[0][0]
+        if unfindable := [name for name, outcome in restricted.items() if not care & _care_bits(outcome)]:
+            raise UserError(
+                f"No event in the cohort has the `setting` and `principal` position that {', '.join(unfindable)} "
+                "needs. Map those columns in the source, or drop the restriction."
+            )
 
 
 def _care_bits(outcome: OutcomeSettings) -> int:

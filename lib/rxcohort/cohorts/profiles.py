@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, list_array
 from rxcohort.cohorts.batches import map_batches, values
 from rxcohort.cohorts.choice_vectors import ChoiceSpace, fit_choice_space
-from rxcohort.cohorts.covariates import AGE_EDGES, COVARIATE_COLUMNS, included_traits
+from rxcohort.cohorts.covariates import AGE_EDGES, COVARIATE_COLUMNS
 from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.history import history_of
 from rxcohort.cohorts.propensity import Model, fit_propensity
@@ -42,7 +42,7 @@ class Profiler:
 
 
 def fit_profiler(sample: pa.RecordBatch, design: Design, embedded: CodeVectors, codes: pd.DataFrame) -> Profiler:
-    propensity = fit_propensity(sample, included_traits(design.settings), codes)
+    propensity = fit_propensity(sample, design, codes)
     return Profiler(design, embedded, propensity, fit_choice_space(sample, embedded))
 
 

@@ -12,11 +12,14 @@ from rxcohort.cohorts.covariates import (
     WINDOWS,
     beside,
     covariate_matrix,
+    covariate_names,
+    included_traits,
     indicator_names,
     indicators,
+    is_excluded,
     trait_covariates,
-    trait_names,
 )
+from rxcohort.cohorts.design import Design
 from rxcohort.errors import UserError
 from rxcohort.stats.balance import Moments, arm_correlation, preference_score
 from rxcohort.stats.elastic_net import fit_logistic
@@ -64,14 +67,13 @@ class Model:
         return terms[terms["coefficient"] != 0]
 
 
-def choose_terms(sample: pa.RecordBatch, traits: list[str], code_count: int) -> Terms:
+def choose_terms(sample: pa.RecordBatch, design: Design) -> Terms:
     """Splines with knots at the targets' quantiles, and the indicators that at least one in 1,000 people has."""
-    treated = values(sample, "treated")
+    treated, traits, code_count = values(sample, "treated"), included_traits(design.settings), len(design.kinds)
     knots = {trait: quantile_knots(values(sample, trait)[treated], _KNOTS) for trait in traits if trait != "sex"}
-    people = indicators(sample, code_count).sum(axis=0)
-    return Terms(
-        "sex" in traits, knots, code_count, np.flatnonzero(people >= max(_MIN_PEOPLE, _MIN_SHARE * len(sample)))
-    )
+    is_common = indicators(sample, code_count).sum(axis=0) >= max(_MIN_PEOPLE, _MIN_SHARE * len(sample))
+    columns = np.flatnonzero(is_common & np.repeat(design.is_covariate, len(WINDOWS)))
+    return Terms("sex" in traits, knots, code_count, columns)
 
 
 def fit_model(sample: pa.RecordBatch, terms: Terms, labels: np.ndarray) -> tuple[Model, np.ndarray]:
@@ -80,11 +82,11 @@ def fit_model(sample: pa.RecordBatch, terms: Terms, labels: np.ndarray) -> tuple
     return Model(terms, fit.intercept, fit.coefficients), fit.held_out_logits
 
 
-def fit_propensity(sample: pa.RecordBatch, traits: list[str], codes: pd.DataFrame) -> Model:
+def fit_propensity(sample: pa.RecordBatch, design: Design, codes: pd.DataFrame) -> Model:
     """The model of being in the target arm, for the whole cohort that `sample` was drawn from."""
-    _refuse_separating_covariates(sample, traits, codes)
+    _refuse_separating_covariates(sample, design, codes)
     treated, sampled = values(sample, "treated"), values(sample, "sampled")
-    model, _ = fit_model(sample, choose_terms(sample, traits, len(codes)), treated)
+    model, _ = fit_model(sample, choose_terms(sample, design), treated)
     oversampling = np.log(sampled[treated][0] / sampled[~treated][0])
     return Model(model.terms, model.intercept - oversampling, model.coefficients)
 
@@ -96,21 +98,19 @@ def equipoise_range(target_share: float) -> tuple[float, float]:
     return low, high
 
 
-def _refuse_separating_covariates(sample: pa.RecordBatch, traits: list[str], codes: pd.DataFrame) -> None:
+def _refuse_separating_covariates(sample: pa.RecordBatch, design: Design, codes: pd.DataFrame) -> None:
     treated = values(sample, "treated")
     weights = np.array([~treated, treated]) / values(sample, "sampled")
-    matrix = covariate_matrix(sample, traits, len(codes))
+    matrix = covariate_matrix(sample, len(codes))
     moments = Moments(weights.sum(axis=1), (weights**2).sum(axis=1), weights @ matrix, weights @ matrix.power(2))
-    correlations = arm_correlation(moments)
+    correlations = np.where(is_excluded(design), 0, arm_correlation(moments))
     # Among a handful of people some code always tracks the arm by chance.
-    beyond_chance = len(sample) * correlations**2 > stats.chi2.isf(
-        0.05 / max(1, int(np.count_nonzero(correlations))), 1
-    )
+    tests = max(1, int(np.count_nonzero(correlations)))
+    beyond_chance = len(sample) * correlations**2 > stats.chi2.isf(0.05 / tests, 1)
     separating = np.flatnonzero((np.abs(correlations) > _MAX_CORRELATION) & beyond_chance)
     if len(separating):
-        names = np.array([*trait_names(traits), *indicator_names(codes, np.arange(len(WINDOWS) * len(codes)))])
-        worst = separating[np.argsort(-np.abs(correlations[separating]), kind="stable")][:6]
-        found = "; ".join(f"{names[column]} ({correlations[column]:.2f})" for column in worst)
+        named = zip(covariate_names(codes, separating), correlations[separating], strict=True)
+        found = "; ".join(f"{name} ({r:.2f})" for name, r in sorted(named, key=lambda pair: -abs(pair[1]))[:6])
         raise UserError(
             f"These covariates correlate above {_MAX_CORRELATION} with the arm: {found}. Choose a closer comparator, "
             "or, if one merely marks the treatment, list it under exclude_covariates."

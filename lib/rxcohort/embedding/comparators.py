@@ -14,7 +14,7 @@ from rxcohort.claims.starts import WASHOUT_DAYS, find_starts
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, code_kinds
 from rxcohort.cohorts.batches import draw, map_batches, owners_of, sum_by
 from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
-from rxcohort.cohorts.design import TRAITS, plain_design
+from rxcohort.cohorts.design import Design, plain_design
 from rxcohort.cohorts.new_users import enrol, users_of, year_of
 from rxcohort.cohorts.propensity import choose_terms, equipoise_range, fit_model
 from rxcohort.embedding.vectors import cosine_similarity, matrix
@@ -83,7 +83,7 @@ def describe_use(pairs: pd.DataFrame, counts: pd.DataFrame) -> pd.DataFrame:
         )
 
 
-def separability(sample: pd.DataFrame, code_count: int) -> tuple[float, float]:
+def separability(sample: pd.DataFrame, design: Design) -> tuple[float, float]:
     """The held-out AUC and share in equipoise of a propensity model, from members with a random `draw`."""
     from sklearn.metrics import roc_auc_score
 
@@ -92,7 +92,7 @@ def separability(sample: pd.DataFrame, code_count: int) -> tuple[float, float]:
     if min(treated.sum(), (~treated).sum()) < _MIN_PER_ARM:
         return np.nan, np.nan
     members = pa.RecordBatch.from_pandas(sample, preserve_index=False)
-    _, logits = fit_model(members, choose_terms(members, list(TRAITS), code_count), treated)
+    _, logits = fit_model(members, choose_terms(members, design), treated)
     return roc_auc_score(treated, logits), pd.Series(expit(logits)).between(*equipoise_range(treated.mean())).mean()
 
 
@@ -130,10 +130,10 @@ def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFra
     types = {column.name: column.type for column in MEMBERS.columns} | dict(timelines.dtypes)
     schema = ", ".join([*(f"{name} {types[name]}" for name in columns), "sampled double", "pair bigint"])
     members = users_of(timelines, np.unique(pairs[_PAIR])).mapInArrow(enrol_all, schema)
-    code_count = len(codes)
+    any_pair = plain_design(codes, [])
 
     def judge(sample: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame([(sample["pair"].iloc[0], *separability(sample, code_count))])
+        return pd.DataFrame([(sample["pair"].iloc[0], *separability(sample, any_pair))])
 
     judged = draw(members, F.col("sampled"), seed).groupBy("pair")
     return judged.applyInPandas(judge, "pair bigint, propensity_auc double, equipoise double").toPandas()

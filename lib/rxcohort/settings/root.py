@@ -36,7 +36,7 @@ class Settings(Section):
     source: SourceSettings
     """The claims."""
     report: Location | None = None
-    """The folder for the report."""
+    """Reserved for the folder of the HTML report. Nothing is written there yet."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes every random choice."""
     spark: dict[Text, Annotated[str, BeforeValidator(_as_spark_text)]] = {}

@@ -41,7 +41,7 @@ class OutcomeSettings(Section):
     """An outcome. A plain list of codes means the defaults."""
 
     codes: CodeList
-    """Diagnoses. Drugs and procedures need their qualifier."""
+    """Diagnoses. Others need their kind, as in `procedure:4443`."""
     setting: Annotated[list[Annotated[Literal["inpatient", "outpatient", "emergency"], ANY_CASE]], ONE_OR_MORE] = []
     """The care settings in which the code counts; by default, all."""
     principal: bool = False
@@ -79,8 +79,8 @@ class StudySettings(Section):
     """`exclude` is the paper's rule. It selects on the future, which can bias the estimate badly."""
 
     exclude_covariates: Annotated[list[Text], ONE_OR_MORE] = []
-    """Codes, or `sex`, `age`, `year`, `fills`, `diagnoses`, `procedures`, to keep out of the propensity model."""
-    sample_per_arm: int = Field(50_000, ge=100, le=250_000)
+    """Codes, or `sex`, `age`, `year`, `fills`, `diagnoses`, `procedures`, to keep out of scores and vectors."""
+    sample_per_arm: int = Field(50_000, ge=100, le=100_000)
     """The most people of an arm that the propensity model is fitted on. Everyone is scored."""
     half_life_days: PositiveFloat = 365
     """The age at which an event has half the weight in the health summary vector."""

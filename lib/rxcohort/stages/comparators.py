@@ -19,5 +19,5 @@ def steps(settings: Settings) -> list[Step]:
         pairs = shortlist(space.collect(EMBEDDINGS), match_codes(entries, codes, ["drug"], "comparators.drugs"))
         space.write(COMPARATORS, propose_comparators(space.read(TIMELINES), codes, pairs, settings.seed))
 
-    code = "claims", "stats", "cohorts", "embedding.comparators"
+    code = "claims", "stats", "cohorts", "embedding.comparators", "embedding.vectors", "stages.comparators"
     return [Step("comparators", "comparators", build, ("ingest", "train"), [entries, settings.seed], code)]

@@ -9,12 +9,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.cohorts.batches import sample_arms
-from rxcohort.cohorts.covariates import COVARIATE_COLUMNS, included_traits
+from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
 from rxcohort.cohorts.design import CodeList, day_number, matched_codes, require_systems, resolve_design
 from rxcohort.cohorts.follow_up import follow_members
 from rxcohort.cohorts.new_users import arm_sizes, new_users
 from rxcohort.cohorts.outcome_months import outcome_months
-from rxcohort.cohorts.outcomes import resolve_outcomes
+from rxcohort.cohorts.outcomes import require_care, resolve_outcomes
 from rxcohort.cohorts.profiles import fit_profiler, profile_members
 from rxcohort.cohorts.propensity import choose_terms
 from rxcohort.cohorts.summary_vectors import code_vectors, require_embedded_systems
@@ -68,7 +68,7 @@ class _Study:
             build,
             needs,
             settings=[self.seed, self.settings.model_dump(include=reads)],
-            code=("claims", "stats", "cohorts", "study", "stages.study"),
+            code=("claims", "stats", "cohorts", "study", "tables", "stages.study"),
             scope=self.name,
         )
 
@@ -86,6 +86,7 @@ class _Study:
         first_index, last_index, last_day = _period(members)
         last_day = min(last_day, int(codes["last_day"].max()), day_number(self.settings.data_through))
         require_systems(self.settings, codes, (first_index, last_index), last_day)
+        require_care(self.settings, members)
         outcomes = resolve_outcomes(self.settings, codes)
         space.write(tables.FOLLOW_UP, follow_members(members, resolve_design(self.settings, codes), outcomes))
         period = first_index - self.settings.washout_days, last_day
@@ -119,14 +120,15 @@ class _Study:
         self._write(space, tables.MATCHING, summary)
 
     def balance(self, space: Workspace) -> None:
-        codes, members, traits = space.collect(CODES), space.read(tables.MEMBERS), included_traits(self.settings)
-        sums = balance.covariate_sums(members, space.read(tables.SCORES), traits, len(codes))
-        table = balance.balance_table(sums, traits, codes)
+        codes, members = space.collect(CODES), space.read(tables.MEMBERS)
+        design = resolve_design(self.settings, codes)
+        sums = balance.covariate_sums(members, space.read(tables.SCORES), len(codes))
+        table = balance.balance_table(sums, design, codes)
         self._write(space, tables.BALANCE, table)
         self._write(space, tables.TABLE_ONE, table.dropna(subset="position"))
         if conditions := self.settings.match_check:
             sample = self._sample(space, members, *COVARIATE_COLUMNS)
-            terms = choose_terms(sample, traits, len(codes))
+            terms = choose_terms(sample, design)
             masks = {name: CodeList(f"match_check.{name}", entries).mask(codes) for name, entries in conditions.items()}
             models = {name: match_check.fit_condition(sample, terms, mask) for name, mask in masks.items()}
             most_pairs = int(space.collect(tables.MATCHING)["matched_comparators"].max()) or 1
@@ -142,23 +144,24 @@ class _Study:
             return
         scores, primary = space.read(tables.SCORES), (self.settings.method, self.settings.follow_up)
         chunks = analyses.in_spark(space.read(tables.FOLLOW_UP), scores)
-        found = analyses.analyse(chunks, analyses.plan_analyses(outcomes, self.settings))
-        table = effects.effects(found, outcomes)
+        batches = analyses.analyse(chunks, analyses.plan_analyses(outcomes, self.settings))
+        table, of_interest = effects.summarise(batches, outcomes)
         nulls = effects.fit_nulls(table)
-        named = effects.calibrate(table[table["role"] != "scan"], nulls)
+        table = effects.calibrate(table, nulls).assign(
+            negative_control=table["role"] == "negative_control", is_primary=(table[effects.WAY] == primary).all(axis=1)
+        )
         equipoise = diagnostics.share_in_equipoise(scores, arm_sizes(enrolment))
-        checks = diagnostics.diagnose(named, space.collect(tables.BALANCE), equipoise, nulls)
-        named["negative_control"] = named["role"] == "negative_control"
-        named["is_primary"] = (named[effects.WAY] == primary).all(axis=1)
-        self._write(space, results.ESTIMATES, diagnostics.with_verdicts(named, checks))
-        self._write(space, results.DIAGNOSTICS, checks)
-        self._write(space, results.SURVIVAL, effects.survival_curves(found, outcomes))
-        self._write(space, results.CENSORING, effects.censoring(found, outcomes))
+        checks = diagnostics.diagnose(table, space.collect(tables.BALANCE), equipoise, nulls)
+        table["verdict"] = diagnostics.worst_verdicts(checks)
+        named = table[table["role"] != "scan"]
+        self._write(space, results.ESTIMATES, named)
+        self._write(space, results.DIAGNOSTICS, checks.loc[named.index])
+        self._write(space, results.SURVIVAL, effects.survival_curves(of_interest, outcomes))
+        self._write(space, results.CENSORING, effects.censoring(of_interest, outcomes))
         self._write(space, tables.ATTRITION, effects.outcome_attrition(enrolment, named))
         if self.settings.scan:
-            earlier = scan.earlier_imbalance(chunks, len(outcomes.names))[outcomes.roles == "scan"]
-            signals = scan.rank_signals(table[table["role"] == "scan"], earlier, nulls.get(primary))
-            self._write(space, results.SCAN, signals)
+            earlier = scan.earlier_imbalance(chunks, len(outcomes.names))
+            self._write(space, results.SCAN, scan.rank_signals(table[table["is_primary"]], earlier))
 
     def _sample(self, space: Workspace, people: DataFrame, *columns: str) -> pa.RecordBatch:
         sizes = arm_sizes(space.collect(tables.ENROLMENT))
@@ -172,7 +175,6 @@ class _Study:
 
 def _period(members: DataFrame) -> tuple[int, int, int]:
     """The first and last index day, and the last covered day."""
-    first, last, covered = members.agg(F.min("index_day"), F.max("index_day"), F.max(F.array_max("spell_ends"))).head(
-        1
-    )[0]
+    period = members.agg(F.min("index_day"), F.max("index_day"), F.max(F.array_max("spell_ends")))
+    first, last, covered = period.collect()[0]
     return first, last, covered

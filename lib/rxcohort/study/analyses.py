@@ -52,6 +52,7 @@ class Result(NamedTuple):
 #: Applies a function to each chunk, and adds up its other columns, all floats, by the key columns, all integers.
 SumOverChunks = Callable[[Callable[[pd.DataFrame], pd.DataFrame], Sequence[str], Sequence[str]], pd.DataFrame]
 
+_ANALYSES_AT_ONCE = 1000
 _BY_DAY = [f"{arm}_{name}" for name in RiskTable._fields[1:] for arm in ARMS]
 _TOTALS = ["variance", *(f"{arm}_{name}" for arm in ARMS for name in ("squared_event_weight", *END_REASONS))]
 
@@ -66,7 +67,13 @@ def plan_analyses(outcomes: Outcomes, settings: StudySettings) -> list[Analysis]
     ]
 
 
-def analyse(sum_over_chunks: SumOverChunks, analyses: Sequence[Analysis]) -> list[Result]:
+def analyse(sum_over_chunks: SumOverChunks, analyses: Sequence[Analysis]) -> Iterator[list[Result]]:
+    """The results in batches, since the driver holds a total for each analysis and day of a batch."""
+    for first in range(0, len(analyses), _ANALYSES_AT_ONCE):
+        yield _analyse_together(sum_over_chunks, analyses[first : first + _ANALYSES_AT_ONCE])
+
+
+def _analyse_together(sum_over_chunks: SumOverChunks, analyses: Sequence[Analysis]) -> list[Result]:
     by_day = sum_over_chunks(lambda chunk: _tally_days(chunk, analyses), ["analysis", "day"], _BY_DAY)
     edges = np.searchsorted(by_day["analysis"], np.arange(len(analyses) + 1))
     days, sums = by_day["day"].to_numpy(), by_day[_BY_DAY].to_numpy().T.reshape(-1, len(ARMS), len(by_day))

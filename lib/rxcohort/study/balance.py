@@ -10,11 +10,13 @@ from rxcohort.cohorts.batches import map_batches, sum_by, values
 from rxcohort.cohorts.covariates import (
     COVARIATE_COLUMNS,
     EVER,
+    TRAIT_NAMES,
     WINDOWS,
     covariate_matrix,
-    indicator_names,
-    trait_names,
+    covariate_names,
+    is_excluded,
 )
+from rxcohort.cohorts.design import Design
 from rxcohort.stats.balance import Moments, standardised_differences
 from rxcohort.tables.study import ARMS, MATCHING_METHODS, METHODS
 
@@ -24,12 +26,12 @@ _WEIGHTS = [f"{method}_weight" for method in METHODS[1:]]
 _WEIGHT = -1
 
 
-def sum_covariates(people: pa.RecordBatch, traits: list[str], code_count: int) -> pa.RecordBatch:
+def sum_covariates(people: pa.RecordBatch, code_count: int) -> pa.RecordBatch:
     """The sums of w x and w x^2 that are not zero, for each `group` (2 x method + arm) and `covariate`."""
     treated = values(people, "treated")
     by_method = np.array([np.ones(len(people)), *(values(people, name) for name in _WEIGHTS)])
     weights = (by_method[:, None] * np.array([~treated, treated])).reshape(-1, len(people))
-    matrix = covariate_matrix(people, traits, code_count).astype(np.float64)
+    matrix = covariate_matrix(people, code_count).astype(np.float64)
     totals = np.column_stack([weights.sum(axis=1), weights @ matrix])
     squares = np.column_stack([(weights**2).sum(axis=1), weights @ matrix.power(2)])
     cells = np.nonzero(squares)
@@ -37,16 +39,16 @@ def sum_covariates(people: pa.RecordBatch, traits: list[str], code_count: int) -
     return pa.RecordBatch.from_pydict(columns)
 
 
-def covariate_sums(members: DataFrame, scores: DataFrame, traits: list[str], code_count: int) -> pd.DataFrame:
+def covariate_sums(members: DataFrame, scores: DataFrame, code_count: int) -> pd.DataFrame:
     people = members.select("person_id", *COVARIATE_COLUMNS).join(
         scores.select("person_id", "treated", *_WEIGHTS), "person_id", "inner"
     )
     schema = "group bigint, covariate bigint, total double, squares double"
-    sums = map_batches(people.drop("person_id"), lambda batch: sum_covariates(batch, traits, code_count), schema)
+    sums = map_batches(people.drop("person_id"), lambda batch: sum_covariates(batch, code_count), schema)
     return sum_by(sums, "group", "covariate")
 
 
-def balance_table(sums: pd.DataFrame, traits: list[str], codes: pd.DataFrame) -> pd.DataFrame:
+def balance_table(sums: pd.DataFrame, design: Design, codes: pd.DataFrame) -> pd.DataFrame:
     """The rows of `balance`, with the `position` of those that belong in Table 1."""
     present, columns = np.unique(sums["covariate"], return_inverse=True)
     totals, squares = (
@@ -58,11 +60,10 @@ def balance_table(sums: pd.DataFrame, traits: list[str], codes: pd.DataFrame) ->
     moments = {
         m: Moments(t[:, 0], s[:, 0], t[:, 1:], s[:, 1:]) for m, t, s in zip(METHODS, totals, squares, strict=True)
     }
-    before, present, dense = moments["crude"], present[1:], trait_names(traits)
-    is_trait, indicator = present < len(dense), present - len(dense)
-    names = [*np.array(dense, object)[present[is_trait]], *indicator_names(codes, indicator[~is_trait])]
+    before, present = moments["crude"], present[1:]
+    is_trait, names = present < len(TRAIT_NAMES), covariate_names(codes, present)
 
-    ever = np.flatnonzero(~is_trait & (indicator % len(WINDOWS) == EVER))
+    ever = np.flatnonzero(~is_trait & ((present - len(TRAIT_NAMES)) % len(WINDOWS) == EVER))
     commonest = ever[np.argsort(-before.total.sum(axis=0)[ever], kind="stable")][:_TABLE_ONE_CODES]
     shown = np.concatenate([np.flatnonzero(is_trait), commonest])
     position = pd.Series(range(len(shown)), shown)
@@ -74,6 +75,7 @@ def balance_table(sums: pd.DataFrame, traits: list[str], codes: pd.DataFrame) ->
         part = {
             "method": method,
             "covariate": names,
+            "excluded": is_excluded(design)[present],
             "target_mean": _mean(after.total[1], after.weight[1]),
             "comparator_mean": _mean(after.total[0], after.weight[0]),
             "unmatched_target_mean": _mean(before.total[1] - after.total[1], unmatched),

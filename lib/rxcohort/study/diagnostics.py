@@ -14,7 +14,6 @@ from rxcohort.study.effects import WAY
 MIN_EQUIPOISE = 0.2
 MAX_DETECTABLE_RATIO = 10
 MAX_SYSTEMATIC_ERROR = 0.25
-_ESTIMATE = [*WAY, "outcome"]
 _WORST_FIRST = ["fail", "not_evaluated", "pass"]
 
 
@@ -27,7 +26,8 @@ def share_in_equipoise(scores: DataFrame, arm_sizes: tuple[int, int]) -> float:
 def diagnose(
     estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, nulls: dict[tuple[str, str], Null]
 ) -> pd.DataFrame:
-    """The rows of `diagnostics`."""
+    """The rows of `diagnostics`, each under the index of its estimate."""
+    balance = balance[~balance["excluded"]]
     by_method = balance.groupby("method")
     balanced = {name: balance_verdict(rows["smd"].to_numpy(), rows["smd_error"].to_numpy()) for name, rows in by_method}
     worst_smd = balance["smd"].abs().groupby(balance["method"]).max()
@@ -42,14 +42,14 @@ def diagnose(
         "minimum_detectable_ratio": (detectable, _verdict(detectable, detectable < MAX_DETECTABLE_RATIO)),
         "systematic_error": (error, _verdict(error, error < MAX_SYSTEMATIC_ERROR)),
     }
-    named = estimates[_ESTIMATE]
+    named = estimates[[*WAY, "outcome"]]
     return pd.concat(named.assign(diagnostic=name, value=value, verdict=v) for name, (value, v) in checks.items())
 
 
-def with_verdicts(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.DataFrame:
-    """Each estimate with the worst verdict of its diagnostics."""
-    verdicts = diagnostics.astype({"verdict": pd.CategoricalDtype(_WORST_FIRST, ordered=True)})
-    return estimates.join(verdicts.groupby(_ESTIMATE)["verdict"].min().astype(str), on=_ESTIMATE)
+def worst_verdicts(diagnostics: pd.DataFrame) -> pd.Series:
+    """Of each estimate."""
+    verdicts = diagnostics["verdict"].astype(pd.CategoricalDtype(_WORST_FIRST, ordered=True))
+    return verdicts.groupby(level=0).min().astype(str)
 
 
 def _verdict(value: np.ndarray | float, passes: np.ndarray | bool) -> np.ndarray:

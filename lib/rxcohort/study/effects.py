@@ -1,6 +1,6 @@
 """Hazard ratios, rates, curves and their calibration, from the results of the analyses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,17 @@ from rxcohort.tables.effects import CENSORING, SURVIVAL
 from rxcohort.tables.study import ARMS
 
 MIN_NEGATIVE_CONTROLS = 10
+_FEW_EVENTS = 10
 WAY = ["method", "follow_up"]
+
+
+def summarise(batches: Iterable[Sequence[Result]], outcomes: Outcomes) -> tuple[pd.DataFrame, list[Result]]:
+    """The `effects` of all the results, and the results themselves of the outcomes of interest."""
+    tables, of_interest = [], []
+    for results in batches:
+        tables.append(effects(results, outcomes))
+        of_interest += [result for result in results if outcomes.roles[result.analysis.outcome] == "outcome"]
+    return pd.concat(tables, ignore_index=True), of_interest
 
 
 def effects(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
@@ -69,7 +79,7 @@ def survival_curves(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFra
         pd.DataFrame(dict(zip(steps, kaplan_meier(result.table, arm), strict=True))).assign(
             arm=name, **_name(result, outcomes)
         )
-        for result in _of_interest(results, outcomes)
+        for result in results
         for arm, name in enumerate(ARMS)
     ]
     return pd.concat(curves) if curves else pd.DataFrame(columns=SURVIVAL.names)
@@ -78,7 +88,7 @@ def survival_curves(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFra
 def censoring(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
     rows = [
         {**_name(result, outcomes), "arm": ARMS[arm], "reason": END_REASONS[reason], "people": int(people)}
-        for result in _of_interest(results, outcomes)
+        for result in results
         for (arm, reason), people in np.ndenumerate(result.ends)
         if people
     ]
@@ -100,16 +110,15 @@ def _name(result: Result, outcomes: Outcomes) -> dict[str, str]:
     return {**result.analysis._asdict(), "outcome": outcomes.names[result.analysis.outcome]}
 
 
-def _of_interest(results: Sequence[Result], outcomes: Outcomes) -> list[Result]:
-    return [result for result in results if outcomes.roles[result.analysis.outcome] == "outcome"]
-
-
 def _log_ratio_and_error(result: Result) -> tuple[float, float]:
     if result.fit is None:
         return np.nan, np.nan
-    model_variance = 1 / result.fit.information
-    variance = model_variance if result.analysis.method == "crude" else result.clustered_variance
-    # The influence of one or two sets can cancel exactly, which would pass for certainty.
+    model_variance, variance = 1 / result.fit.information, result.clustered_variance
+    if result.analysis.method == "crude":
+        variance = model_variance
+    elif result.table.events.sum(axis=1).min() < _FEW_EVENTS:
+        # The influence of a few events can cancel within their sets, which would pass for certainty.
+        variance = max(variance, model_variance)
     return (result.fit.log_ratio, np.sqrt(variance)) if variance > 1e-9 * model_variance else (np.nan, np.nan)
 
 

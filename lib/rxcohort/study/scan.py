@@ -7,7 +7,7 @@ from scipy.stats import binom, false_discovery_control
 
 from rxcohort.stats.calibration import Null, fit_null
 from rxcohort.study.analyses import SumOverChunks, first_outcomes
-from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS, WAY, calibrate
+from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS
 from rxcohort.tables.study import ARMS
 
 FALSE_DISCOVERY_RATE = 0.05
@@ -30,36 +30,34 @@ def earlier_imbalance(sum_over_chunks: SumOverChunks, outcome_count: int) -> pd.
     return pd.DataFrame({"log_odds_ratio": np.log(cells) @ [-1, 1, 1, -1], "error": np.sqrt((1 / cells).sum(axis=1))})
 
 
-def rank_signals(groups: pd.DataFrame, earlier: pd.DataFrame, null: Null | None) -> pd.DataFrame:
-    """The rows of `scan`, from the groups' `effects` and, row for row, their `earlier_imbalance`.
+def rank_signals(estimates: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `scan`, from the `effects` of one method and follow-up and, row for row, the `earlier_imbalance`.
 
-    Without a `null` from negative controls the groups stand in for them: most are unaffected, and the rest widen it.
+    A drug's own reasons, if uncoded at the start, surface later as outcomes, and no negative control is confounded as
+    much. So each estimate is credited only with what goes beyond the clear part of its imbalance before the index
+    date. The controls, discounted alike, give the null. Without enough of them the groups stand in: most are unaffected.
     """
-    earlier = earlier.set_axis(groups.index)
-    has_time = (groups["target_days"] > 0) & (groups["comparator_days"] > 0)
-    tested = groups[has_time & (groups["target_events"] + groups["comparator_events"] >= MIN_EVENTS)]
+    earlier = earlier.set_axis(estimates.index)
+    has_time = (estimates["target_days"] > 0) & (estimates["comparator_days"] > 0)
+    tested = estimates[has_time & (estimates["target_events"] + estimates["comparator_events"] >= MIN_EVENTS)]
     log_ratio, error = _test_statistics(tested)
-    if null is None and len(tested) >= MIN_NEGATIVE_CONTROLS:
-        null = fit_null(log_ratio, error)
-    table = calibrate(groups, {tuple(groups[WAY].iloc[0]): null} if null else {})
-    null = null or Null(0, 0)
+    direction, before = np.sign(log_ratio), earlier.loc[tested.index]
+    excess = log_ratio - direction * (direction * before["log_odds_ratio"] - before["error"]).clip(0, log_ratio.abs())
 
-    # A drug's own reasons, if uncoded at the start, surface later as outcomes, and no negative control is confounded
-    # as much. So a group is credited only with what goes beyond the clear part of its imbalance before the index date.
-    direction, before = np.sign(log_ratio - null.mean), earlier.loc[tested.index]
-    clear_imbalance = (direction * before["log_odds_ratio"] - before["error"]).clip(0)
-    explained = (clear_imbalance - direction * null.mean).clip(0).where(clear_imbalance > 0, 0)
-    excess = (np.abs(log_ratio - null.mean) - explained).clip(0)
-    p_values = pd.Series(null.p_value(null.mean + direction * excess, error), tested.index)
-
-    # The last key settles p-values that have all rounded to zero.
-    ranked = tested.index[np.lexsort([-excess / error, p_values, direction < 0])]
-    return table.assign(
+    is_group, null = tested["role"] == "scan", Null(0, 0)
+    for controls in is_group, tested["role"] == "negative_control":
+        if controls.sum() >= MIN_NEGATIVE_CONTROLS:
+            null = fit_null(excess[controls], error[controls])
+    excess, error = excess[is_group], error[is_group]
+    p_values = null.p_value(excess, error)
+    # The first key settles p-values that have all rounded to zero.
+    ranked = excess.index[np.lexsort([-excess.abs() / error, p_values, excess <= null.mean])]
+    return estimates.assign(
         earlier_odds_ratio=np.exp(earlier["log_odds_ratio"]),
         rank=pd.Series(range(1, len(ranked) + 1), ranked),
-        q=pd.Series(false_discovery_control(p_values) if len(tested) else [], tested.index, float),
+        q=pd.Series(false_discovery_control(p_values) if len(ranked) else [], excess.index, float),
         signal=lambda rows: rows["q"] <= FALSE_DISCOVERY_RATE,
-    )
+    ).query("role == 'scan'")
 
 
 def _test_statistics(groups: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

@@ -183,6 +183,7 @@ _BALANCE = (
     STUDY,
     METHOD,
     Column("covariate", "string", "The covariate."),
+    Column("excluded", "boolean", "Whether `exclude_covariates` names it. Then it is shown, but not judged."),
     Column("target_mean", "double", "Its weighted mean among targets."),
     Column("comparator_mean", "double", "Its weighted mean among comparators."),
     Column("unmatched_target_mean", "double", "Its mean among the targets that the method left unmatched."),

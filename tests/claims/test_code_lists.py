@@ -18,7 +18,9 @@ def table(*rows):
         kind, system, code = text.split(" ", 2)
         days = {"icd9": (14000, ICD10_DAY - 1), "icd10": (ICD10_DAY, 18000)}.get(system, (14000, 18000))
         base = {"code_id": code_id, "kind": kind, "system": system, "code": code, "name": code, "group": None}
-        codes.append(base | {"first_day": days[0], "last_day": days[1], "classes": [], "translations": []} | more)
+        codes.append(
+            base | {"people": 1, "first_day": days[0], "last_day": days[1], "classes": [], "translations": []} | more
+        )
     return pd.DataFrame(codes)
 
 
@@ -91,6 +93,9 @@ def test_a_drug_is_found_with_its_salts_and_by_its_class(entry, drugs):
     [
         (["bupropion", "escitalopam"], ["drug"], "no drug matches 'escitalopam'. Did you mean escitalopram"),
         (["metformin/sitagliptin"], ["drug"], "each of its ingredients"),
+        (["5789", "diagnosis:41.49"], KINDS, "leading zeros"),
+        (["bupropion", "citalopam"], KINDS, "Did you mean citalopram"),
+        *((["5789", bad], KINDS, "matches") for bad in ("410x", "410*, 411*", "410 to 414", "414-410", "dx:410*")),
         (["0000-9999"], ["drug"], "no drug matches"),
         (["250*", "E10*"], ["diagnosis"], "the list: no diagnosis in the data matches"),
         (["4019"], KINDS, "diagnosis:4019 or procedure:4019"),
@@ -138,6 +143,40 @@ def test_translations_fill_in_only_a_system_that_the_list_lacks():
     assert matched(["578*"], codes=codes) == ["5780", "K920"]
     assert matched(["578*", "K92.2"], codes=codes) == ["5780", "K922"]
     require_every_system(["578*"], codes, 15000, 17000, "the list")
+
+
+def test_a_stray_code_does_not_hide_that_an_entry_is_a_category():
+    codes = table("diagnosis icd9 410", *((f"diagnosis icd9 {code}", {"people": 50}) for code in ("41001", "5789")))
+    codes = pd.concat([codes, table("diagnosis icd9 57890").assign(code_id=3)], ignore_index=True)
+    with pytest.raises(UserError, match=r"Write 410\*"):
+        matched(["410"], codes=codes)
+    assert matched(["only:410", "578.9"], codes=codes) == ["410", "5789"]
+    assert matched(["410", "410.01"], codes=codes) == ["410", "41001"]
+
+
+def test_prefixes_and_ranges_never_match_concept_ids():
+    for entry in ("410*", "400-438"):
+        with pytest.raises(UserError, match="concept ids"):
+            matched(["4109685", entry], codes=table("diagnosis omop 4109685"))
+
+
+def test_a_drug_does_not_hide_diagnoses_of_the_same_name():
+    codes = table("drug local hepatitis b vaccine", ("diagnosis icd9 07030", {"name": "Hepatitis B"}))
+    with pytest.raises(UserError, match="more than one meaning"):
+        matched(["hepatitis*"], codes=codes)
+
+
+def test_a_procedure_does_not_cover_a_system():
+    codes = table("diagnosis icd9 3051", "diagnosis icd10 F17200", "procedure hcpcs G0436")
+    with pytest.raises(UserError, match="no icd10 code"):
+        require_every_system(["305.1", "G0436"], codes, 15000, 17000, "the list")
+
+
+@pytest.mark.parametrize(
+    "name", ["Sacubitril-Valsartan", "Amlodipine and Valsartan", "HCTZ & Valsartan", "X w/Valsartan"]
+)
+def test_a_drug_is_found_in_any_combination(name):
+    assert matched(["valsartan"], ["drug"], table(f"drug local {name}")) == [name]
 
 
 def test_groups_and_classes():

@@ -112,5 +112,7 @@ def test_marketscan_needs_every_table_of_every_year():
     assert notes == [("D", "ccaed121 not read: CCAED122 is a later version", 0)]
     with pytest.raises(UserError, match="tables of mdcr13, but not mdcri13"):
         latest_versions([name for name in names if name != "mdcri131"], "here")
+    with pytest.raises(UserError, match="named alike"):
+        latest_versions([f"{year}/ccae{letter}" for year in (2014, 2015) for letter in "dot"], "here")
     with pytest.raises(UserError, match="no MarketScan table T"):
         latest_versions([name for name in names if name[4] != "t"], "here")

@@ -155,6 +155,12 @@ def test_a_gap_of_45_days_is_bridged_and_an_open_end_stops_with_the_data():
     assert (timelines["spell_starts"][0].as_py(), timelines["spell_ends"][0].as_py()) == ([0, 107], [60, LAST_DAY])
 
 
+def test_a_death_before_birth_is_a_placeholder():
+    row = packed([(0, 1950, "F", bits.day_number(1900, 1, 1))], [(0, 0, 10)], []).to_pylist()[0]
+    assert (row["death_day"], row["spell_ends"]) == (None, [10])
+    assert [remark["remark"] for remark in row["remarks"]] == [Remark.DEATH_BEFORE_BIRTH]
+
+
 def test_derived_coverage_runs_from_the_first_event_to_the_last_or_death():
     fills = [(person, day, 0, 30, 0, False, 2) for person in (0, 1) for day in (10, 400)]
     timelines = packed([(0, 1950, "F", None), (1, 1950, "F", 300), (2, 1950, "F", None)], [], fills, last_day=None)

@@ -84,7 +84,8 @@ def test_mimic(spark, shared_data, tmp_path):
     assert_all_kept(ingested, **tables)
     systems = set(zip("icd" + diagnoses["icd_version"], diagnoses["icd_code"], strict=True))
     assert set(ingested.rows("codes", "system", "code", kind="diagnosis")) == systems
-    assert ingested["events"]["principal"].sum() == (diagnoses["seq_num"] == "1").sum()
+    principal = diagnoses[diagnoses["seq_num"] == "1"]
+    assert ingested["events"]["principal"].sum() == len(triples(principal, "subject_id", "admittime", "icd_code"))
     born = tables["patients"]["anchor_year"].astype(int) - tables["patients"]["anchor_age"].astype(int)
     assert sorted(ingested["persons"]["birth_year"]) == sorted(born)
 

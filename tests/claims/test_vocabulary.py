@@ -3,12 +3,14 @@ import pytest
 
 from rxcohort.claims.code_lists import diagnosis_groups, match_codes
 from rxcohort.claims.intake import records as bits
+from rxcohort.claims.intake.census import end_of_data
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.intake.layouts.meds import split_code
 from rxcohort.claims.intake.references import apply_ccs, apply_gem, apply_names, generic_names, red_book
 from rxcohort.claims.intake.vocabulary import clean, number
 from rxcohort.claims.spelling import ingredients
 from rxcohort.errors import UserError
+from rxcohort.settings.source import NameMapping
 
 
 def cleaned(*rows, icd=False, **columns):
@@ -93,6 +95,23 @@ def test_red_book_names_by_eleven_digits_then_nine():
     ]
     with pytest.raises(UserError, match="redbook names none of the drug codes"):
         apply_names(fills[3:], book, red_book("redbook"))
+
+
+def test_a_table_of_names_may_have_a_row_for_each_ingredient():
+    rows = [["1", "sitagliptin"], ["1", "metformin"], ["2", "warfarin"], ["2", "Warfarin"]]
+    names = pd.DataFrame(rows, columns=["code", "name"]).assign(**{"class?": None})
+    named = apply_names(cleaned(("drug", None, "1"), ("drug", None, "2")), names, NameMapping(table=["names"]))
+    assert named["code"].tolist() == ["metformin / sitagliptin", "warfarin"]
+
+
+def test_undeclared_icd_across_2015_is_refused():
+    with pytest.raises(UserError, match=r"source\.icd"):
+        cleaned(("diagnosis", None, "578.9"), ("diagnosis", None, "K92.2"), late=[False, True])
+
+
+def test_a_mistyped_date_is_not_the_end_of_the_data():
+    last_days = [*range(16000, 16030), 25000, 44000]
+    assert end_of_data(pd.DataFrame({"code": "x", "last_day": last_days, "records": 1})) == 16029
 
 
 def test_a_name_cut_at_50_characters_is_made_whole():

@@ -30,6 +30,24 @@ class Entry:
         return icd_revisions(self.span[0] if self.span else self.pattern)
 
     @property
+    def has_wildcard(self) -> bool:
+        return bool({"*", "?"} & set(self.pattern))
+
+    @property
+    def is_code_shaped(self) -> bool:
+        """Whether it could be a sound code, prefix or range that merely never occurs."""
+        if self.span:
+            return self.span[0][: len(self.span[1])] <= self.span[1]
+        return re.fullmatch(r"[a-z]?\d[\da-z*?]*(?<!x)|(?=.*\d)[\da-z]{7}|ccs \d+", self.pattern) is not None
+
+    @property
+    def lacks_zeros(self) -> bool:
+        """`38.49` is an ICD-9 procedure, or the diagnosis 038.49 as a spreadsheet saves it; it is never 384.9."""
+        if self.kind in ("drug", "procedure") or self.reach:
+            return False
+        return re.fullmatch(r"(.*:)?\s*\d\d?\.\d+\*?\s*", self.text) is not None
+
+    @property
     def stated_system(self) -> str:
         """The system that it names, or that alone has diagnoses spelt so; else empty."""
         return self.system or (min(self.revisions) if len(self.revisions) == 1 else "")
@@ -55,8 +73,8 @@ def parse_entry(text: str, systems: Collection[str]) -> Entry:
 
 
 def _pattern(text: str) -> str:
-    if re.fullmatch(r"[a-z]?\d+\.\d*x+", text):  # 410.x, as papers write a prefix
-        text = text.rstrip("x") + "*"
+    if re.fullmatch(r"[a-z]?\d+\.\d*(x+|-\*?)", text):  # 410.x and I21.-, as papers write a prefix
+        text = text.rstrip("x-*") + "*"
     elif re.fullmatch(r"\d+\.x\d", text):
         text = text.replace("x", "?")
     return words(hyphenated_ndc(text) or re.sub(r"^([a-z]?\d[\da-z.]*)%$", r"\1*", text))

@@ -1,13 +1,13 @@
 """Finds the codes that entries of a code list stand for: by code, name, ingredient, class or translation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import pandas as pd
 
 from rxcohort.claims.code_entries import Entry, Spellings, parse_entry
-from rxcohort.claims.spelling import LOCAL, drug_terms, ingredients, words
+from rxcohort.claims.spelling import CONCEPT_SYSTEMS, LOCAL, drug_terms, ingredients, words
 from rxcohort.errors import UserError, did_you_mean
 
 _ICD = {"icd9", "icd10"}
@@ -15,7 +15,9 @@ _ICD = {"icd9", "icd10"}
 
 def code_index(codes: pd.DataFrame, kinds: Sequence[str]) -> "CodeIndex":
     """A study matches dozens of lists, so equal tables share their index."""
-    texts = (tuple(codes[name].tolist()) for name in ("code_id", "kind", "system", "code", "name"))
+    texts = (
+        tuple(codes[name].tolist()) for name in ("code_id", "kind", "system", "code", "name", "people") if name in codes
+    )
     # Copies of a frame share their lists, and the cache keeps those alive.
     lists = (tuple(map(id, codes[name].tolist())) for name in ("classes", "translations") if name in codes)
     return _cached_index(_Table((*texts, *lists), codes.copy()), frozenset(kinds))
@@ -29,12 +31,13 @@ class _Table:
 
 @lru_cache(maxsize=4)
 def _cached_index(table: _Table, kinds: frozenset[str]) -> "CodeIndex":
-    return CodeIndex(table.codes[table.codes["kind"].isin(kinds)])
+    return CodeIndex(table.codes, kinds)
 
 
 class CodeIndex:
-    def __init__(self, codes: pd.DataFrame) -> None:
-        self._codes = codes
+    def __init__(self, codes: pd.DataFrame, kinds: Collection[str]) -> None:
+        self._codes = codes[codes["kind"].isin(kinds)]
+        self._procedures = Spellings((words(code), 0) for code in codes.loc[codes["kind"] == "procedure", "code"])
         self.kind = dict(self._column("kind"))
         self.system = dict(self._column("system"))
         self._by_code = Spellings((words(code), code_id) for code_id, code in self._column("code"))
@@ -62,6 +65,8 @@ class CodeIndex:
         listed = set()
         for entry, ids in found.items():
             matched = {self.system[code_id] for code_id in ids if self.kind[code_id] == "diagnosis"}
+            if not matched and (ids or entry.kind not in ("", "diagnosis") or self._procedures.find_code(entry)):
+                continue
             # An ICD-9 code on a claim wrongly marked ICD-10 does not make a list cover ICD-10.
             if entry.stated_system and (matched & _ICD or not matched):
                 matched = matched - _ICD | {entry.stated_system}
@@ -76,14 +81,36 @@ class CodeIndex:
             choices = " or ".join(f"{meaning}:{entry.text}" for meaning in sorted(meanings))
             raise UserError(f"{label}: {entry.text!r} has more than one meaning in the data. Write {choices}.")
 
-    def is_category(self, entry: Entry) -> bool:
-        """Whether an ICD entry without a `*` is the beginning of longer diagnoses."""
-        if not entry.revisions or entry.span or not entry.pattern.isalnum():
+    def is_category(self, entry: Entry, ids: set[int], listed: set[int]) -> bool:
+        """Whether an ICD entry without a `*` leaves out longer diagnoses, which more people have than have its `ids`.
+
+        Real claims hold a few codes that are cut short, and a few that are too long.
+        """
+        if entry.reach or not entry.revisions or entry.span or not entry.pattern.isalnum() or len(entry.pattern) < 3:
             return False
-        longer = self._qualified(entry, self._by_code.find(entry.pattern + "*"))
-        return any(self.kind[code_id] == "diagnosis" and self.system[code_id] in _ICD | {LOCAL} for code_id in longer)
+        if any(self.kind[id_] != "diagnosis" for id_ in ids):
+            return False
+        systems = ({self.system[id_] for id_ in ids} or _ICD | {LOCAL}) - set(CONCEPT_SYSTEMS)
+        longer = self._qualified(entry, self._by_code.find(entry.pattern + "?*")) - listed
+        longer = {id_ for id_ in longer if self.kind[id_] == "diagnosis" and self.system[id_] in systems}
+        if not longer:
+            return False
+        people = self._codes.set_index("code_id")["people"]
+        return people[list(longer)].sum() > people[list(ids)].sum()
+
+    def is_sound(self, entry: Entry) -> bool:
+        """Whether an entry that matches nothing may stand in a list."""
+        return entry.is_code_shaped and not entry.lacks_zeros and not self._spans_concepts(entry)
+
+    def _spans_concepts(self, entry: Entry) -> bool:
+        is_pattern = bool(entry.span) or (entry.has_wildcard and entry.is_code_shaped)
+        return is_pattern and set(self.system.values()) <= set(CONCEPT_SYSTEMS)
 
     def hint(self, entry: Entry) -> str:
+        if self._spans_concepts(entry):
+            return " The codes here are concept ids: list ids or names, not prefixes or ranges."
+        if entry.lacks_zeros:
+            return " A diagnosis needs its leading zeros, and a procedure its qualifier, as in procedure:38.49."
         if "drug" in self.kind.values() and len(ingredients(entry.text)) > 1:
             return " A combination counts as a fill of each of its ingredients: name one of them."
         names = {*self._codes["name"], *self._codes["code"]}
@@ -101,15 +128,20 @@ class CodeIndex:
         ids = self._qualified(entry, self._by_code.find_code(entry))
         if entry.span:  # Part of an NDC looks like a range.
             ids = {id_ for id_ in ids if self.kind[id_] != "drug"} | ids & self._by_code.find(entry.pattern)
-        if not ids and not entry.revisions:
-            ids = self._by_name.find(entry.pattern)
+        if entry.span or entry.has_wildcard:
+            ids = {id_ for id_ in ids if self.system[id_] not in CONCEPT_SYSTEMS}
+        if entry.lacks_zeros:
+            ids = {id_ for id_ in ids if self.kind[id_] != "diagnosis"}
+        # A drug's code is often its name, and must not hide the diagnoses that are named alike.
+        if not entry.revisions and all(self.kind[id_] == "drug" for id_ in ids):
+            ids |= self._by_name.find(entry.pattern)
         if not entry.pattern.strip("*").isdigit():
             ids |= self._by_drug_term.find(entry.pattern)
         elif len(entry.pattern) == 11:  # an NDC whose zeros the data has lost
             ids |= {
                 code_id for code_id in self._by_code.find(entry.pattern.lstrip("0")) if self.kind[code_id] == "drug"
             }
-        if entry.reach != "only" and not {"*", "?"} & set(entry.pattern):
+        if entry.reach != "only" and not entry.has_wildcard:
             ids |= self._by_class.find(entry.pattern)
         return self._qualified(entry, ids)
 

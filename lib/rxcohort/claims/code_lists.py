@@ -11,22 +11,26 @@ from rxcohort.errors import UserError
 def match_codes(entries: Sequence[str], codes: pd.DataFrame, kinds: Sequence[str], label: str) -> pd.DataFrame:
     """One row (`entry`, `code_id`) for each code of `kinds` that an entry matches. `label` names the setting.
 
-    Refuses a list that matches nothing, a drug that matches nothing, and a spelling with two meanings.
+    Refuses a list that matches nothing, a name or malformed entry that does, and a spelling with two meanings.
     """
     index = code_index(codes, kinds)
     found = index.find_all(entries)
     for entry, ids in found.items():
         index.refuse_two_meanings(entry, ids, label)
     found = index.translate(found)
+    listed = set().union(*found.values())
     for entry, ids in found.items():
         if not ids and (entry.kind == "drug" or set(kinds) == {"drug"}):
             raise UserError(f"{label}: no drug matches {entry.text!r}.{index.hint(entry)}")
-        if not ids and index.is_category(entry):
-            raise UserError(f"{label}: {entry.text!r} is no code, but longer codes begin so. Write {entry.text}*.")
-    if not any(found.values()):
-        listed = ", ".join(map(repr, entries[:5])) + (" or the rest" if len(entries) > 5 else "")
-        hint = "".join(index.hint(entry) for entry in list(found)[:1])
-        raise UserError(f"{label}: no {' or '.join(kinds)} in the data matches {listed}.{hint}")
+        if index.is_category(entry, ids, listed):
+            raise UserError(
+                f"{label}: longer codes begin with {entry.text!r}. "
+                f"Write {entry.text}* for them all, or only:{entry.text} for that very code."
+            )
+    unsound = [entry for entry, ids in found.items() if not ids and not (listed and index.is_sound(entry))]
+    if unsound:
+        texts = ", ".join(repr(entry.text) for entry in unsound[:5]) + (" or the rest" if len(unsound) > 5 else "")
+        raise UserError(f"{label}: no {' or '.join(kinds)} in the data matches {texts}.{index.hint(unsound[0])}")
     pairs = [(entry.text, code_id) for entry, ids in found.items() for code_id in sorted(ids)]
     return pd.DataFrame(pairs, columns=["entry", "code_id"])
 

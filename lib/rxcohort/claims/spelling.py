@@ -3,6 +3,8 @@
 import re
 
 LOCAL = "local"
+#: Their codes are serial numbers: no zero leads them, and a prefix or range of them means nothing.
+CONCEPT_SYSTEMS = ("omop", "snomed", "rxnorm")
 STANDARD_SYSTEMS = ("icd9", "icd10", "hcpcs", "ndc", "snomed", "rxnorm")
 
 _SYSTEMS = {
@@ -19,6 +21,8 @@ _BETWEEN_INGREDIENTS = re.compile(
     r"|(?<=\d)/(?=[a-z]{5})(?!actuat|spray)",
     re.IGNORECASE,
 )
+# These may join ingredients too, but not surely enough to make two fills of one.
+_PERHAPS_BETWEEN = re.compile(r"(?<=[a-z]{4})-(?=[a-z]{4})| (?:and|with|&|-) | w/|, ", re.IGNORECASE)
 _PACK_SIZE = re.compile(r"^(nda\d+ )?(\d[\d ]* (hr|ml|day|actuat) )?")
 _LEADING_SALTS = ("sodium", "potassium", "calcium", "magnesium")
 
@@ -54,7 +58,8 @@ def ingredients(name: str) -> list[str]:
 def drug_terms(name: str) -> set[str]:
     """What finds a drug: the leading words of each ingredient, so that `bupropion` finds `bupropion hydrochloride`."""
     terms = {words(name)}
-    for ingredient in ingredients(name):
+    wholes = ingredients(name)
+    for ingredient in {*wholes, *(part for whole in wholes for part in _PERHAPS_BETWEEN.split(whole))}:
         parts = _PACK_SIZE.sub("", words(ingredient)).split()
         for first in (0, 1) if parts and parts[0] in _LEADING_SALTS else (0,):
             terms |= {" ".join(parts[first:last]) for last in range(first + 1, len(parts) + 1)}

@@ -80,4 +80,8 @@ def end_of_data(kept: pd.DataFrame) -> int:
     """The last day of any event or stated coverage. The far future counts only where most of the data lies there."""
     dated = kept.dropna(subset="last_day")
     near = dated[dated["last_day"] < bits.FAR_FUTURE]
-    return int((near if 2 * near["records"].sum() > dated["records"].sum() else dated)["last_day"].max())
+    dated = near if 2 * near["records"].sum() > dated["records"].sum() else dated
+    # The data ends where many codes do: a code that alone goes on for years longer has a mistyped date.
+    is_event = dated["code"].notna()
+    is_stray = is_event & (dated["last_day"] > dated.loc[is_event, "last_day"].quantile(0.9, "higher") + 366)
+    return int(dated.loc[~is_stray, "last_day"].max())

@@ -109,13 +109,17 @@ def _persons(rows: Rows, people: int, remarks: _Remarks) -> tuple[Rows, np.ndarr
         function.at(result, rows.people, values)
         return result
 
-    def earliest(field: bits.Bits) -> tuple[np.ndarray, np.ndarray]:
-        values = field.read(rows.records)
+    def earliest(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         least = fold(np.minimum, np.where(values > 0, values, _NONE), _NONE)
         return least, fold(np.maximum, values, 0) > least
 
     facts = Rows(np.arange(people), fold(np.minimum, rows.records & bits.SOURCE.mask, _NO_RECORD))
-    (birth_years, several_births), (deaths, several_deaths) = earliest(bits.BIRTH_YEAR), earliest(bits.DAY)
+    birth_years, several_births = earliest(bits.BIRTH_YEAR.read(rows.records))
+    died, born = bits.DAY.read(rows.records), birth_years[rows.people]
+    year = (died + DAY_ZERO).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+    is_placeholder = (died > 0) & (year < born) & (born != _NONE)  # such as 1900-01-01 for the living
+    remarks.count(Remark.DEATH_BEFORE_BIRTH, rows.at(is_placeholder))
+    deaths, several_deaths = earliest(np.where(is_placeholder, 0, died))
     female, male = (fold(np.maximum, field.read(rows.records), 0) for field in (bits.IS_FEMALE, bits.IS_MALE))
     for remark, found in {
         Remark.UNKNOWN_SEX: female + male == 0,

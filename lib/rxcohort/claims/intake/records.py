@@ -49,8 +49,8 @@ def day_number(year: int, month: int, day: int) -> int:
 #: Records count days from here, so that none is negative.
 DAY_ZERO = day_number(1799, 12, 31)
 LAST_DAY = day_number(2499, 12, 31)
-#: From here on, an end of coverage may be a placeholder for "still covered", such as 2099-12-31 or 9999-12-31.
-FAR_FUTURE = day_number(2099, 1, 1)
+#: From here on, an end of coverage may be a placeholder for "still covered", such as 2078-12-31 or 9999-12-31.
+FAR_FUTURE = day_number(2050, 1, 1)
 NO_END = day_number(9999, 12, 31)
 ICD10_BEGINS = day_number(2015, 10, 1)
 
@@ -76,6 +76,7 @@ class Remark(IntEnum):
     CONFLICTING_SEX = 12
     CONFLICTING_BIRTH_YEAR = 13
     CONFLICTING_DEATH = 14
+    DEATH_BEFORE_BIRTH = 15
 
     @property
     def rejects(self) -> bool:
@@ -98,4 +99,5 @@ WORDING = {
     Remark.CONFLICTING_SEX: "people with conflicting sex, set to unknown",
     Remark.CONFLICTING_BIRTH_YEAR: "people with conflicting birth years, earliest taken",
     Remark.CONFLICTING_DEATH: "people with conflicting death dates, earliest taken",
+    Remark.DEATH_BEFORE_BIRTH: "death before birth, ignored",
 }

@@ -71,7 +71,13 @@ def apply_names(spellings: pd.DataFrame, names: pd.DataFrame, mapping: NameMappi
         "classes": [tuple(name for name in row if isinstance(name, str)) for row in classes.to_numpy()],
     }
     if mapping.kind == "drug":
-        generic = named[mapping.name].map(generic_names(names[mapping.name].unique()))
+        # A table may give a combination one row for each ingredient.
+        each = pd.DataFrame(
+            {"code": known, "name": names[mapping.name].map(generic_names(names[mapping.name].unique()))}
+        )
+        each = each.drop_duplicates()
+        several = each[each.duplicated("code", keep=False)].groupby("code")["name"].transform(" / ".join)
+        generic = rows.dropna().astype(int).map(each["name"].mask(each.index.isin(several.index), several))
         changes |= {"code": generic, "name": generic, "system": LOCAL, "unmapped": False}
         spellings = spellings.assign(unmapped=spellings["unmapped"] | (is_kind & spellings["code"].str.isdigit()))
     return _updated(spellings, named.index, changes)

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.claims.intake import records as bits
-from rxcohort.claims.spelling import LOCAL, hyphenated_ndc, ingredients, system_name
+from rxcohort.claims.spelling import CONCEPT_SYSTEMS, LOCAL, hyphenated_ndc, ingredients, system_name
 from rxcohort.claims.timelines import KINDS
 from rxcohort.errors import UserError
 
 IDENTITY = ["kind", "system", "folded"]
 
-_WITHOUT_LEADING_ZEROS = ("omop", "snomed", "rxnorm")
 _UPPER_CASE = ("icd9", "icd10", "hcpcs")
 _KINDS = {kind + plural: kind for kind in KINDS for plural in ("", "s")} | {"diagnoses": "diagnosis"}
 
@@ -42,8 +41,10 @@ def clean(spellings: pd.DataFrame, icd: bool) -> pd.DataFrame:
     system = system.mask((kind == "drug") & system.isin(["icd9", "icd10"]), LOCAL)
     _refuse_lost_zeros(spellings.assign(kind=kind, system=system, code=code))
 
+    _refuse_undeclared_icd(spellings[(kind == "diagnosis") & (system == LOCAL) & (stated.str.strip() == "")])
+
     is_drug = kind == "drug"
-    code = code.mask(is_drug | system.isin(_WITHOUT_LEADING_ZEROS), code.str.replace(r"^(\d+)\.0$", r"\1", regex=True))
+    code = code.mask(is_drug | system.isin(CONCEPT_SYSTEMS), code.str.replace(r"^(\d+)\.0$", r"\1", regex=True))
     code = code.mask(~is_drug, code.str.replace(".", "", regex=False).str.strip())
     code = code.mask(system.isin(_UPPER_CASE), code.str.upper())
     maybe_ndc = is_drug & system.isin(["ndc", LOCAL])
@@ -115,10 +116,24 @@ def number(cleaned: pd.DataFrame) -> Vocabulary:
     return Vocabulary(codes.reset_index(), lookup.reset_index(drop=True))
 
 
+def _refuse_undeclared_icd(diagnoses: pd.DataFrame) -> None:
+    """As one local system, ICD-9 and ICD-10 would let a list of either go blind in October 2015."""
+
+    def are_mostly(shape: str, late: bool) -> bool:
+        rows = diagnoses[diagnoses["late"] == late]
+        return 2 * rows.loc[rows["code"].str.strip().str.fullmatch(shape), "records"].sum() > rows["records"].sum()
+
+    if are_mostly(r"\d{3}\.?\d{0,2}", late=False) and are_mostly(r"[A-Za-z]\d[\w.]{1,6}", late=True):
+        raise UserError(
+            "Diagnoses look like ICD-9 until September 2015 and like ICD-10 after, but have no system. "
+            "Set source.icd to true, or map their `system`."
+        )
+
+
 def _refuse_lost_zeros(spellings: pd.DataFrame) -> None:
     """003.1 and 031 are different diagnoses, and the same number."""
     at_risk = spellings[spellings["kind"].isin(["diagnosis", "procedure"])]
-    at_risk = at_risk[~at_risk["system"].isin(_WITHOUT_LEADING_ZEROS) & at_risk["reason"].isna()]
+    at_risk = at_risk[~at_risk["system"].isin(CONCEPT_SYSTEMS) & at_risk["reason"].isna()]
     advice = "so their leading and trailing zeros are lost. Export them again as text."
     for row in at_risk[at_risk["number_column"] != ""].head(1).itertuples():
         raise UserError(f"The column {row.number_column} of {row.label} holds {row.kind} codes as numbers, {advice}")

@@ -74,7 +74,11 @@ def latest_versions(names: Iterable[str], path: str) -> tuple[dict[str, list[str
     tables: dict[str, list[str]] = {}
     notes = []
     for (letter, _, _), found in sorted(versions.items()):
-        *older, (_, latest) = sorted(found)
+        *older, (version, latest) = sorted(found)
+        if older and older[-1][0] == version:
+            raise UserError(
+                f"{older[-1][1]} and {latest} in {path} are named alike. Name each like ccaed151, by its year."
+            )
         tables.setdefault(letter, []).append(latest)
         notes += [(letter, f"{name} not read: {latest} is a later version", 0) for _, name in older]
     for letter, meaning in _REQUIRED.items():

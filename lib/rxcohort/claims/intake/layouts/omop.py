@@ -30,7 +30,9 @@ def omop(settings: SourceSettings, shelf: Shelf) -> Layout:
         mapping = EventMapping(
             table=[table], kind=Value(value=kind), system=Value(value="omop"), code=[f"{prefix}_concept_id"], date=date
         )
-        if kind == "drug" or "visit_occurrence" in absent:
+        if kind == "drug":
+            return mapping.model_copy(update={"end_date": "drug_exposure_end_date?"})
+        if "visit_occurrence" in absent:
             return mapping
         visits = Join(table=["visit_occurrence"], by=["person_id", "visit_occurrence_id"])
         return mapping.model_copy(update={"join": visits, "setting": Value(column="visit_concept_id", map=_SETTINGS)})

@@ -110,7 +110,7 @@ def neighbour_shares(diagnoses: pd.DataFrame, reference: Reference) -> np.ndarra
 
 def _cells(history: Sequence[pa.RecordBatch], margins: Margins, part: int, reference: Reference) -> Cells:
     counts = np.zeros((2, *reference.is_true.shape))
-    for cells in margins.cells(history, part):
+    for cells in margins.cells(history, part, reference.drugs):
         _, rows, from_rows = np.intersect1d(reference.diagnoses, cells.codes, return_indices=True)
         _, columns, from_columns = np.intersect1d(reference.drugs, cells.drugs, return_indices=True)
         for target, source in zip(counts, (cells.observed, cells.expected), strict=True):

@@ -85,16 +85,20 @@ class Margins(NamedTuple):
         counts = starts[:, drugs].toarray()
         return cls(ids, rows["code_id"].to_numpy(int) + STRATA, drugs, counts / counts.sum(axis=1, keepdims=True))
 
-    def cells(self, batches: Iterable[pa.RecordBatch], part: int) -> Iterator[Cells]:
-        """The rows of `history_counts` that are of one part, a few codes at a time."""
-        at_once = _CELLS_AT_ONCE // (len(self.drugs) + 1) + 1
+    def cells(self, batches: Iterable[pa.RecordBatch], part: int, drugs: np.ndarray | None = None) -> Iterator[Cells]:
+        """The rows of `history_counts` that are of one part, a few codes at a time.
+
+        The columns are those of `drugs` that have starts; by default, the drugs that these few codes precede.
+        """
+        at_once = _CELLS_AT_ONCE // (len(self.drugs if drugs is None else drugs) + 1) + 1
         for batch in batches:
             rows = batch.filter((batch["part"].to_numpy() == part) & (batch["code_id"].to_numpy() >= 0))
             for first in range(0, rows.num_rows, at_once):
                 some = rows.slice(first, at_once)
                 counts = count_rows(some, self.ids)
-                expected = counts[:, self.strata] @ self.shares
-                yield Cells(some["code_id"].to_numpy(), self.drugs, counts[:, self.drugs + STRATA].toarray(), expected)
+                is_used = np.isin(self.drugs, counts.indices - STRATA if drugs is None else drugs, kind="table")
+                used, expected = self.drugs[is_used], counts[:, self.strata] @ self.shares[:, is_used]
+                yield Cells(some["code_id"].to_numpy(), used, counts[:, used + STRATA].toarray(), expected)
 
 
 def as_batch(rows: pd.DataFrame) -> pa.RecordBatch:

@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
@@ -80,7 +81,9 @@ class Ring(NamedTuple):
 def explained_failures() -> Iterator[None]:
     """On the driver: turn a failed barrier stage into one message."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "toPandas attempted Arrow")  # It repeats the whole exception.
+            yield
     except Exception as error:
         if refusal := re.search(r"errors\.UserError: (.+)", str(error)):
             raise UserError(refusal[1]) from error

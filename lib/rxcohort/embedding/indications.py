@@ -43,9 +43,10 @@ def rank_indications(
     diagnoses, drugs = diagnosis_vectors(embeddings), drug_vectors(embeddings)
     leading = pd.DataFrame(dict.fromkeys(["drug_id", "code_id", "observed"], np.zeros(0, int)))
     leading = leading.assign(expected=0.0, similarity=0.0, score=0.0)
-    for cells in margins.cells(history, RECENT) if len(diagnoses) and len(drugs) else ():
-        similarity = diagnoses.reindex(cells.codes).to_numpy(float) @ drugs.reindex(cells.drugs).to_numpy(float).T
-        rows, columns = where = np.nonzero((cells.observed > cells.expected) & ~np.isnan(similarity))
+    embedded = (batch.filter(np.isin(batch["code_id"], diagnoses.index)) for batch in history if len(drugs))
+    for cells in margins.cells(embedded, RECENT, drugs.index.to_numpy()):
+        similarity = diagnoses.loc[cells.codes].to_numpy(float) @ drugs.loc[cells.drugs].to_numpy(float).T
+        rows, columns = where = np.nonzero(cells.observed > cells.expected)
         numbers = cells.observed, cells.expected, similarity, best_score(similarity, cells)
         values = cells.drugs[columns], cells.codes[rows], *(each[where] for each in numbers)
         found = pd.concat([leading, pd.DataFrame(dict(zip(leading, values, strict=True)))])

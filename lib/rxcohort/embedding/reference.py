@@ -43,10 +43,8 @@ def match_reference(rows: pd.DataFrame, codes: pd.DataFrame, file: str) -> Refer
         found = icd9.fillna("").map(_medi_finder(diagnoses))
         note = _ONLY_HIGH_PRECISION if is_true.all() else None
     elif drug.notna().any() and diagnosis.notna().any():
-        drugs, found = (
-            drug.fillna("").map(find_drugs),
-            diagnosis.fillna("").map(_finder(diagnoses, lambda name: {words(name)})),
-        )
+        drugs = drug.fillna("").map(find_drugs)
+        found = diagnosis.fillna("").map(_finder(diagnoses, lambda name: {words(name)}))
     else:
         raise UserError(f"{file} needs rows under the columns drug and diagnosis, or MEDI's DRUG_DESC and ICD9.")
     listed = pd.DataFrame({"drug": drugs, "diagnosis": found, "is_true": is_true})

@@ -51,10 +51,9 @@ def steps(settings: Settings) -> list[Step]:
             "train",
             "train",
             partial(_import, file),
-            ("ingest",),
-            None,
-            code,
-            lambda spark: named_file(file).version(spark),
+            needs=("ingest",),
+            code=code,
+            outside=lambda spark: named_file(file).version(spark),
         )
     else:
         code = _modules("model", "ranks", "shard", "training", "vectors")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.listing import named_file
@@ -16,7 +16,7 @@ from rxcohort.cohorts.batches import sum_by
 from rxcohort.embedding import evaluation
 from rxcohort.embedding.disproportionality import BINS_SCHEMA, bin_cells, disproportionality, prior_of
 from rxcohort.embedding.history import HISTORY_COLUMNS, RECENT, Histories, Margins, as_batch
-from rxcohort.embedding.indications import rank_indications
+from rxcohort.embedding.indications import diagnosis_vectors, rank_indications
 from rxcohort.embedding.pair_counts import count_pairs
 from rxcohort.embedding.ranks import train_on_spark
 from rxcohort.embedding.reference import COLUMNS, Reference, match_reference
@@ -73,7 +73,9 @@ def steps(settings: Settings) -> list[Step]:
         ),
     ]
     if file:
-        planned.append(Step("evaluate", "evaluate", partial(_evaluate, file), counted, None, _JUDGING, file_version))
+        planned.append(
+            Step("evaluate", "evaluate", partial(_evaluate, file), counted, code=_JUDGING, outside=file_version)
+        )
     return planned
 
 
@@ -92,7 +94,8 @@ def _disproportionality(days: range, strata: Sequence[str], workspace: Workspace
 def _indications(workspace: Workspace) -> None:
     codes, embeddings = workspace.collect(CODES), workspace.collect(EMBEDDINGS)
     margins = _margins(workspace, codes)
-    recent = workspace.read(HISTORY_COUNTS).where(F.col("part") == RECENT).coalesce(1)
+    is_wanted = (F.col("part") == RECENT) & _is_among(diagnosis_vectors(embeddings).index)
+    recent = workspace.read(HISTORY_COUNTS).where(is_wanted).coalesce(1)
 
     def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if len(rows := rank_indications(batches, margins, embeddings, codes)):
@@ -104,8 +107,7 @@ def _indications(workspace: Workspace) -> None:
 def _evaluate(file: str, workspace: Workspace) -> None:
     codes, embeddings = workspace.collect(CODES), workspace.collect(EMBEDDINGS)
     reference = _reference(workspace.spark, file, embeddings)
-    wanted = F.expr(f"code_id < 0 OR code_id IN ({', '.join(map(str, reference.diagnoses))})")
-    history = workspace.read(HISTORY_COUNTS).where(wanted).toPandas()
+    history = workspace.read(HISTORY_COUNTS).where((F.col("code_id") < 0) | _is_among(reference.diagnoses)).toPandas()
     prior = Prior(**workspace.collect(SHRINKER).iloc[0])
     scores = evaluation.score_pairs(embeddings, [as_batch(history)], Margins.of(history, codes), prior, reference)
     workspace.write(EVALUATION, evaluation.summarise(scores, reference, embeddings))
@@ -140,3 +142,8 @@ def _margins(workspace: Workspace, codes: pd.DataFrame) -> Margins:
 def _reference(spark: SparkSession, file: str, embeddings: pd.DataFrame) -> Reference:
     rows = read_reference(spark, [named_file(file)], COLUMNS)
     return match_reference(rows, embeddings[embeddings["role"] == INDICATION], file)
+
+
+def _is_among(code_ids: Iterable[int]) -> Column:
+    # `isin` would make a call to the JVM for each id. NULL keeps an empty list valid.
+    return F.expr(f"code_id IN ({', '.join(map(str, code_ids)) or 'NULL'})")

@@ -1,6 +1,7 @@
 """Bias, error and coverage of each method over many simulated populations, and the outcome scan's error rate.
 
-python -m benchmarks.simulation_study [methods|scan] [SCENARIO ...]
+python -m benchmarks.simulation_study methods SCENARIO [POPULATIONS_OF_EACH_WORLD]
+python -m benchmarks.simulation_study scan SCENARIO
 """
 
 import sys
@@ -21,7 +22,7 @@ from rxcohort.tables.study import MATCHING_METHODS, METHODS
 
 DRUGS = {"target": TARGET, "comparator": COMPARATOR}
 #: People, and populations of each world. A harm of 2 is barely detectable among hundreds of groups in the smaller.
-SCAN_SIZES = {plan.PEOPLE: 8, 150_000: 4}
+SCAN_SIZES = {plan.PEOPLE: 4, 150_000: 2}
 
 
 @cache
@@ -114,8 +115,8 @@ def judge_scans(scenario):
 
 
 if __name__ == "__main__":
-    part, *names = sys.argv[1:] or ["methods"]
-    scenarios = plan.SCENARIOS | ({"no_harm": plan.NO_HARM} if part == "scan" else {})
-    for name in names or scenarios:
-        table = (judge_scans if part == "scan" else compare_methods)(scenarios[name])
-        print(f"\n{name}\n{table.round(3).to_string()}", flush=True)
+    part, name, *count = sys.argv[1:]
+    scenario = (plan.SCENARIOS | {"no_harm": plan.NO_HARM})[name]
+    populations = plan.POPULATION_SEEDS[: int(count[0]) if count else None]
+    table = judge_scans(scenario) if part == "scan" else compare_methods(scenario, populations)
+    print(f"\n{name}\n{table.round(3).to_string()}")

@@ -2,12 +2,14 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import yaml
+from scipy.stats import spearmanr
 from statsmodels.duration.hazard_regression import PHReg
 
 import rxcohort
@@ -15,6 +17,7 @@ from benchmarks.kernel_study import KernelStudy
 from rxcohort.claims.simulator import simulate
 from rxcohort.cli import main
 from rxcohort.settings import parse_settings
+from rxcohort.study.match_check import pair_correlations
 
 EXPORTED = ["cohort", "scores", "pairs", "estimates"]
 
@@ -105,7 +108,16 @@ def test_pairs_share_a_bin_use_nobody_twice_and_are_counted(project, tables):
     assert counted.to_dict() == pairs.groupby("method")["target_id"].nunique().to_dict()
     checks = project.table("match_check").toPandas().set_index("method")
     assert checks["pairs"].to_dict() == pairs.groupby("method").size().to_dict()
-    assert (checks["correlation"] > 0.1).all()
+
+
+def test_the_match_check_is_spearmans_correlation_within_pairs(project, tables):
+    members, pairs = project.table("members"), project.table("pairs")
+    by_fills = SimpleNamespace(logits=lambda batch: batch["fills"].to_numpy() * 1.0)
+    checks = pair_correlations(members, pairs, {"fills": by_fills}, 1000, 0).set_index("method")
+    fills = members.select("person_id", "fills").toPandas().set_index("person_id")["fills"]
+    for method, rows in tables["pairs"].groupby("method"):
+        expected = spearmanr(fills[rows["target_id"]], fills[rows["comparator_id"]]).statistic
+        assert checks["correlation"][method] == pytest.approx(expected)
 
 
 def test_the_scan_gives_the_named_outcomes_estimate(project, tables):

@@ -35,7 +35,7 @@ def rank_signals(estimates: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame
 
     A drug's own reasons, if uncoded at the start, surface later as outcomes, and no negative control is confounded as
     much. So each estimate is credited only with what goes beyond the clear part of its imbalance before the index
-    date. The controls, discounted alike, give the null. Without enough of them the groups stand in: most are unaffected.
+    date. The controls, discounted alike, give the null. With too few of them the groups stand in: most are unaffected.
     """
     earlier = earlier.set_axis(estimates.index)
     has_time = (estimates["target_days"] > 0) & (estimates["comparator_days"] > 0)

@@ -1,6 +1,7 @@
 """What all sections of the settings share."""
 
 import re
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,7 +51,15 @@ def from_settings_folder(location: str, info: ValidationInfo) -> str:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _year_first(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)", value.strip()):
+        return date(*(int(part) for part in parts.groups() if part))
+    raise ValueError(f"write the date {value!r} as year-month-day; day and month are never guessed")
 
 
 def _lower_case(value: Any) -> Any:
@@ -61,6 +70,7 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 PathText = Annotated[Text, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 #: A URI, or a path that starts from the settings file's folder. Validation makes it absolute.
 Location = Annotated[PathText, AfterValidator(from_settings_folder)]
+Day = Annotated[date, BeforeValidator(_year_first)]
 #: Annotates a list whose single entry needs no brackets.
 ONE_OR_MORE = BeforeValidator(_as_list)
 #: Codes, names and patterns.

@@ -1,20 +1,10 @@
 """Settings of one cohort study."""
 
-import re
-from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Section, Text
-
-
-def _year_first(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)", value.strip()):
-        return date(*(int(part) for part in parts.groups() if part))
-    raise ValueError(f"write the date {value!r} as year-month-day; day and month are never guessed")
+from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Section, Text
 
 
 def _list_is_codes(value: Any) -> Any:
@@ -22,7 +12,6 @@ def _list_is_codes(value: Any) -> Any:
     return value if is_group else {"codes": value}
 
 
-Day = Annotated[date, BeforeValidator(_year_first)]
 Days = Annotated[int, Field(ge=0, le=50_000)]
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pandas as pd
 
 from rxcohort.errors import UserError
-from rxcohort.stages.fingerprint import fingerprint
+from rxcohort.stages.fingerprint import fingerprint, inputs_of
 from rxcohort.stages.progress import progress
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables.warehouse import RUNS
@@ -41,7 +41,7 @@ def run_steps(warehouse: Warehouse, plan: Sequence[Step], stages: Collection[str
         outcomes = []
         for step in steps:
             draft = drafts[step.stage, step.scope]
-            inputs = [fingerprints.get((name, step.scope)) or fingerprints.get((name, ""), "") for name in step.needs]
+            inputs = inputs_of(step, fingerprints)
             if draft.error or not all(inputs):
                 continue
             began, status = time.perf_counter(), None

@@ -19,11 +19,11 @@ def earlier_imbalance(sum_over_chunks: SumOverChunks, outcome_count: int) -> pd.
 
     def tally(chunk: pd.DataFrame) -> pd.DataFrame:
         owners, outcomes, onsets = first_outcomes(chunk)
-        treated, counts = chunk["treated"].to_numpy(), {"outcome": np.arange(outcome_count)}
+        treated, counts = chunk["treated"].to_numpy(), pd.DataFrame({"outcome": range(outcome_count)})
         for name, in_arm in zip(ARMS, (~treated, treated), strict=True):
             counts[f"{name}_had"] = np.bincount(outcomes[(onsets <= 0) & in_arm[owners]], minlength=outcome_count) * 1.0
             counts[f"{name}_had_not"] = in_arm.sum() - counts[f"{name}_had"]
-        return pd.DataFrame(counts)
+        return counts
 
     columns = [f"{name}_{state}" for name in ARMS for state in ("had", "had_not")]
     cells = sum_over_chunks(tally, ["outcome"], columns)[columns] + 0.5

@@ -20,6 +20,7 @@ def _with_interval(name: str, prefix: str, meaning: str) -> tuple[Column, ...]:
     )
 
 
+_VERDICT = Column("verdict", "string", "`fail` if any diagnostic fails, else `not_evaluated` if any is, else `pass`.")
 _EFFECT = (
     *(
         Column(f"{arm}_{name}", "bigint", f"{meaning} in the {arm} arm, unweighted.")
@@ -46,7 +47,7 @@ ESTIMATES = Table(
         *_with_interval("comparator_rate", "comparator_rate", "The same among comparators."),
         *_with_interval("rate_difference", "rate_difference", "Target rate less comparator rate."),
         *_with_interval("rate_ratio", "rate_ratio", "Target rate over comparator rate."),
-        Column("verdict", "string", "`fail` if any diagnostic fails, else `not_evaluated` if any is, else `pass`."),
+        _VERDICT,
     ),
 )
 
@@ -96,9 +97,11 @@ SCAN = Table(
     ("study", "outcome"),
     (
         *_ANALYSIS,
-        Column("rank", "int", "Raised hazards first, by calibrated p-value; null with under ten events."),
+        Column("rank", "int", "Raised hazards first, strongest evidence first; null with under ten events."),
         *_EFFECT,
+        Column("earlier_odds_ratio", "double", "Of having had it by the index date; `q` discounts that imbalance."),
         Column("q", "double", "The lowest false-discovery rate at which it is a signal (Benjamini-Hochberg)."),
         Column("signal", "boolean", "Whether `q` is 0.05 or less."),
+        _VERDICT,
     ),
 )

@@ -1,20 +1,15 @@
 """Settings for learning and judging the embeddings."""
 
 from datetime import date
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from rxcohort.settings.section import ANY_CASE, CodeList, Location, Section
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
+from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Location, Section
 
 _Value = TypeVar("_Value")
 #: One value, or several to choose from.
-Choices = Annotated[list[_Value], BeforeValidator(_as_list), Field(min_length=1)]
+Choices = Annotated[list[_Value], ONE_OR_MORE, Field(min_length=1)]
 # These bounds keep the count of a pair within 64 bits for up to 2^35 people.
 WindowWeeks = Annotated[float, Field(gt=0, le=520)]
 PeriodDays = Annotated[int, Field(ge=1, le=3650)]
@@ -26,9 +21,9 @@ class EmbeddingSettings(Section):
     """Published vectors in word2vec text format, to use instead of training."""
     min_people: NonNegativeInt = 100
     """A code is embedded if more people than this have it."""
-    first_date: date | None = None
+    first_date: Day | None = None
     """Events before this day are not learned from."""
-    last_date: date | None = None
+    last_date: Day | None = None
     """Events after this day are not learned from."""
     skipgrams: Annotated[Literal["expected", "sampled"], ANY_CASE] = "expected"
     """Add up each pair's probability of being drawn, or draw pairs as the paper does."""
@@ -48,11 +43,11 @@ class EmbeddingSettings(Section):
     """Adam's step size."""
     companion_weight: Choices[NonNegativeFloat] = [0.5]
     """Weight of the second softmax, which predicts the codes of the same person-year. 0 is the paper's model."""
-    folds: int = Field(5, ge=2, le=10)
+    folds: int = Field(default=5, ge=2, le=10)
     """Folds of people. One is held out to stop training; a search holds out each in turn."""
-    max_epochs: int = Field(200, ge=1)
+    max_epochs: int = Field(default=200, ge=1)
     """Training stops here if the held-out loss is still falling."""
-    workers: int = Field(1, ge=1)
+    workers: int = Field(default=1, ge=1)
     """Spark tasks that train together. More than one needs Horovod."""
 
     @model_validator(mode="after")
@@ -77,7 +72,7 @@ class EmbeddingSettings(Section):
 
 
 class DisproportionalitySettings(Section):
-    strata: Annotated[list[Annotated[Literal["age", "sex", "year"], ANY_CASE]], BeforeValidator(_as_list)] = []
+    strata: Annotated[list[Annotated[Literal["age", "sex", "year"], ANY_CASE]], ONE_OR_MORE] = []
     """Expected counts are worked out within these: any of `age` (by decade), `sex` and `year`."""
 
 

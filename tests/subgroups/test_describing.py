@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rxcohort.errors import UserError
 from rxcohort.subgroups.assignment import Model, Space, checks, prevalence, profiles, sum_people
 from rxcohort.subgroups.clustering import Clusters
 from rxcohort.subgroups.labels import label_clusters
 from rxcohort.subgroups.scaling import Scale
-from rxcohort.subgroups.users import People, Variables
+from rxcohort.subgroups.users import People, Variables, refuse_unnamed_ids
 
 NAN = np.nan
 
@@ -60,3 +61,11 @@ def test_profiles_and_checks_count_known_values_only():
     assert found.loc["fall", 1].tolist() == pytest.approx([1, 300, *stats.chi2.ppf([0.025, 0.975], [6, 8]) * 50])
     assert found.loc["density", 2].tolist() == pytest.approx([0, 0.6, NAN, NAN], nan_ok=True)
     assert found.loc["fall", 2].tolist() == pytest.approx([1, NAN, NAN, NAN], nan_ok=True)
+
+
+def test_a_column_of_ids_is_not_taken_for_a_feature():
+    rows = np.arange(40)
+    sample = People(np.column_stack([rows % 30, rows / 4, 9_000 - rows]).astype(float), np.empty((40, 0)))
+    refuse_unnamed_ids(sample, Variables(["age", "bmi"], ["cost"], []))
+    with pytest.raises(UserError, match="'record' has a different whole number in each row"):
+        refuse_unnamed_ids(sample, Variables(["age", "bmi", "record"], [], []))

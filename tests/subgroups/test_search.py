@@ -114,9 +114,11 @@ def test_fewer_kinds_of_people_than_k():
         cluster(kinds, k=4)
 
 
-def test_each_model_of_a_batch_keeps_its_own_size_and_sparsity(planted):
+def test_each_model_of_a_batch_keeps_its_own_size_and_sparsity(planted, monkeypatch):
+    # The real weight lets a busy node stray. No other test has 7 nodes, so none shares the graph traced with this one.
+    monkeypatch.setattr(autoencoder, "SPARSITY_WEIGHT", 5.0)
     points = Scale.fit(planted.features.to_numpy()).apply(planted.features.to_numpy())
-    shapes, random = [Shape(2, 0.1), Shape(6, 0.9)], np.random.default_rng(0)
+    shapes, random = [Shape(2, 0.1), Shape(7, 0.9)], np.random.default_rng(0)
     weights = autoencoder.train(shapes, [points], 0.25, random)
     task = autoencoder.reconstruction_task(points[None, :4_000], 0.25, random)
     for model, (nodes, sparsity) in enumerate(shapes):
@@ -124,7 +126,7 @@ def test_each_model_of_a_batch_keeps_its_own_size_and_sparsity(planted):
         active = 1 / (1 + np.exp(-(task.inputs[0] @ encoder[:, :nodes] + bias[:, :nodes])))
         errors = task.counted[0] * ((active - 0.5) @ decoder[:nodes] + offset - points[:4_000]) ** 2
         assert_allclose(autoencoder.losses(weights, task)[model], errors.mean(axis=1), atol=1e-5)
-        assert active.mean() == pytest.approx(sparsity, abs=0.15)  # The penalty is soft.
+        assert active.mean() == pytest.approx(sparsity, abs=0.03)
 
 
 def test_the_first_look_agrees_with_numpy_and_scikit_learn(planted):

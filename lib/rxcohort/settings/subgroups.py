@@ -39,7 +39,7 @@ class SubgroupSettings(Section):
     table: Location | None = None
     """In place of `drugs`: a file or folder with one row a person. Its columns are the features."""
     person_id: Text | None = None
-    """Its column of ids. By default `person_id`, `patient_id`, `subject_id` or `id`; failing those, the row number."""
+    """Its column of ids. By default one with a usual name, such as `person_id` or `id`; else the row number."""
     ignore: Names = []
     """Columns to leave out."""
     external: Names = []

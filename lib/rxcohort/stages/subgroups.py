@@ -13,7 +13,7 @@ from rxcohort.settings.subgroups import SubgroupSettings
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.subgroups.drug_users import drug_users
 from rxcohort.subgroups.ready_table import table_parts, table_users
-from rxcohort.subgroups.users import Users, draw_sample
+from rxcohort.subgroups.users import Users, draw_sample, refuse_unnamed_ids
 from rxcohort.tables import subgroups as tables
 from rxcohort.tables.claims import CODES, TIMELINES
 from rxcohort.tables.embedding import EMBEDDINGS
@@ -43,10 +43,12 @@ def _table_version(location: str, spark: SparkSession) -> list[str]:
 
 @explained_failures()
 def _subgroups(name: str, settings: SubgroupSettings, seed: int, space: Workspace) -> None:
-    rows, variables, attrition = _users(settings, seed, space)
+    rows, variables, attrition, has_ids = _users(settings, seed, space)
     space.write(tables.SUBGROUP_USERS, rows)
     rows, people = space.read(tables.SUBGROUP_USERS), int(attrition["people"].min())
     sample = draw_sample(rows, people)
+    if not has_ids:
+        refuse_unnamed_ids(sample, variables)
 
     from rxcohort.subgroups import assignment, search  # TensorFlow takes seconds to import.
 

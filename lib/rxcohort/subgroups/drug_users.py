@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from rxcohort.claims.code_lists import require_every_system
-from rxcohort.claims.timelines import Timelines, list_array, list_offsets, list_values, person_hash
+from rxcohort.claims.timelines import Timelines, list_offsets, list_values, person_hash
 from rxcohort.cohorts.batches import map_batches, owners_of, sum_by, values
 from rxcohort.cohorts.design import CodeList, Design, plain_design, require_systems
 from rxcohort.cohorts.follow_up import follow
@@ -20,7 +20,7 @@ from rxcohort.cohorts.summary_vectors import CodeVectors, code_vectors, require_
 from rxcohort.errors import UserError
 from rxcohort.settings.study import StudySettings
 from rxcohort.settings.subgroups import DEMOGRAPHICS, SubgroupSettings
-from rxcohort.subgroups.users import Users, Variables, attrition
+from rxcohort.subgroups.users import Users, Variables, as_lists, attrition
 from rxcohort.tables.embedding import NEW_DRUG
 
 #: Automatic features look this many days back. Over a whole history they would mostly tell how long it is.
@@ -122,7 +122,7 @@ class Reader:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(np.finfo(float).tiny)
         columns = np.column_stack([*features, *self._follow(members)])
         return pa.record_batch(
-            [members["person_id"], _lists(columns), _lists(vectors)], ["person_id", "values", "vector"]
+            [members["person_id"], as_lists(columns), as_lists(vectors)], ["person_id", "values", "vector"]
         )
 
     def _follow(self, members: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +147,3 @@ def _commonest(counts: pd.DataFrame, codes: pd.DataFrame, number: int) -> dict[s
 
 def _history(members: pa.RecordBatch, design: Design) -> History:
     return history_of(Timelines.from_arrow(members), design.kinds, values(members, "index_day"))
-
-
-def _lists(matrix: np.ndarray) -> pa.ListArray:
-    return list_array(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())

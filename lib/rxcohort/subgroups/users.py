@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from rxcohort.claims.timelines import list_values
+from rxcohort.claims.timelines import list_array, list_values
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.settings.headers import plain_name
 
@@ -40,6 +40,8 @@ class Users(NamedTuple):
     """Rows of `subgroup_users`."""
     variables: Variables
     attrition: pd.DataFrame
+    has_ids: bool = True
+    """False if the people are numbered by row."""
 
 
 class People(NamedTuple):
@@ -53,6 +55,10 @@ class People(NamedTuple):
         return cls(*(list_values(batch[name]).reshape(len(batch), -1) for name in ("values", "vector")))
 
 
+def as_lists(matrix: np.ndarray) -> pa.ListArray:
+    return list_array(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
+
+
 def attrition(everybody: str, people: int, dropped: Mapping[str, int]) -> pd.DataFrame:
     """From the number of people that each rule drops. Raises if too few are left."""
     steps = pd.DataFrame({"reason": [everybody, *dropped], "dropped": [0, *dropped.values()]}).reset_index(names="step")
@@ -61,6 +67,16 @@ def attrition(everybody: str, people: int, dropped: Mapping[str, int]) -> pd.Dat
         counts = "; ".join(f"{step.reason}: {step.people:,}" for step in steps.itertuples())
         raise UserError(f"A search for subgroups needs {LEAST_PEOPLE} people or more. {counts}.")
     return steps
+
+
+def refuse_unnamed_ids(sample: People, variables: Variables) -> None:
+    """Ids under a name that we do not know would be clustered, and the row numbers mistaken for them."""
+    for name, column in zip(variables.features, sample.values.T, strict=False):
+        if (column % 1 == 0).all() and len(np.unique(column)) == len(column):
+            raise UserError(
+                f"The column {name!r} has a different whole number in each row, as ids do. Name it under person_id "
+                "or ignore; if it is a feature, give the table a column of ids."
+            )
 
 
 def draw_sample(rows: DataFrame, people: int) -> People:

@@ -1,15 +1,12 @@
 """Settings for learning and judging the embeddings."""
 
 from datetime import date
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Location, Section
+from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Location, OneOrMore, Section
 
-_Value = TypeVar("_Value")
-#: One value, or several to choose from.
-Choices = Annotated[list[_Value], ONE_OR_MORE, Field(min_length=1)]
 # These bounds keep the count of a pair within 64 bits for up to 2^35 people.
 WindowWeeks = Annotated[float, Field(gt=0, le=520)]
 PeriodDays = Annotated[int, Field(ge=1, le=3650)]
@@ -33,15 +30,15 @@ class EmbeddingSettings(Section):
     """History is cut into periods of this length, and each gives one event."""
     downsampling: Downsampling = 0.5
     """Within a period, an event's weight is the number of people with its code to minus this power."""
-    size: Choices[Annotated[int, Field(ge=2, le=1000)]] = [50]
+    size: OneOrMore[Annotated[int, Field(ge=2, le=1000)]] = [50]
     """Length of the vectors. Here and in the next four settings, a list is searched by cross-validation."""
-    l2: Choices[NonNegativeFloat] = [5.0]
+    l2: OneOrMore[NonNegativeFloat] = [5.0]
     """The L2 penalty, against the log-likelihood of all pairs, so that it fades as the data grow."""
-    dropout: Choices[Annotated[float, Field(ge=0, lt=1)]] = [0.2]
+    dropout: OneOrMore[Annotated[float, Field(ge=0, lt=1)]] = [0.2]
     """The share of an indication vector's entries that are dropped in training."""
-    learning_rate: Choices[Annotated[PositiveFloat, Field(le=10)]] = [0.1]
+    learning_rate: OneOrMore[Annotated[PositiveFloat, Field(le=10)]] = [0.1]
     """Adam's step size."""
-    companion_weight: Choices[NonNegativeFloat] = [0.5]
+    companion_weight: OneOrMore[NonNegativeFloat] = [0.5]
     """Weight of the second softmax, which predicts the codes of the same person-year. 0 is the paper's model."""
     folds: int = Field(default=5, ge=2, le=10)
     """Folds of people. One is held out to stop training; a search holds out each in turn."""
@@ -77,11 +74,11 @@ class DisproportionalitySettings(Section):
 
 
 class SweepSettings(Section):
-    window_weeks: Choices[WindowWeeks] = [20, 40]
+    window_weeks: OneOrMore[WindowWeeks] = [20, 40]
     """The windows to try. Each setting is varied alone, with the others as under `embedding`."""
-    period_days: Choices[PeriodDays] = [30, 61, 122]
+    period_days: OneOrMore[PeriodDays] = [30, 61, 122]
     """The periods to try."""
-    downsampling: Choices[Downsampling] = [0.4, 0.5, 0.6]
+    downsampling: OneOrMore[Downsampling] = [0.4, 0.5, 0.6]
     """The powers to try."""
 
 

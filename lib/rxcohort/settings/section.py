@@ -3,7 +3,7 @@
 import re
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -73,6 +73,8 @@ Location = Annotated[PathText, AfterValidator(from_settings_folder)]
 Day = Annotated[date, BeforeValidator(_year_first)]
 #: Annotates a list whose single entry needs no brackets.
 ONE_OR_MORE = BeforeValidator(_as_list)
+_Item = TypeVar("_Item")
+OneOrMore = Annotated[list[_Item], ONE_OR_MORE, Field(min_length=1)]
 #: Codes, names and patterns.
 CodeList = Annotated[list[Text], BeforeValidator(spell_out), Field(min_length=1)]
 #: Annotates a `Literal` of lower-case words that users may type in any case.

@@ -2,16 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from rxcohort.settings.section import ANY_CASE, Location, PathText, Section, Text, from_settings_folder
-
-Item = TypeVar("Item")
-OneOrMore = Annotated[
-    list[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value]), Field(min_length=1)
-]
+from rxcohort.settings.section import ANY_CASE, Location, OneOrMore, PathText, Section, Text, from_settings_folder
 
 
 class MappingSection(Section):

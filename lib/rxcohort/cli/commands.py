@@ -18,6 +18,7 @@ STAGES = {
     "skipgrams": "Count which codes come before which new drugs.",
     "train": "Learn the embeddings, or import published ones.",
     "disproportionality": "Compute RRR and the Gamma-Poisson Shrinker for every code and new drug.",
+    "indications": "Rank what each drug is given for.",
     "evaluate": "Judge the embeddings against a list of known indications.",
     "sweep": "Judge embeddings over the paper's windows, periods and downsampling powers.",
     "comparators": "Propose comparator drugs.",

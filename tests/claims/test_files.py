@@ -116,3 +116,11 @@ def test_marketscan_needs_every_table_of_every_year():
         latest_versions([f"{year}/ccae{letter}" for year in (2014, 2015) for letter in "dot"], "here")
     with pytest.raises(UserError, match="no MarketScan table T"):
         latest_versions([name for name in names if name[4] != "t"], "here")
+
+
+@pytest.mark.parametrize("block_bytes", [64, 1 << 20])
+@pytest.mark.parametrize("is_odd", [lambda n: n % 7 < 2, lambda n: n > 90, lambda n: 20 < n < 70, lambda n: True])
+def test_rows_with_spare_separators_keep_their_places(tmp_path, monkeypatch, block_bytes, is_odd):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
+    rows = "".join(f"{n},a,b" + "," * is_odd(n) + "\n" * (1 + (n % 9 == 0)) for n in range(100))
+    assert read(tmp_path, "person_id,code,note\n" + rows) == [[str(n), "a", "b"] for n in range(100)]

@@ -1,11 +1,14 @@
 """Reads CSV, plain or gzipped, as trimmed text. Needs no JVM."""
 
 import re
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from itertools import count
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -37,10 +40,13 @@ class TextPiece:
         """Batches of `columns`, then one more: whether the row has the wrong number of fields. Skips empty rows."""
         positions = [self.header.names.index(name) for name in columns]
         names = [str(position) for position in range(len(self.header.names))]
-        odd_lines: list[str] = []
+        # Each odd row's lines wait here, with the number of sound rows before them.
+        odd_lines: deque[tuple[int, str]] = deque()
+        odd_rows, sound_rows = count(1), 0
 
         def set_aside(row: csv.InvalidRow) -> str:
-            odd_lines.extend(row.text.splitlines())
+            place = row.number - next(odd_rows)
+            odd_lines.extend((place, line) for line in row.text.splitlines())
             return "skip"
 
         # The last column shows a quotation mark that is never closed.
@@ -55,9 +61,19 @@ class TextPiece:
                 csv.ConvertOptions(column_types=types, include_columns=list(types)),
             ):
                 self._refuse_open_quotes(batch)
-                yield _tidy([batch[names[position]] for position in positions], pa.repeat(False, batch.num_rows))
-                yield from self._mend(odd_lines, positions)
-        yield from self._mend(odd_lines, positions)
+                found = [*(batch[names[position]] for position in positions), pa.repeat(False, batch.num_rows)]
+                first, sound_rows = sound_rows, sound_rows + batch.num_rows
+                due = [odd_lines.popleft() for place, _ in list(odd_lines) if place <= sound_rows]
+                if due:  # Back in their places, since a table without ids is numbered by row.
+                    places, lines = zip(*due, strict=True)
+                    order = np.argsort([*places, *range(first, sound_rows)], kind="stable")
+                    found = [
+                        pa.concat_arrays(pair).take(order)
+                        for pair in zip(self._mend(lines, positions), found, strict=True)
+                    ]
+                yield _tidy(*found)
+        if odd_lines:
+            yield _tidy(*self._mend([line for _, line in odd_lines], positions))
 
     def _rows(self) -> pa.NativeFile:
         if self.file.is_gzipped:
@@ -72,16 +88,14 @@ class TextPiece:
             raise UserError(f"{self.file.location} is cut short: it ends in the middle of a row.")
         return pa.BufferReader(rows)
 
-    def _mend(self, lines: list[str], positions: Sequence[int]) -> Iterator[list[pa.Array]]:
-        """Takes the lines set aside so far. Spare separators at the end, or spaces before a quote, do no harm."""
+    def _mend(self, lines: Sequence[str], positions: Sequence[int]) -> list[pa.Array]:
+        """Columns as `read` gives them. Spare separators at the end, or spaces before a quote, do no harm."""
         rows = [split_line(line, self.header.separator) for line in lines]
-        lines.clear()
         width = len(self.header.names)
         named = max(position for position, name in enumerate(self.header.names) if name) + 1
         broken = [any(row) and (len(row) < named or any(row[width:])) for row in rows]
-        if rows:
-            values = [[row[position] if position < len(row) else "" for row in rows] for position in positions]
-            yield _tidy([pa.array(column, pa.string()) for column in values], pa.array(broken))
+        values = [[row[position] if position < len(row) else "" for row in rows] for position in positions]
+        return [*(pa.array(column, pa.string()) for column in values), pa.array(broken, pa.bool_())]
 
     def _refuse_open_quotes(self, batch: pa.RecordBatch) -> None:
         whole_row = rf"\n([^\n]*{re.escape(self.header.separator)}){{{min(len(self.header.names) - 1, 999)}}}"
@@ -111,7 +125,8 @@ def _next_line(file: pa.NativeFile, position: int) -> int:
     return file.size()
 
 
-def _tidy(columns: Sequence[pa.Array], broken: pa.Array) -> list[pa.Array]:
+def _tidy(*found: pa.Array) -> list[pa.Array]:
+    *columns, broken = found
     trimmed = [pc.utf8_trim(column, ' \t\u00a0"') for column in columns]
     values = [pc.if_else(pc.is_in(column, _BLANKS), pa.scalar(None, pa.string()), column) for column in trimmed]
     is_filled = reduce(pc.or_, map(pc.is_valid, values), broken)

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from rxcohort.locations import is_uri
 from rxcohort.settings.code_files import spell_out
 
 
@@ -37,10 +38,6 @@ class Section(BaseModel):
                 raise ValueError(f"'{name}' is set twice")
             known[name] = value
         return {name: value for name, value in known.items() if value is not None or name not in cls.model_fields}
-
-
-def is_uri(location: str) -> bool:
-    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", location) is not None
 
 
 def from_settings_folder(location: str, info: ValidationInfo) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -15,7 +16,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from rxcohort.errors import UserError, did_you_mean
-from rxcohort.settings.section import is_uri
+from rxcohort.locations import file_system, is_uri
 
 _EXTENSION = re.compile(r"(\.(snappy|zstd|gzip))?\.(parquet|pq|sas7bdat|delta|(csv|tsv|txt)(\.gz)?)$", re.IGNORECASE)
 _FORMATS = {"parquet": "parquet", "pq": "parquet", "sas7bdat": "sas", "delta": "delta"}
@@ -60,7 +61,7 @@ class Part:
                 state = spark.sql(f"DESCRIBE HISTORY {self.location} LIMIT 1").select("version", "timestamp").collect()
             else:  # Nothing tells when a view or a foreign table has changed, so it is always read again.
                 files = [] if "VIEW" in facts.get("Type", "VIEW") else sorted(spark.table(self.location).inputFiles())
-                state = [file_at(location) for location in files] or uuid.uuid4()
+                state = [file_at(unquote(location)) for location in files] or uuid.uuid4()
         return hashlib.sha256(repr((self.location, state)).encode()).hexdigest()
 
 
@@ -128,15 +129,6 @@ class Shelf:
         if len(formats) != 1:
             raise UserError(f"{location} should hold files of one format, but has {' and '.join(formats) or 'none'}.")
         return [Part(location, formats[0], tuple(files))]
-
-
-def file_system(location: str) -> tuple[fs.FileSystem, str]:
-    if not is_uri(location):
-        return fs.LocalFileSystem(), location
-    try:
-        return fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", re.sub(r"^dbfs:", "file:/dbfs", location)))
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"Cannot reach {location}: {error}") from None
 
 
 def file_at(location: str) -> File | None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rxcohort.claims.intake.files.listing import File
 from rxcohort.errors import UserError
-from rxcohort.settings.section import is_uri
+from rxcohort.locations import is_uri
 
 PIECE_ROWS = 1_000_000
 

@@ -1,0 +1,49 @@
+"""Reaches the file that a path or URI names without the JVM, so from executors and over Spark Connect too."""
+
+import os
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlencode
+
+from rxcohort.errors import UserError
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?=/)(?://([^/]*))?(.*)", re.DOTALL)
+
+
+def is_uri(location: str) -> bool:
+    return _URI.match(location) is not None
+
+
+def file_system(location: str) -> tuple["FileSystem", str]:
+    """The file system that holds `location`, and its path there. AWS_ENDPOINT_URL names an S3-compatible server."""
+    from pyarrow import ArrowException
+    from pyarrow.fs import LocalFileSystem
+
+    if (uri := _URI.match(location)) is None:
+        return LocalFileSystem(), location
+    scheme, host, path = uri[1].lower(), uri[2] or "", uri[3]
+    if scheme == "file":
+        return LocalFileSystem(), unquote(path)
+    if scheme == "dbfs":
+        return LocalFileSystem(), path if path.startswith("/Volumes/") else f"/dbfs{path}"
+    root = f"{scheme}://{host}/"
+    if scheme in ("s3", "s3a", "s3n"):
+        endpoint = os.environ.get("AWS_ENDPOINT_URL")
+        root = f"s3://{host}/" + (f"?{urlencode({'endpoint_override': endpoint})}" if endpoint else "")
+    try:
+        system, top = _connect(root)
+    except (ArrowException, OSError) as error:
+        raise UserError(f"Cannot reach {location}: {error}") from None
+    # As in Spark, the path is plain text: a space or a % in it means itself.
+    return system, top.rstrip("/") + path.rstrip("/")
+
+
+@cache  # Connecting to a bucket asks for its region, which is too slow to do for every file.
+def _connect(root: str) -> tuple["FileSystem", str]:
+    from pyarrow.fs import FileSystem
+
+    return FileSystem.from_uri(root)

@@ -9,6 +9,7 @@ from rxcohort.cohorts.history import History
 from rxcohort.cohorts.propensity import fit_propensity
 from rxcohort.cohorts.summary_vectors import CodeVectors, require_embedded_systems, summary_vectors
 from rxcohort.errors import UserError
+from rxcohort.stats.coarsening import coarsen
 from rxcohort.study import bins
 from rxcohort.study.matching import Metric, match_block
 from rxcohort.tables.study import MATCHING_METHODS
@@ -113,6 +114,26 @@ def test_drug_bins_are_pooled_quintiles_with_tied_edges_merged(counts):
     found = cells(*((treated, 1, {"drugs": count}) for count in counts for treated in (True, False)))
     expected = {np.sort(counts)[-(-fifth * len(counts) // 5) - 1] for fifth in range(1, 5)} - {max(counts)}
     assert bins.choose_coarsening(found, 0, []).drug_edges == tuple(sorted(expected))
+
+
+def test_bins_and_their_weighted_effect_agree_with_cem(shared_data):
+    people = pd.read_csv(shared_data / "reference/LL.csv")
+
+    def edges(name):
+        return np.linspace(people[name].min(), people[name].max(), 11)[1:-1]
+
+    # LaLonde's variables take the places of a study's: two banded ones, the year, and yes-or-no criteria.
+    criteria = people[["black", "married", "nodegree", "hispanic", "u74", "u75"]].assign(
+        **{f"re75 bit {bit}": coarsen(people["re75"], edges("re75")) >> bit & 1 for bit in range(4)}
+    )
+    found = people.assign(sex="M", has_vector=True, age_band=people["age"], drugs=people["education"], count=1)
+    found = found.assign(year=coarsen(people["re74"], edges("re74")), exact=criteria @ 2 ** np.arange(10))
+    coarsening = bins.Coarsening(1, *(tuple(edges(name).astype(int)) for name in ("education", "age")))
+    placed = found.merge(bins.lay_out_bins(found, coarsening.labels(found, list(criteria))), on=list(bins.CELL))
+    kept = placed[placed.groupby("bin")["treated"].transform("nunique") == 2]
+    assert kept["treated"].value_counts().to_dict() == {1: 163, 0: 222}
+    treated, controls = (kept[kept["treated"] == arm].groupby("bin")["re78"] for arm in (1, 0))
+    assert np.average(treated.mean() - controls.mean(), weights=treated.size()) == pytest.approx(550.9626, abs=5e-5)
 
 
 def test_arms_of_different_sex_name_the_separating_variable():

@@ -60,11 +60,9 @@ def test_automatic_features_are_the_commonest_codes_of_the_year_before(world):
 
 
 def test_vectors_leave_out_codes_that_do_not_lead_to_the_drug(world):
-    ids = world.codes.set_index("code")["code_id"]
     vectors = {"bupropion": [1, 0], "cough": [0.6, 0.8], "office_visit": [-0.6, 0.8]}
-    embeddings = pd.DataFrame(
-        {"role": ["new_drug", "indication", "indication"], "code_id": ids[[*vectors]].array, "vector": vectors.values()}
-    )
+    embeddings = world.codes.set_index("code").loc[[*vectors]].reset_index()
+    embeddings = embeddings.assign(role=["new_drug", "indication", "indication"], vector=[*vectors.values()])
     coughs = [any(code == "cough" for _, code in history) for *_, history in new_users(world)]
     assert_allclose(read(world, embeddings)[1].vectors, np.outer(coughs, [0.6, 0.8]), atol=1e-6)
     with pytest.raises(UserError, match="none of them has a new-drug vector"):

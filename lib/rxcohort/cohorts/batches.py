@@ -1,6 +1,6 @@
 """The thin layer between Spark and the functions that work on one batch of people."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,11 +8,21 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from rxcohort.claims.timelines import person_hash
+from rxcohort.claims.timelines import list_array, person_hash
+
+#: Spark bounds a batch by its people, however long their histories. A function may need 20 times this.
+BATCH_BYTES = 32 * 2**20
 
 
 def map_batches(rows: DataFrame, function: Callable[[pa.RecordBatch], pa.RecordBatch], schema: str) -> DataFrame:
-    return rows.mapInArrow(lambda batches: map(function, batches), schema)
+    return rows.mapInArrow(lambda batches: map(function, bounded(batches)), schema)
+
+
+def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows, with each batch halved until it has at most `BATCH_BYTES` or one row."""
+    for batch in batches:
+        half = len(batch) // 2
+        yield from bounded([batch[:half], batch[half:]]) if half and batch.nbytes > BATCH_BYTES else [batch]
 
 
 def sum_by(rows: DataFrame, *keys: str) -> pd.DataFrame:
@@ -36,6 +46,16 @@ def sample_arms(rows: DataFrame, arm_sizes: Sequence[int], per_arm: int, seed: i
 
 def values(batch: pa.RecordBatch, name: str) -> np.ndarray:
     return batch[name].to_numpy(zero_copy_only=False, writable=True)
+
+
+def matrix(rows: pd.DataFrame, column: str = "vector") -> np.ndarray:
+    """A column of vectors as rows x size."""
+    return np.array(rows[column].tolist(), np.float32)
+
+
+def as_lists(rows: np.ndarray) -> pa.ListArray:
+    """A matrix as a column of vectors."""
+    return list_array(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())
 
 
 def owners_of(offsets: np.ndarray) -> np.ndarray:

@@ -33,6 +33,7 @@ class ChoiceSpace(NamedTuple):
 def fit_choice_space(sample: pa.RecordBatch, embedded: CodeVectors) -> ChoiceSpace:
     """The leading principal directions of the sum of those codes' vectors."""
     code_count, candidates = len(embedded.row_of_code), np.flatnonzero(embedded.row_of_code >= 0)
+    candidates = candidates[np.argsort(embedded.row_of_code[candidates])]
     has_code = indicators(sample, code_count)[:, len(WINDOWS) * candidates + EVER]
     treated = values(sample, "treated")
     arms = np.array([~treated, treated], float)

@@ -50,6 +50,16 @@ def indicators(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
     return sparse.csr_array(cells, (len(members), len(WINDOWS) * code_count))
 
 
+def name_order(codes: pd.DataFrame) -> np.ndarray:
+    """The positions of rows in the order of their codes' names. Ids depend on which refresh first brought a code."""
+    return np.lexsort([codes["code"].str.casefold(), codes["system"], codes["kind"]])
+
+
+def in_name_order(codes: pd.DataFrame, columns: np.ndarray) -> np.ndarray:
+    """The positions of some ascending columns of `indicators`, by the `name_order` of their codes."""
+    return name_order(codes.iloc[columns // len(WINDOWS)])
+
+
 def indicator_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:
     """Such as `diagnosis icd9 4019 Hypertension, last year`: distinct for distinct columns."""
     rows, windows = codes.iloc[columns // len(WINDOWS)], np.array([*WINDOWS])[columns % len(WINDOWS)]

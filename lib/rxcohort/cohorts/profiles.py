@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, list_array
-from rxcohort.cohorts.batches import map_batches, values
+from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines
+from rxcohort.cohorts.batches import as_lists, map_batches, values
 from rxcohort.cohorts.choice_vectors import ChoiceSpace, fit_choice_space
 from rxcohort.cohorts.covariates import AGE_EDGES, COVARIATE_COLUMNS
 from rxcohort.cohorts.design import Design
@@ -34,8 +34,8 @@ class Profiler:
             "age_band": np.array([*AGE_EDGES, AGE_EDGES[-1] + 1], np.int32)[coarsen(values(members, "age"), AGE_EDGES)],
             "has_vector": has_vector,
             "logit": self.propensity.logits(members),
-            "vector": _as_lists(vectors),
-            "choice_vector": _as_lists(self.choice.vectors(members)),
+            "vector": as_lists(vectors),
+            "choice_vector": as_lists(self.choice.vectors(members)),
         }
         columns = dict(zip(members.schema.names, members.columns, strict=True)) | made
         return pa.RecordBatch.from_pydict({name: columns[name] for name in PROFILES.names})
@@ -50,7 +50,3 @@ def profile_members(members: DataFrame, profiler: Profiler) -> DataFrame:
     needed = {*PROFILES.names, *COVARIATE_COLUMNS, *TIMELINE_COLUMNS, "index_day"}
     schema = PROFILES.schema(dict(members.dtypes)["person_id"])
     return map_batches(members.select([name for name in MEMBERS.names if name in needed]), profiler, schema)
-
-
-def _as_lists(rows: np.ndarray) -> pa.ListArray:
-    return list_array(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())

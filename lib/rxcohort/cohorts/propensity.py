@@ -1,6 +1,6 @@
 """The propensity model: fitted on the driver to a bounded sample, and scored anywhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from rxcohort.cohorts.covariates import (
     beside,
     covariate_matrix,
     covariate_names,
+    in_name_order,
     included_traits,
     indicator_names,
     indicators,
@@ -86,7 +87,9 @@ def fit_propensity(sample: pa.RecordBatch, design: Design, codes: pd.DataFrame) 
     """The model of being in the target arm, for the whole cohort that `sample` was drawn from."""
     _refuse_separating_covariates(sample, design, codes)
     treated, sampled = values(sample, "treated"), values(sample, "sampled")
-    model, _ = fit_model(sample, choose_terms(sample, design), treated)
+    terms = choose_terms(sample, design)
+    # The order of the columns decides where, within its tolerance, the descent stops.
+    model, _ = fit_model(sample, replace(terms, columns=terms.columns[in_name_order(codes, terms.columns)]), treated)
     oversampling = np.log(sampled[treated][0] / sampled[~treated][0])
     return Model(model.terms, model.intercept - oversampling, model.coefficients)
 

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from rxcohort.cohorts.batches import matrix
+from rxcohort.cohorts.covariates import name_order
 from rxcohort.cohorts.history import History
 from rxcohort.errors import UserError
 from rxcohort.tables.embedding import INDICATION
@@ -21,9 +23,10 @@ class CodeVectors:
 def code_vectors(embeddings: pd.DataFrame, is_covariate: np.ndarray) -> CodeVectors:
     """The indication vectors of the codes that may be covariates."""
     rows = embeddings[embeddings["role"] == INDICATION]
+    rows = rows.iloc[name_order(rows)]
     row_of_code = np.full(len(is_covariate), -1)
     row_of_code[rows["code_id"]] = np.arange(len(rows))
-    return CodeVectors(np.where(is_covariate, row_of_code, -1), np.array(rows["vector"].tolist(), np.float32))
+    return CodeVectors(np.where(is_covariate, row_of_code, -1), matrix(rows))
 
 
 def require_embedded_systems(codes: pd.DataFrame, embedded: CodeVectors, index_days: tuple[int, int]) -> None:

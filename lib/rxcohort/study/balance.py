@@ -14,6 +14,7 @@ from rxcohort.cohorts.covariates import (
     WINDOWS,
     covariate_matrix,
     covariate_names,
+    in_name_order,
     is_excluded,
 )
 from rxcohort.cohorts.design import Design
@@ -64,6 +65,7 @@ def balance_table(sums: pd.DataFrame, design: Design, codes: pd.DataFrame) -> pd
     is_trait, names = present < len(TRAIT_NAMES), covariate_names(codes, present)
 
     ever = np.flatnonzero(~is_trait & ((present - len(TRAIT_NAMES)) % len(WINDOWS) == EVER))
+    ever = ever[in_name_order(codes, present[ever] - len(TRAIT_NAMES))]
     commonest = ever[np.argsort(-before.total.sum(axis=0)[ever], kind="stable")][:_TABLE_ONE_CODES]
     shown = np.concatenate([np.flatnonzero(is_trait), commonest])
     position = pd.Series(range(len(shown)), shown)

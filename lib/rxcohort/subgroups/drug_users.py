@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from rxcohort.claims.code_lists import require_every_system
 from rxcohort.claims.timelines import Timelines, list_offsets, list_values, person_hash
-from rxcohort.cohorts.batches import map_batches, owners_of, sum_by, values
+from rxcohort.cohorts.batches import as_lists, map_batches, matrix, owners_of, sum_by, values
 from rxcohort.cohorts.design import CodeList, Design, plain_design, require_systems
 from rxcohort.cohorts.follow_up import follow
 from rxcohort.cohorts.history import Criterion, History, history_of
@@ -20,7 +20,7 @@ from rxcohort.cohorts.summary_vectors import CodeVectors, code_vectors, require_
 from rxcohort.errors import UserError
 from rxcohort.settings.study import StudySettings
 from rxcohort.settings.subgroups import DEMOGRAPHICS, SubgroupSettings
-from rxcohort.subgroups.users import Users, Variables, as_lists, attrition
+from rxcohort.subgroups.users import Users, Variables, attrition
 from rxcohort.tables.embedding import NEW_DRUG
 
 #: Automatic features look this many days back. Over a whole history they would mostly tell how long it is.
@@ -69,7 +69,7 @@ def reason_vectors(embeddings: pd.DataFrame, design: Design) -> CodeVectors:
             "drugs: none of them has a new-drug vector. Lower embedding.min_people, or set cluster_on: features."
         )
     embedded = code_vectors(embeddings, design.is_covariate)
-    cosines = embedded.vectors @ np.array(drugs["vector"].tolist(), np.float32).T
+    cosines = embedded.vectors @ matrix(drugs).T
     return CodeVectors(embedded.row_of_code, embedded.vectors * cosines.max(axis=1, keepdims=True).clip(0) ** 2)
 
 

@@ -13,12 +13,12 @@ from rxcohort.claims.intake.files.reading import BROKEN, Sheet, open_sheets
 from rxcohort.claims.intake.files.text import TextPiece
 from rxcohort.claims.intake.values import ABSENT, Field
 from rxcohort.claims.timelines import person_hash
-from rxcohort.cohorts.batches import map_batches, sum_by, values
+from rxcohort.cohorts.batches import as_lists, map_batches, sum_by, values
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.settings.headers import plain_name
 from rxcohort.settings.subgroups import MOST_FEATURES, SubgroupSettings
 from rxcohort.subgroups.cells import read_cells
-from rxcohort.subgroups.users import Users, Variables, as_lists, attrition
+from rxcohort.subgroups.users import Users, Variables, attrition
 
 _IDS = ("person_id", "patient_id", "subject_id", "member_id", "enrolid", "patid", "seqn", "id")
 #: What pandas and R call the row labels that they save.

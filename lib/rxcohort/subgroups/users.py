@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from rxcohort.claims.timelines import list_array, list_values
+from rxcohort.claims.timelines import list_values
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.settings.headers import plain_name
 
@@ -53,10 +53,6 @@ class People(NamedTuple):
     @classmethod
     def from_arrow(cls, batch: pa.RecordBatch) -> Self:
         return cls(*(list_values(batch[name]).reshape(len(batch), -1) for name in ("values", "vector")))
-
-
-def as_lists(matrix: np.ndarray) -> pa.ListArray:
-    return list_array(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
 
 
 def attrition(everybody: str, people: int, dropped: Mapping[str, int]) -> pd.DataFrame:

@@ -27,7 +27,7 @@ def provide_delta(jvm: Any, conf: pyspark.SparkConf, ship: bool) -> None:
     loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
     if loader.getResource("io/delta/sql/DeltaSparkSessionExtension.class"):
         return
-    jars = [jar.as_uri() for jar in _cached_jars(conf)]
+    jars = [jar.as_uri() for jar in cached_jars(conf)]
     for jar in jars:
         loader.addURL(jvm.java.net.URL(jar))
     if ship:
@@ -46,7 +46,8 @@ def _coordinate() -> str:
     return f"io.delta:delta-spark_{suffix}:{delta}"
 
 
-def _cached_jars(conf: pyspark.SparkConf) -> list[Path]:
+def cached_jars(conf: pyspark.SparkConf) -> list[Path]:
+    """The Delta JARs for this PySpark, fetched on first use."""
     coordinate = _coordinate()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rxcohort"
     folder = cache.resolve() / coordinate.replace(":", "_")

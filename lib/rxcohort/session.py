@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 #: For minutes of work on small data, in which the JVM's optimising compiler costs more than it saves.
 SHORT_JOB = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"}
 
-_DELTA = {
-    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+_DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+_DELTA_CATALOG = {"spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog"}
+# Serverless compute refuses these. There Arrow is always on, and without the second a read fails outright.
+_WHERE_ALLOWED = {
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes dates as nanoseconds.
 }
-_DURING_A_RUN = {"spark.sql.execution.arrow.pyspark.enabled": "true", "spark.sql.session.timeZone": "UTC"}
+_DURING_A_RUN = {"spark.sql.session.timeZone": "UTC", **_WHERE_ALLOWED}
 
 
 @contextmanager
@@ -49,14 +52,23 @@ def running_session() -> "SparkSession | None":
         return None
 
 
+def is_connect(spark: "SparkSession") -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def is_local(spark: "SparkSession") -> bool:
+    """Whether all of Spark runs on this machine, and so sees this process's files."""
+    return not is_connect(spark) and _is_local_master(spark.conf.get("spark.master"))
+
+
 def start_session(properties: Mapping[str, str]) -> "SparkSession":
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkException
     from pyspark.java_gateway import launch_gateway
     from pyspark.sql import SparkSession
 
-    if "SPARK_REMOTE" in os.environ:
-        return SparkSession.builder.getOrCreate()
+    if remote := os.environ.get("SPARK_REMOTE") or properties.get("spark.remote"):
+        return SparkSession.builder.remote(remote).getOrCreate()
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM, and its options win.
         gateway = launch_gateway()
     else:
@@ -75,32 +87,43 @@ def start_session(properties: Mapping[str, str]) -> "SparkSession":
             ) from None
     SparkContext._ensure_initialized(gateway=gateway)
     conf = SparkConf()
-    is_local = re.fullmatch(r"local(\[.*)?", conf.get("spark.master", "local")) is not None
-    defaults = {"spark.app.name": "rxcohort", **_DELTA, **_DURING_A_RUN, **(_local_tuning() if is_local else {})}
+    local = _is_local_master(conf.get("spark.master", "local"))
+    defaults = {"spark.app.name": "rxcohort", **_DELTA_CATALOG, **_DURING_A_RUN, **(_local_tuning() if local else {})}
     for name, value in {**defaults, **properties}.items():
         conf.setIfMissing(name, value)
+    if _DELTA_EXTENSION not in (extensions := conf.get("spark.sql.extensions", "")):
+        conf.set("spark.sql.extensions", f"{extensions},{_DELTA_EXTENSION}".lstrip(","))
 
     from rxcohort.delta_jars import provide_delta
 
-    provide_delta(gateway.jvm, conf, ship=not is_local)
+    provide_delta(gateway.jvm, conf, ship=not local)
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
 @contextmanager
 def run_properties(spark: "SparkSession", properties: Mapping[str, str] = _DURING_A_RUN) -> Iterator[None]:
     """Set what a run depends on, and give a session that is not ours its own values back afterwards."""
-    before = {name: spark.conf.get(name, None) for name in properties}
-    changed = [name for name, value in properties.items() if before[name] != value]
-    for name in changed:
-        spark.conf.set(name, properties[name])
-    try:
-        yield
-    finally:
-        for name in changed:
-            if (value := before[name]) is None:
-                spark.conf.unset(name)
-            else:
+    from pyspark.errors import PySparkException
+
+    with ExitStack() as undo:
+        for name, value in properties.items():
+            try:
+                if (before := spark.conf.get(name, None)) == value:
+                    continue
                 spark.conf.set(name, value)
+            except PySparkException:
+                if name in _WHERE_ALLOWED:
+                    continue
+                raise
+            if before is None:
+                undo.callback(spark.conf.unset, name)
+            else:
+                undo.callback(spark.conf.set, name, before)
+        yield
+
+
+def _is_local_master(master: str | None) -> bool:
+    return re.fullmatch(r"local(\[.*)?", master or "") is not None
 
 
 def _require_java() -> None:

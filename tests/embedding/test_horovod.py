@@ -72,7 +72,18 @@ def test_too_few_slots(spark):
         Ring.on(spark, 5000)
 
 
+def cluster(context):
+    return SimpleNamespace(sparkContext=context, conf={"spark.master": "yarn"})
+
+
 def test_dynamic_allocation():
-    context = SimpleNamespace(master="yarn", getConf=lambda: {"spark.dynamicAllocation.enabled": "TRUE"})
+    context = SimpleNamespace(getConf=lambda: {"spark.dynamicAllocation.enabled": "TRUE"})
     with pytest.raises(UserError, match=r"spark\.dynamicAllocation\.enabled"):
-        Ring.on(SimpleNamespace(sparkContext=context), 2)
+        Ring.on(cluster(context), 2)
+
+
+def test_a_cluster_has_time_to_start_its_executors(monkeypatch):
+    context = SimpleNamespace(defaultParallelism=2, getConf=lambda: {"spark.task.cpus": "2"})
+    monkeypatch.setattr(time, "sleep", lambda _: setattr(context, "defaultParallelism", context.defaultParallelism + 2))
+    assert Ring.on(cluster(context), 3) == Ring(3, on_one_machine=False)
+    assert context.defaultParallelism == 6

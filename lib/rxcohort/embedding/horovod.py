@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,9 +15,13 @@ from pyspark import BarrierTaskContext
 from pyspark.sql import SparkSession
 
 from rxcohort.errors import UserError
+from rxcohort.session import is_connect, is_local
 
 #: How long a rank waits for another that has stopped answering.
 PATIENCE_SECONDS = 300
+#: How long the driver waits for executors that are starting, or being replaced.
+JOINING_SECONDS = 120
+_AT_ONCE = "at once: add executors, or lower it."
 _ONE_WORKER = "or set embedding.workers to 1."
 
 
@@ -27,21 +32,22 @@ class Ring(NamedTuple):
     @classmethod
     def on(cls, spark: SparkSession, workers: int) -> Self:
         """Refuse at once what Spark would refuse obscurely, or only after ten minutes."""
-        if type(spark).__module__.startswith("pyspark.sql.connect"):
+        if is_connect(spark):
             raise UserError(f"Several workers cannot train over Spark Connect: use a classic session, {_ONE_WORKER}")
-        context = spark.sparkContext
-        is_local = re.fullmatch(r"local(\[.*)?", str(context.master)) is not None
-        if not is_local and context.getConf().get("spark.dynamicAllocation.enabled", "false").lower() == "true":
+        context, local = spark.sparkContext, is_local(spark)
+        conf = context.getConf()
+        if not local and conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true":
             raise UserError(
                 f"Several workers need fixed executors: turn spark.dynamicAllocation.enabled off, {_ONE_WORKER}"
             )
-        scala = context._jsc.sc()  # Python has no other way to count slots.
-        slots = scala.maxNumConcurrentTasks(scala.resourceProfileManager().defaultResourceProfile())
-        if slots < workers:
-            raise UserError(
-                f"embedding.workers is {workers}, but Spark can run only {slots} at once: add executors, or lower it."
-            )
-        return cls(workers, is_local)
+        # Unless it is set, the default parallelism counts the executors' cores. Otherwise the check is left to Spark.
+        if conf.get("spark.default.parallelism") is None:
+            deadline = time.monotonic() + (0 if local else JOINING_SECONDS)
+            while (slots := context.defaultParallelism // int(conf.get("spark.task.cpus", "1"))) < workers:
+                if time.monotonic() >= deadline:
+                    raise UserError(f"embedding.workers is {workers}, but Spark can run only {slots} {_AT_ONCE}")
+                time.sleep(1)
+        return cls(workers, local)
 
     @contextmanager
     def joined(self) -> Iterator[tuple[int, Callable[[np.ndarray], np.ndarray]]]:
@@ -87,6 +93,8 @@ def explained_failures() -> Iterator[None]:
     except Exception as error:
         if refusal := re.search(r"errors\.UserError: (.+)", str(error)):
             raise UserError(refusal[1]) from error
+        if "requires more slots" in str(error):
+            raise UserError(f"embedding.workers is more than Spark can run {_AT_ONCE}") from error
         causes = re.findall(r"^\S*(?:Error|Exception): .+|Python worker exited unexpectedly", str(error), re.MULTILINE)
         cause = f" ({causes[-1][:200]})" if causes else ""
         raise UserError(

@@ -126,14 +126,12 @@ def _parquet_schema(file: File) -> pa.Schema:
 
 
 def _parquet_sheet(spark: SparkSession, schema: pa.Schema, parts: Sequence[Part]) -> Sheet:
-    nanos = [column.name for column in schema if getattr(column.type, "unit", "") == "ns"]
-    if nanos:  # pandas writes dates so, and Spark reads them only as numbers.
-        spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
     first = parts[0]
     has_folders = any(len(part.files) > 1 for part in parts)
     reader = spark.read.options(mergeSchema=has_folders, recursiveFileLookup=not first.is_partitioned)
     frame = reader.parquet(*(re.sub(r"([\[\]{}*?\\])", r"\\\1", part.location) for part in parts))
-    for name in nanos:
+    # Spark reads nanoseconds only as numbers, under a property that `run_properties` sets.
+    for name in (column.name for column in schema if getattr(column.type, "unit", "") == "ns"):
         if dict(frame.dtypes)[name] == "bigint":
             frame = frame.withColumn(name, F.timestamp_seconds(F.floor(_named(name).cast("decimal(20)") / 10**9)))
     return Sheet(first.location, "parquet", dict(frame.dtypes), frame)

@@ -1,8 +1,10 @@
 """Reaches the file that a path or URI names without the JVM, so from executors and over Spark Connect too."""
 
 import os
+import posixpath
 import re
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlencode
 
@@ -16,6 +18,29 @@ _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?=/)(?://([^/]*))?(.*)", re.DOTAL
 
 def is_uri(location: str) -> bool:
     return _URI.match(location) is not None
+
+
+def resolve(location: str, folder: str | Path) -> str:
+    """`location` as an absolute path or a URI. A relative one starts from `folder`."""
+    if is_uri(location):
+        return location
+    path = Path(location).expanduser()
+    if (uri := _URI.match(str(folder))) and not path.is_absolute():
+        return str(folder)[: uri.start(3)] + posixpath.normpath(posixpath.join(uri[3] or "/", location))
+    return str((Path(folder) / path).resolve())
+
+
+def read_bytes(location: str, most: int) -> bytes:
+    """The whole of a small file."""
+    system, path = file_system(location)
+    try:
+        with system.open_input_stream(path, compression=None) as file:
+            content = file.read(most + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {location}: {os.strerror(error.errno) if error.errno else error}.") from None
+    if len(content) > most:
+        raise UserError(f"{location} is larger than {most >> 20} MB, the limit for a file of settings or codes.")
+    return content
 
 
 def file_system(location: str) -> tuple["FileSystem", str]:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationInfo
 
 from rxcohort.errors import UserError
+from rxcohort.locations import read_bytes, resolve
 from rxcohort.settings.headers import find_header, plain_name, split_line
 
 MOST_BYTES = 20 << 20
@@ -23,14 +24,9 @@ def spell_out(given: Any, info: ValidationInfo) -> Any:
         raise ValueError(str(error).rstrip(".")) from None
 
 
-def read_code_file(path: Path) -> list[str]:
+def read_code_file(path: str | Path) -> list[str]:
     """The entries of a CSV file with a column `code`, and perhaps `system` and `kind`; or of a file of one a line."""
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise UserError(f"{path} is larger than {MOST_BYTES >> 20} MB, the limit for a code list.")
-        content = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}.") from None
+    content = read_bytes(str(path), MOST_BYTES)
     header = find_header(content, _COLUMNS, str(path))
     names = [plain_name(name) for name in header.names]
 
@@ -54,7 +50,7 @@ def read_code_file(path: Path) -> list[str]:
     return entries
 
 
-def _entries(given: Any, folder: Path) -> Iterator[Any]:
+def _entries(given: Any, folder: str | Path) -> Iterator[Any]:
     if isinstance(given, list | tuple):
         for item in given:
             yield from _entries(item, folder)
@@ -62,7 +58,7 @@ def _entries(given: Any, folder: Path) -> Iterator[Any]:
         for key, value in given.items():
             for entry in _entries(value, folder):
                 if str(key).lower() == "file":
-                    yield from read_code_file(folder / Path(str(entry)).expanduser())
+                    yield from read_code_file(resolve(str(entry), folder))
                 else:  # What is not text goes on as it is, to be refused.
                     yield f"{key}:{entry}" if isinstance(entry, str) else entry
     else:

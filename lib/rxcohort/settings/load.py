@@ -1,6 +1,7 @@
 """Reads a settings file, and reports all its mistakes at once."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from rxcohort.errors import UserError
+from rxcohort.locations import read_bytes, resolve
+from rxcohort.settings.code_files import MOST_BYTES
 from rxcohort.settings.root import Settings
 from rxcohort.settings.section import Section
 
@@ -32,21 +35,21 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(~|null
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"<<$"), ["<"])
 
 
-def load_settings(path: Path) -> Settings:
+def load_settings(path: str | os.PathLike[str]) -> Settings:
+    """From a path or a URI."""
+    location = resolve(str(path), Path())
     try:
-        values = yaml.load(path.read_bytes(), _TextLoader)
-    except OSError as error:
-        raise UserError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+        values = yaml.load(read_bytes(location, MOST_BYTES), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Put a pattern that starts with * in quotes." if "alias" in str(error) else ""
         raise UserError(f"{path}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise UserError(f"{path} is not UTF-8 text.") from None
-    return parse_settings(values, path.resolve().parent, str(path))
+    return parse_settings(values, location.rpartition("/")[0] or "/", str(path))
 
 
-def parse_settings(values: Mapping[str, Any], folder: Path, origin: str = "The settings") -> Settings:
+def parse_settings(values: Mapping[str, Any], folder: str | Path, origin: str = "The settings") -> Settings:
     """Validate `values`, whose relative paths start from `folder`."""
     try:
         return Settings.model_validate(values, context={"folder": folder})

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from rxcohort.locations import is_uri
+from rxcohort.locations import is_uri, resolve  # noqa: F401
 from rxcohort.settings.code_files import spell_out
 
 
@@ -41,10 +41,7 @@ class Section(BaseModel):
 
 
 def from_settings_folder(location: str, info: ValidationInfo) -> str:
-    if is_uri(location):
-        return location
-    folder: Path = (info.context or {}).get("folder", Path())
-    return str((folder / Path(location).expanduser()).resolve())
+    return resolve(location, (info.context or {}).get("folder", Path()))
 
 
 def _as_list(value: Any) -> Any:

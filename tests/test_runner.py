@@ -1,5 +1,7 @@
 """The runner and the warehouse, on steps that each write one number."""
 
+from collections import Counter
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +12,8 @@ from rxcohort.stages.runner import run_steps
 from rxcohort.stages.step import Step
 from rxcohort.tables.table import Column, Table
 from rxcohort.warehouse import Warehouse
+from rxcohort.warehouse.local_folder import LocalFolder
+from rxcohort.warehouse.stores import Folder
 
 built = []
 
@@ -38,7 +42,7 @@ def published(warehouse):
 
 @pytest.fixture
 def warehouse(spark, tmp_path):
-    return Warehouse(spark, str(tmp_path / "a ware'house"))
+    return Warehouse(spark, str(tmp_path / "a ware'house {1}* %20 é"))
 
 
 def test_only_what_is_wanted_and_out_of_date_is_built_and_old_tables_go_a_run_later(warehouse):
@@ -67,7 +71,10 @@ def test_a_failed_stage_publishes_nothing_and_stops_only_what_needs_it(warehouse
     with pytest.raises(UserError, match=r"^study x\.: a mistake$"):
         run(warehouse, *studies(2, UserError("a mistake")))
     assert published(warehouse) == {"x.a": 1, "x.b": 1, "x.c": 1, "y.a": 2}
-    assert warehouse.read("runs").where("status = 'failed'").select("scope").collect() == [("x.",)]
+    *_, failed, skipped, other = sorted(warehouse.runs().collect(), key=lambda row: (row.run, row.scope, row.status))
+    assert (failed.scope, failed.status, failed.error, failed.rows) == ("x.", "failed", "a mistake", "{}")
+    assert (skipped.stage, skipped.status) == ("c", "skipped")
+    assert (other.status, other.settings, other.rows) == ("published", '{"a":"2"}', '{"a": 1}')
 
 
 def test_a_bug_is_not_passed_off_as_a_users_mistake(warehouse):
@@ -95,8 +102,27 @@ def test_a_catalog_schema_is_a_warehouse(spark, tmp_path):
     run(warehouse, step("a", 1))
     run(warehouse, step("a", 2))
     assert published(warehouse) == {"a": 2}
+    with warehouse.writing() as (entry,):
+        pass
+    assert {table.name for table in spark.catalog.listTables("rx")} == {"manifest", "runs", entry.generation}
 
 
 def test_a_write_must_match_its_declaration(spark, warehouse):
     with pytest.raises(TypeError, match=r"value \(missing\), id \(bigint\)"):
         warehouse.write(Table("a", "", (), (Column("value", "bigint", ""),)), spark.range(1))
+
+
+def test_spark_and_delta_rs_read_and_extend_each_others_tables(spark, tmp_path):
+    columns = Column("day", "date", ""), Column("x", "double", ""), Column("ids", "array<smallint>", "")
+    table = Table("t", "", ("day",), columns)
+    rows = pd.DataFrame({"day": [date(2020, 2, 29), None], "x": [float("nan"), 1], "ids": [[1, 2], []]})
+    stores = Folder(lambda: spark, str(tmp_path)), LocalFolder(lambda: spark, str(tmp_path))
+    for name, (first, second) in {"a": stores, "b": stores[::-1]}.items():
+        first.put(name, rows, table)
+        second.put(name, rows, table, "append")
+        first.write(f"{name}_copy", second.read(name))
+        assert Counter((row.day, row.x, *row.ids) for row in second.read(f"{name}_copy").collect()) == {
+            (date(2020, 2, 29), None, 1, 2): 2,
+            (None, 1): 2,
+        }
+        assert first.collect(name).dtypes.equals(second.collect(name).dtypes)

@@ -102,7 +102,7 @@ class StudySettings(Section):
     scan: bool = False
     """Also estimate every diagnosis group as an outcome."""
     unblind: bool = False
-    """Show estimates that failed their diagnostics in what `run` prints."""
+    """Show estimates that failed their diagnostics in the report and in what `run` prints."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

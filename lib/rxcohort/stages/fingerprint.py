@@ -1,38 +1,82 @@
-"""Decides whether a step is out of date, by a digest of all that its result depends on."""
+"""Decides whether a step is out of date, by digests of all that its result depends on."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from typing import NamedTuple, Self
 
 from pydantic_core import to_json
-from pyspark.sql import SparkSession
 
-from rxcohort.stages.step import Step
-
-
-def fingerprint(spark: SparkSession, step: Step, inputs: Sequence[str]) -> str:
-    """`inputs` are the fingerprints of the steps that it needs."""
-    outside = step.outside(spark) if step.outside else None
-    parts = [inputs, step.settings, outside, [_code_version(part) for part in step.code]]
-    return hashlib.sha256(to_json(parts)).hexdigest()
+from rxcohort.stages.step import Key, Step
 
 
-def outdated_steps(
-    spark: SparkSession, plan: Sequence[Step], published: Mapping[tuple[str, str], str]
-) -> set[tuple[str, str]]:
-    """The (name, scope) of each step whose `published` fingerprint is not the present one, the source aside."""
-    present: dict[tuple[str, str], str] = {}
+class Fingerprint(NamedTuple):
+    """Digests, kept apart so that a refresh can tell what has changed. All are empty for a step that never ran."""
+
+    settings: str = ""
+    code: str = ""
+    inputs: str = ""
+    outside: str = ""
+    carried: str = ""
+    """Set if a refresh updated or kept the tables, and did not build them: see `carried`."""
+
+    @classmethod
+    def of(cls, step: Step, inputs: Sequence[object], outside: str) -> Self:
+        return cls(digest(step.settings), _code_digest(step), digest(inputs), outside)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(*text.split("."))
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(to_json(value)).hexdigest()[:20]
+
+
+def carried(fingerprint: Fingerprint, step: Step, plan: Sequence[Step]) -> Fingerprint:
+    """It holds only until the settings or code of any step of its stage, or before it, change.
+
+    A study that was kept on older data is thus built again whole, and never in part.
+    """
+    return fingerprint._replace(carried=digest([(s.settings, _code_digest(s)) for s in with_needs(plan, {step.unit})]))
+
+
+def is_current(published: Fingerprint, wanted: Fingerprint, step: Step, plan: Sequence[Step]) -> bool:
+    return published == (carried(wanted, step, plan) if published.carried else wanted)
+
+
+def outdated_steps(plan: Sequence[Step], published: Mapping[Key, str]) -> set[Key]:
+    """The steps whose `published` fingerprint is not the present one, changes outside the warehouse aside."""
+    current: dict[Key, Fingerprint] = {}
     for step in plan:
-        key = step.name, step.scope
-        present[key] = published.get(key, "") if step.outside else fingerprint(spark, step, inputs_of(step, present))
-    return {key for key, digest in present.items() if published.get(key) != digest}
+        found = Fingerprint.parse(published.get(step.key, ""))
+        inputs = [current.get(key) for key in needed_keys(step, plan)]
+        if None not in inputs and is_current(found, Fingerprint.of(step, inputs, found.outside), step, plan):
+            current[step.key] = found
+    return {step.key for step in plan} - set(current)
 
 
-def inputs_of(step: Step, fingerprints: Mapping[tuple[str, str], str]) -> list[str]:
-    """The fingerprints of the steps that it needs; empty for one that has none."""
-    return [fingerprints.get((name, step.scope)) or fingerprints.get((name, ""), "") for name in step.needs]
+def needed_keys(step: Step, plan: Sequence[Step]) -> list[Key]:
+    own = {other.name for other in plan if other.scope == step.scope}
+    return [(name, step.scope if name in own else "") for name in step.needs]
+
+
+def with_needs(plan: Sequence[Step], units: Collection[Key]) -> list[Step]:
+    """The steps of `units`, and of every unit that those need."""
+    wanted = set(units)
+    for step in reversed(plan):
+        if step.unit in wanted:
+            wanted |= {other.unit for other in plan if other.name in step.needs and other.scope in ("", step.scope)}
+    return [step for step in plan if step.unit in wanted]
+
+
+def _code_digest(step: Step) -> str:
+    return digest([_code_version(part) for part in step.code])
 
 
 @cache

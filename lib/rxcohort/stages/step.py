@@ -9,6 +9,9 @@ from pyspark.sql import DataFrame, SparkSession
 from rxcohort.tables.table import Table
 from rxcohort.warehouse import Entry, Warehouse
 
+#: A name and a scope.
+Key = tuple[str, str]
+
 
 class Workspace:
     """Reads what is published or drafted so far; what it writes is published when the whole stage has succeeded."""
@@ -18,6 +21,12 @@ class Workspace:
         self.written: dict[str, str] = {}
         self._warehouse = warehouse
         self._visible = {entry.table: entry.generation for entry in entries if entry.scope in ("", scope)}
+
+    def has(self, table: Table) -> bool:
+        return table.name in self._visible | self.written
+
+    def count(self, table: Table) -> int:
+        return self._warehouse.count(self._generation(table))
 
     def read(self, table: Table) -> DataFrame:
         return self._warehouse.read(self._generation(table))
@@ -32,10 +41,14 @@ class Workspace:
         self.discard(table)
         self.written[table.name] = generation
 
+    def keep(self, *tables: Table) -> None:
+        """Leave tables of this step as they were published."""
+        self.written |= {table.name: self._visible[table.name] for table in tables}
+
     def discard(self, table: Table) -> None:
         """Forget a table that this step wrote only to work from."""
-        if table.name in self.written:
-            self._warehouse.discard(self.written.pop(table.name))
+        if (generation := self.written.pop(table.name, None)) and generation != self._visible.get(table.name):
+            self._warehouse.discard(generation)
 
     def _generation(self, table: Table) -> str:
         return (self._visible | self.written)[table.name]
@@ -60,3 +73,14 @@ class Step:
     """The study or analysis that it belongs to."""
     by_default: bool = True
     """Whether `run` includes it when no other step needs it."""
+    update: Callable[[bool, Workspace], None] | None = None
+    """How `refresh` moves its tables on, in place of `build`. It is told whether the present code wrote them."""
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.scope
+
+    @property
+    def unit(self) -> Key:
+        """What is published together."""
+        return self.stage, self.scope

@@ -12,19 +12,25 @@ MANIFEST = Table(
         Column("scope", "string", "The study or analysis that it belongs to; empty if it belongs to all."),
         Column("generation", "string", "The name of the immutable Delta table that holds its rows."),
         Column("step", "string", "The step that wrote it."),
-        Column("fingerprint", "string", "A digest of that step's inputs, settings and code."),
+        Column("fingerprint", "string", "Digests of that step's settings, code and inputs."),
     ),
 )
 
 RUNS = Table(
     "runs",
-    "One stage that a run built or failed to build.",
+    "One stage that a run or refresh had to work on. One with nothing to do adds no row.",
     ("run", "stage", "scope"),
     (
         Column("run", "string", "When the run began, in UTC."),
         Column("stage", "string", "The stage."),
         Column("scope", "string", "The study or analysis, if the stage has several."),
-        Column("status", "string", "`published` or `failed`."),
+        Column("status", "string", "`published`, `failed`, or `skipped` because a stage that it needs failed."),
         Column("seconds", "double", "Time spent on the stage."),
+        Column("command", "string", "`run` or `refresh`."),
+        Column("version", "string", "Of rxcohort."),
+        Column("settings", "string", "JSON: the settings of each of its steps."),
+        Column("inputs", "string", "JSON: the fingerprints of the steps before it, and the versions of its `files`."),
+        Column("rows", "string", "JSON: the number of rows in each table that it published."),
+        Column("error", "string", "Why it failed."),
     ),
 )

@@ -1,0 +1,166 @@
+"""The only reader and writer of the warehouse's Delta tables.
+
+Delta commits one table at a time. So each table is written as a new, immutable generation, and one commit to the
+manifest publishes a stage's generations together.
+"""
+
+import logging
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlparse
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from rxcohort.errors import UserError
+from rxcohort.locations import is_uri
+from rxcohort.session import is_local
+from rxcohort.settings.root import is_catalog_schema
+from rxcohort.tables.table import Table
+from rxcohort.tables.warehouse import MANIFEST, RUNS
+from rxcohort.warehouse import locks
+from rxcohort.warehouse.stores import Folder, Schema, Store
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+_GENERATION = re.compile(r"[a-z_]+__[0-9a-f]{32}")
+_BEYOND_DELTA_RS = re.compile(r"[][|]")  # It panics at these in a path.
+
+
+class Entry(NamedTuple):
+    """A row of the manifest."""
+
+    table: str
+    scope: str
+    generation: str
+    step: str
+    fingerprint: str
+
+
+class Warehouse:
+    def __init__(self, spark: SparkSession | Callable[[], SparkSession], location: str) -> None:
+        """A function that gives the session is called only when Spark is needed."""
+        self._session = cache(spark) if callable(spark) else lambda: spark
+        self.location = unquote(urlparse(location).path) if location.startswith("file:") else location
+        self._collected: dict[str, pd.DataFrame] = {}
+        self._sizes: dict[str, int] = {}
+        self._confirm_lock: locks.Confirm = lambda: None
+
+    @property
+    def spark(self) -> SparkSession:
+        return self._session()
+
+    def entries(self) -> list[Entry]:
+        """What is published now."""
+        if not self._nearest_store.has(MANIFEST.name):
+            return []
+        manifest = self._nearest_store.collect(MANIFEST.name)
+        if "format_version" not in manifest:
+            raise UserError(f"{self.location} has a table named {MANIFEST.name} that rxcohort did not write.")
+        if (version := max(manifest["format_version"], default=0)) > FORMAT_VERSION:
+            raise UserError(
+                f"The warehouse {self.location} has format {version}; this rxcohort reads up to {FORMAT_VERSION}. "
+                "Upgrade rxcohort."
+            )
+        return [Entry(*row) for row in manifest[list(Entry._fields)].itertuples(index=False)]
+
+    def read(self, generation: str) -> DataFrame:
+        return self._store.read(generation)
+
+    def collect(self, table: Table, generation: str) -> pd.DataFrame:
+        """A small table in the order of its key. Generations never change, so each is fetched once."""
+        if generation not in self._collected:
+            rows = self._nearest_store.collect(generation)
+            self._collected[generation] = rows.sort_values(list(table.key), ignore_index=True)
+        return self._collected[generation].copy()
+
+    def count(self, generation: str) -> int:
+        if generation not in self._sizes:
+            self._sizes[generation] = self._store.count(generation)
+        return self._sizes[generation]
+
+    def write(self, table: Table, rows: DataFrame | pd.DataFrame) -> str:
+        """Write a generation that no reader sees yet, and return its name."""
+        generation = f"{table.name}__{uuid.uuid4().hex}"
+        if isinstance(rows, pd.DataFrame):
+            self._store.put(generation, rows, table)
+            self._sizes[generation] = len(rows)
+        else:
+            table.check(dict(rows.dtypes))
+            self._store.write(generation, rows.select(table.names))
+        return generation
+
+    def discard(self, generation: str) -> None:
+        """Free the space of a generation that is not published."""
+        try:
+            self._store.drop(generation)
+        except Exception as error:  # Such as no right to delete, which harms no result.
+            log.warning("Warning: could not delete the old table %s (%s).", generation, type(error).__name__)
+
+    def publish(self, entries: Iterable[Entry]) -> None:
+        """Make `entries` the whole of what is published, in one commit."""
+        rows = pd.DataFrame(entries, columns=Entry._fields).assign(format_version=FORMAT_VERSION)
+        self._confirm_lock()
+        self._store.put(MANIFEST.name, rows, MANIFEST, "overwrite")
+
+    def runs(self) -> DataFrame | None:
+        """The `runs` table. Columns that were added after its last row was are null."""
+        if not self._store.has(RUNS.name):
+            return None
+        rows = self._store.read(RUNS.name)
+        added = {name: F.lit(None).cast(kind) for name, kind, _ in RUNS.columns if name not in rows.columns}
+        return rows.withColumns(added).select(RUNS.names)
+
+    def record_runs(self, rows: pd.DataFrame) -> None:
+        self._confirm_lock()
+        self._store.put(RUNS.name, rows, RUNS, "append")
+
+    @contextmanager
+    def writing(self) -> Iterator[list[Entry]]:
+        """Be the only writer, and yield what is published."""
+        in_catalog = isinstance(self._store, Schema)
+        if in_catalog and not self.spark.catalog.databaseExists(self.location):
+            raise UserError(f"There is no schema {self.location}. Create it, or write ./{self.location} for a folder.")
+        is_remote = in_catalog or is_uri(self.location)
+        with locks.lease(self._store) if is_remote else locks.file_lock(Path(self.location)) as self._confirm_lock:
+            entries = self.entries()
+            self._sweep({entry.generation for entry in entries})
+            yield entries
+
+    def _sweep(self, published: set[str]) -> None:
+        # Done before a run, not after it, so that readers of what a run replaces have until the next one.
+        # With nothing published the manifest may have been lost, and the generations are all that is left.
+        names = self._store.names() if published else []
+        self._confirm_lock()
+        for name in names:
+            if _GENERATION.fullmatch(name) and name not in published:
+                self.discard(name)
+
+    @cached_property
+    def _store(self) -> Store:
+        if is_catalog_schema(self.location):
+            return Schema(self._session, self.location)
+        # On a cluster of one node, a path may still be one of HDFS or DBFS.
+        is_on_disk = is_local(self.spark) and str(self.spark.conf.get("spark.sql.warehouse.dir")).startswith("file:")
+        return self._folder(is_on_disk)
+
+    @property
+    def _nearest_store(self) -> Store:
+        """For reading to the driver, which needs no Spark where the warehouse is in plain sight."""
+        is_in_sight = not is_catalog_schema(self.location) and Path(self.location, MANIFEST.name).is_dir()
+        return self._folder(is_on_disk=True) if is_in_sight and "_store" not in vars(self) else self._store
+
+    def _folder(self, is_on_disk: bool) -> Store:
+        if not is_on_disk or is_uri(self.location) or _BEYOND_DELTA_RS.search(self.location):
+            return Folder(self._session, self.location)
+        from rxcohort.warehouse.local_folder import LocalFolder  # A cluster never loads delta-rs.
+
+        return LocalFolder(self._session, self.location)

@@ -1,0 +1,58 @@
+"""A folder of the one machine that Spark runs on.
+
+It holds the same Delta tables as any other, but delta-rs keeps their logs: a commit takes it 10 ms, and Spark a second.
+"""
+
+import json
+import re
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from deltalake import DeltaTable, convert_to_deltalake, write_deltalake
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from rxcohort.tables.table import Table
+from rxcohort.warehouse.stores import Folder, Mode
+
+
+class LocalFolder(Folder):
+    def read(self, name: str) -> DataFrame:
+        table = DeltaTable(self._path(name))
+        schema = StructType.fromJson(json.loads(table.schema().to_json()))
+        if files := [re.sub(r"([\[\]{}*?\\])", r"\\\1", file) for file in sorted(table.file_uris())]:
+            return self.spark.read.schema(schema).parquet(*files)
+        return self.spark.createDataFrame([], schema)
+
+    def write(self, name: str, rows: DataFrame, mode: Mode = "error") -> None:
+        rows.write.parquet(self._path(name), mode)
+        convert_to_deltalake(self._path(name), collect_stats=False)
+
+    def has(self, name: str) -> bool:
+        return name in self.names() and DeltaTable.is_deltatable(self._path(name))
+
+    def count(self, name: str) -> int:
+        return sum(pq.read_metadata(file).num_rows for file in DeltaTable(self._path(name)).file_uris())
+
+    def collect(self, name: str) -> pd.DataFrame:
+        table = DeltaTable(self._path(name))
+        return ds.dataset(table.file_uris(), pa.schema(table.schema().to_arrow())).to_table().to_pandas()
+
+    def put(self, name: str, rows: pd.DataFrame, table: Table, mode: Mode = "error") -> None:
+        columns = {column.name: _as_arrow(rows[column.name], _arrow_type(column.type)) for column in table.columns}
+        write_deltalake(
+            self._path(name), pa.table(columns), mode=mode, schema_mode=None if mode == "error" else "merge"
+        )
+
+
+def _as_arrow(values: pd.Series, type_: pa.DataType) -> pa.Array:
+    return pa.nulls(len(values), type_) if values.isna().all() else pa.array(values).cast(type_)
+
+
+def _arrow_type(spark_type: str) -> pa.DataType:
+    if item := re.fullmatch(r"array<(.*)>", spark_type):
+        return pa.list_(_arrow_type(item[1]))
+    aliases = {"tinyint": "int8", "smallint": "int16", "int": "int32", "bigint": "int64", "date": "date32"}
+    return pa.type_for_alias(aliases.get(spark_type, spark_type))

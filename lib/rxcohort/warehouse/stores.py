@@ -1,0 +1,116 @@
+"""The places where Delta tables are kept: a catalog schema, or a folder."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+import pandas as pd
+from pyarrow import fs
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from rxcohort.locations import file_system
+from rxcohort.tables.table import Table
+
+Mode = Literal["error", "overwrite", "append"]
+
+_NO_SUCH_TABLE = re.compile(r"\[(PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_(PATH_DOES_NOT_EXIST|TABLE_NOT_FOUND))\]")
+
+
+class Store(ABC):
+    """Tables by name. A mark is a name that holds nothing."""
+
+    def __init__(self, session: Callable[[], SparkSession], location: str) -> None:
+        self._session, self.location = session, location
+
+    @property
+    def spark(self) -> SparkSession:
+        return self._session()
+
+    @abstractmethod
+    def read(self, name: str) -> DataFrame: ...
+
+    @abstractmethod
+    def write(self, name: str, rows: DataFrame, mode: Mode = "error") -> None: ...
+
+    @abstractmethod
+    def drop(self, name: str) -> None: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """Of tables and marks."""
+
+    @abstractmethod
+    def mark(self, name: str) -> None: ...
+
+    @abstractmethod
+    def unmark(self, name: str) -> None: ...
+
+    def has(self, name: str) -> bool:
+        try:
+            _ = self.read(name).schema  # Spark Connect looks for the table only now.
+        except AnalysisException as error:
+            if _NO_SUCH_TABLE.search(str(error)):
+                return False
+            raise
+        return True
+
+    def count(self, name: str) -> int:
+        return self.read(name).count()
+
+    def collect(self, name: str) -> pd.DataFrame:
+        return self.read(name).toPandas()
+
+    def put(self, name: str, rows: pd.DataFrame, table: Table, mode: Mode = "error") -> None:
+        self.write(name, self.spark.createDataFrame(rows[table.names], table.schema()).coalesce(1), mode)
+
+
+class Schema(Store):
+    def read(self, name: str) -> DataFrame:
+        return self.spark.table(f"{self.location}.{name}")
+
+    def write(self, name: str, rows: DataFrame, mode: Mode = "error") -> None:
+        rows.write.saveAsTable(f"{self.location}.{name}", "delta", mode, mergeSchema="true")
+
+    def drop(self, name: str) -> None:
+        self.spark.sql(f"DROP TABLE IF EXISTS {self.location}.{name}")
+
+    def names(self) -> list[str]:
+        return [row.tableName for row in self.spark.sql(f"SHOW TABLES IN {self.location}").collect()]
+
+    def mark(self, name: str) -> None:
+        self.spark.sql(f"CREATE VIEW {self.location}.{name} AS SELECT 1 AS one")
+
+    def unmark(self, name: str) -> None:
+        self.spark.sql(f"DROP VIEW IF EXISTS {self.location}.{name}")
+
+
+class Folder(Store):
+    def read(self, name: str) -> DataFrame:
+        return self.spark.read.load(self._path(name), "delta")
+
+    def write(self, name: str, rows: DataFrame, mode: Mode = "error") -> None:
+        rows.write.save(self._path(name), "delta", mode, mergeSchema="true")
+
+    def drop(self, name: str) -> None:
+        system, path = file_system(self._path(name))
+        with suppress(FileNotFoundError):
+            system.delete_dir(path)
+
+    def names(self) -> list[str]:
+        system, path = file_system(self.location)
+        return [found.base_name for found in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+
+    def mark(self, name: str) -> None:
+        system, path = file_system(self._path(name))
+        system.open_output_stream(path).close()
+
+    def unmark(self, name: str) -> None:
+        system, path = file_system(self._path(name))
+        with suppress(FileNotFoundError):
+            system.delete_file(path)
+
+    def _path(self, name: str) -> str:
+        return f"{self.location}/{name}"

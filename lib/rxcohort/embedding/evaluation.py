@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.stats import rankdata
 
 from rxcohort.claims.code_lists import diagnosis_groups, drug_classes
 from rxcohort.embedding.disproportionality import ratios
@@ -82,15 +81,16 @@ def overall_areas(score: np.ndarray, reference: Reference) -> np.ndarray:
 
 def areas(scores: np.ndarray, is_true: np.ndarray, judged: np.ndarray) -> np.ndarray:
     """ROC AUC and average precision within each row, as scikit-learn has them; NaN without both kinds of pair."""
-    # A call to scikit-learn for each drug, diagnosis and score would take longer than all the rest.
-    lowered = np.where(judged, -scores, np.inf)
-    at_least = rankdata(lowered, "max", axis=1)
-    true_at_least = rankdata(np.where(is_true, lowered, np.inf), "max", axis=1)
-    positives, negatives = is_true.sum(axis=1), (judged & ~is_true).sum(axis=1)
-    losses = (rankdata(lowered, axis=1) * is_true).sum(axis=1) - positives * (positives + 1) / 2
-    contests = np.where(positives * negatives > 0, positives * negatives, np.nan)
-    precisions = (true_at_least / at_least * is_true).sum(axis=1)
-    return np.column_stack([1 - losses / contests, precisions * negatives / contests])
+    # scikit-learn ranks every pair. True pairs are rare, and only their ranks are needed.
+    found = np.full((len(scores), len(AREAS)), np.nan)
+    for row, lowered in enumerate(-scores):
+        true, false = np.sort(lowered[is_true[row]]), np.sort(lowered[judged[row] & ~is_true[row]])
+        if len(true) and len(false):
+            above, at_least = (np.searchsorted(false, true, side) for side in ("left", "right"))
+            true_at_least = np.searchsorted(true, true, "right")
+            losses = (above + at_least).mean() / 2
+            found[row] = 1 - losses / len(false), (true_at_least / (true_at_least + at_least)).mean()
+    return found
 
 
 def neighbour_shares(diagnoses: pd.DataFrame, reference: Reference) -> np.ndarray:

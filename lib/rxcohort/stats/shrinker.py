@@ -3,12 +3,17 @@
 An observed count is Poisson with mean ratio x expected, and the ratios of all cells come from a mixture of two gammas.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 _QUANTILE_TOLERANCE = 1e-5
+# Most cells have small counts, and their log quantiles are read off a curve for each count, by log expected.
+_MOST_ON_A_CURVE = 64
+_FIRST_KNOT, _KNOT_STEP, _KNOTS = -9, 2**-8, 14 * 2**8
+_CURVE_TOLERANCE = 2e-6
 
 
 class Prior(NamedTuple):
@@ -25,19 +30,42 @@ START = Prior(0.2, 0.1, 2.0, 4.0, 1 / 3)
 
 
 class Posterior(NamedTuple):
-    """Each cell's mixture. Every array is 2 x cells."""
+    """What is known of each cell's ratio."""
+
+    prior: Prior
+    observed: np.ndarray
+    expected: np.ndarray
+    mixtures: "_Mixtures"
+
+    def geometric_mean(self) -> np.ndarray:
+        """EBGM."""
+        return np.exp((self.mixtures.weights * self.mixtures.mean_logs()).sum(axis=0))
+
+    def quantile(self, level: float) -> np.ndarray:
+        """A cell's value depends on no other cell."""
+        knots, shares = np.divmod((np.log(self.expected.clip(1e-300)) - _FIRST_KNOT) / _KNOT_STEP, 1)
+        has_curve = np.isin(self.observed, np.arange(1, _MOST_ON_A_CURVE + 1)) & (knots >= 0) & (knots < _KNOTS - 1)
+        logs = np.full(len(knots), np.nan)
+        if has_curve.any():
+            counts, knots = self.observed[has_curve].astype(int), knots[has_curve].astype(int)
+            curves = np.stack([_curve(self.prior, level, count) for count in range(1, counts.max() + 1)])
+            low, high = curves[counts - 1, knots], curves[counts - 1, knots + 1]
+            logs[has_curve] = low + shares[has_curve] * (high - low)
+        rest = np.isnan(logs)
+        logs[rest] = _Mixtures(*(array[:, rest] for array in self.mixtures)).log_quantile(level)
+        return np.exp(logs)
+
+
+class _Mixtures(NamedTuple):
+    """Two gammas for each cell. Every array is 2 x cells."""
 
     weights: np.ndarray
     shapes: np.ndarray
     rates: np.ndarray
 
-    def geometric_mean(self) -> np.ndarray:
-        """EBGM."""
-        return np.exp((self.weights * self._mean_logs()).sum(axis=0))
-
-    def quantile(self, level: float) -> np.ndarray:
-        """By Newton's method on the logarithm, kept inside the bracket found so far."""
-        means = self._mean_logs()
+    def log_quantile(self, level: float) -> np.ndarray:
+        """By Newton's method, kept inside the bracket found so far."""
+        means = self.mean_logs()
         centre = (self.weights * means).sum(axis=0)
         variances = 1 / self.shapes + 0.5 / self.shapes**2
         spread = np.sqrt((self.weights * (variances + (means - centre) ** 2)).sum(axis=0))
@@ -57,16 +85,24 @@ class Posterior(NamedTuple):
             open_ = open_[np.abs(logs[open_] - here) > _QUANTILE_TOLERANCE * spread[open_]]
             if not len(open_):
                 break
-        return np.exp(logs)
+        return logs
 
-    def _mean_logs(self) -> np.ndarray:
+    def mean_logs(self) -> np.ndarray:
         return special.digamma(self.shapes) - np.log(self.rates)
 
 
 def posterior(prior: Prior, observed: np.ndarray, expected: np.ndarray) -> Posterior:
     shapes, rates, log_weights = _components(prior)
     weights = special.softmax(log_weights + _log_chances(shapes, rates, observed, expected), axis=0)
-    return Posterior(weights, shapes + observed, rates + expected)
+    return Posterior(prior, observed, expected, _Mixtures(weights, shapes + observed, rates + expected))
+
+
+@lru_cache(maxsize=4 * _MOST_ON_A_CURVE)
+def _curve(prior: Prior, level: float, observed: int) -> np.ndarray:
+    """The log quantile at each knot; NaN where the curve bends too much for a straight line to the next."""
+    expected = np.exp(_FIRST_KNOT + _KNOT_STEP * np.arange(-1, _KNOTS + 1))
+    logs = posterior(prior, np.full(len(expected), observed), expected).mixtures.log_quantile(level)
+    return np.where(np.abs(np.diff(logs, 2)) / 8 <= _CURVE_TOLERANCE, logs[1:-1], np.nan)
 
 
 def negative_log_likelihood(

@@ -12,6 +12,7 @@ from rxcohort.claims.timelines import list_array, person_hash
 
 #: Spark bounds a batch by its people, however long their histories. A function may need 20 times this.
 BATCH_BYTES = 32 * 2**20
+LOTS = 2**40
 
 
 def map_batches(rows: DataFrame, function: Callable[[pa.RecordBatch], pa.RecordBatch], schema: str) -> DataFrame:
@@ -31,9 +32,14 @@ def sum_by(rows: DataFrame, *keys: str) -> pd.DataFrame:
     return totals.toPandas().sort_values(list(keys), ignore_index=True)
 
 
+def lot(seed: int) -> Column:
+    """A person's random number below `LOTS`. A `draw` takes the lowest."""
+    return F.pmod(person_hash(seed, "sample"), LOTS)
+
+
 def draw(rows: DataFrame, share: Column, seed: int) -> DataFrame:
     """A random `share` of the people, without their ids, with that share as `sampled` and random bits as `draw`."""
-    drawn = rows.where(F.pmod(person_hash(seed, "sample"), 2**40) < share * 2**40)
+    drawn = rows.where(lot(seed) < share * LOTS)
     return drawn.withColumns({"draw": person_hash(seed, "draw"), "sampled": share}).drop("person_id")
 
 

@@ -134,6 +134,7 @@ def _spread(spark: "SparkSession", people: int, draw: Callable[[range], pa.Table
 def _settings(people: int, seed: int, layout: str) -> dict[str, object]:
     return {
         "warehouse": "warehouse",
+        "report": "report",
         "seed": seed,
         "source": {"layout": layout, "path": "." if layout == "tables" else layout},
         "embedding": {"min_people": min(max(people // 2_000, 5), 100)},

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import settings
 
 # No deadline: the first example pays for Numba's compilation.
@@ -22,3 +23,19 @@ def shared_data():
     if "RXCOHORT_DATA" not in os.environ:
         pytest.skip("set RXCOHORT_DATA to the folder of public test data")
     return Path(os.environ["RXCOHORT_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def simulated(spark, tmp_path_factory):
+    """The folder of a small demo that has been run. Tests only read it; to change it, they copy its warehouse."""
+    from rxcohort.claims.simulator import simulate
+    from rxcohort.cli import main
+
+    conf = simulate(spark, 12_000, 3, tmp_path_factory.mktemp("simulated"))
+    settings = yaml.safe_load(conf.read_text())
+    settings["studies"]["bupropion"] |= {"scan": True, "match_check": {"smoking": "tobacco_use_disorder"}, "ratio": 2}
+    brief = {"nodes": 4, "sparsity": 0.1, "max_k": 5, "resamples": 5}
+    settings["subgroups"] = {"reasons": {"drugs": "bupropion", "outcomes": {"seizure": "seizure"}, **brief}}
+    conf.write_text(yaml.safe_dump(settings | {"report": "report"}))
+    main(["run", str(conf)])
+    return conf.parent

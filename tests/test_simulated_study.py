@@ -14,7 +14,6 @@ from statsmodels.duration.hazard_regression import PHReg
 
 import rxcohort
 from benchmarks.kernel_study import KernelStudy
-from rxcohort.claims.simulator import simulate
 from rxcohort.cli import main
 from rxcohort.settings import parse_settings
 from rxcohort.study.match_check import pair_correlations
@@ -23,20 +22,8 @@ EXPORTED = ["cohort", "scores", "pairs", "estimates"]
 
 
 @pytest.fixture(scope="module")
-def folder(spark, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("simulated")
-    conf = simulate(spark, 12_000, 3, folder)
-    settings = yaml.safe_load(conf.read_text())
-    del settings["evaluation"]
-    settings["studies"]["bupropion"] |= {"scan": True, "match_check": {"smoking": "tobacco_use_disorder"}, "ratio": 2}
-    conf.write_text(yaml.safe_dump(settings))
-    main(["run", str(conf)])
-    return folder
-
-
-@pytest.fixture(scope="module")
-def project(folder):
-    return rxcohort.open(folder / "conf.yaml")
+def project(simulated):
+    return rxcohort.open(simulated / "conf.yaml")
 
 
 @pytest.fixture(scope="module")
@@ -45,15 +32,15 @@ def tables(project):
 
 
 @pytest.fixture
-def changed(folder, tmp_path):
+def changed(simulated, tmp_path):
     """Opens a copy of the warehouse under other settings."""
-    shutil.copytree(folder / "warehouse", tmp_path / "warehouse")
-    settings = yaml.safe_load((folder / "conf.yaml").read_text())
+    shutil.copytree(simulated / "warehouse", tmp_path / "warehouse")
+    settings = yaml.safe_load((simulated / "conf.yaml").read_text())
 
     def changed(study=None, **changes):
         studies = {"bupropion": settings["studies"]["bupropion"] | (study or {})}
-        values = settings | {"warehouse": tmp_path / "warehouse", "studies": studies} | changes
-        return rxcohort.Project(parse_settings(values, folder))
+        values = settings | {"warehouse": tmp_path / "warehouse", "report": tmp_path / "report", "studies": studies}
+        return rxcohort.Project(parse_settings(values | changes, simulated))
 
     return changed
 
@@ -136,13 +123,13 @@ def test_a_drugs_comparators_are_its_fellow_antidepressants(project, tables):
 
 
 def test_nothing_after_the_index_date_nor_row_order_nor_partitions_changes_a_match(
-    spark, folder, project, tables, changed, tmp_path
+    spark, simulated, project, tables, changed, tmp_path
 ):
     (vectors,) = project.export("embeddings", to=tmp_path, format="word2vec")
     fixed = changed(embedding={"vectors": vectors}, comparators=None).run("study")
     before = {name: ordered(fixed.table(name).toPandas()) for name in ("cohort", "profiles", "scores", "pairs")}
 
-    events = pd.read_parquet(folder / "events.parquet")
+    events = pd.read_parquet(simulated / "events.parquet")
     later = events["date"] > events.merge(tables["cohort"], how="left")["index_date"].fillna(events["date"].max())
     random = np.random.default_rng(0)
     altered = events[later].sample(frac=0.5, random_state=0)
@@ -150,7 +137,7 @@ def test_nothing_after_the_index_date_nor_row_order_nor_partitions_changes_a_mat
     altered.iloc[::50, altered.columns.get_loc("code")] = "a_new_code"
     source = tmp_path / "source"
     for name in "persons.parquet", "coverage.parquet":
-        shutil.copytree(folder / name, source / name)
+        shutil.copytree(simulated / name, source / name)
     pd.concat([events[~later], altered]).sample(frac=1, random_state=0).to_parquet(
         source / "events.parquet", index=False
     )
@@ -191,9 +178,9 @@ def test_a_mistake_is_one_message_and_harms_nothing(changed, tables, study, chan
     pd.testing.assert_frame_equal(ordered(project.table("estimates").toPandas()), tables["estimates"])
 
 
-def test_a_missing_column_is_one_message_and_harms_nothing(folder, changed, tables, tmp_path):
+def test_a_missing_column_is_one_message_and_harms_nothing(simulated, changed, tables, tmp_path):
     for name in "persons", "coverage", "events":
-        rows = pd.read_parquet(folder / f"{name}.parquet").head(9)
+        rows = pd.read_parquet(simulated / f"{name}.parquet").head(9)
         rows.drop(columns="end_date", errors="ignore").to_csv(tmp_path / f"{name}.csv", index=False)
     project = changed(source={"path": tmp_path})
     with pytest.raises(rxcohort.UserError, match=r"^ingest: [^\n]*coverage.csv[^\n]*end_date[^\n]*$"):
@@ -201,21 +188,21 @@ def test_a_missing_column_is_one_message_and_harms_nothing(folder, changed, tabl
     assert project.table("cohort").count() == len(tables["cohort"])
 
 
-def test_a_failed_estimate_is_withheld_from_the_terminal_but_exported(folder, tables, capsys, tmp_path):
+def test_a_failed_estimate_is_withheld_from_the_terminal_but_exported(simulated, tables, capsys, tmp_path):
     crude = (
         tables["estimates"].query("method == 'crude' and outcome == 'seizure' and follow_up == 'as_treated'").iloc[0]
     )
     assert crude["verdict"] == "fail"
-    main(["study", str(folder / "conf.yaml")])
+    main(["study", str(simulated / "conf.yaml")])
     printed = capsys.readouterr().out
     assert "withheld" in printed and f"{crude.ci_low:.2f}-{crude.ci_high:.2f}" not in printed
-    main(["export", str(folder / "conf.yaml"), "estimates", "embeddings", "--to", str(tmp_path), "--format", "csv"])
+    main(["export", str(simulated / "conf.yaml"), "estimates", "embeddings", "--to", str(tmp_path), "--format", "csv"])
     exported = ordered(pd.read_csv(tmp_path / "estimates.csv"))
     np.testing.assert_allclose(exported["hazard_ratio"], tables["estimates"]["hazard_ratio"])
     assert pd.read_csv(tmp_path / "embeddings.csv")["vector"].str.startswith("[").all()
 
 
-def test_the_papers_own_choices_run(folder, changed):
+def test_the_papers_own_choices_run(simulated, changed):
     paper = yaml.safe_load((Path(__file__).parents[1] / "conf/paper.yaml").read_text())
     project = changed(embedding=paper["embedding"], studies=paper["studies"]).run("study")
     assert project.table("estimates").where("is_primary").first().method == "embedding"

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from rxcohort.locations import is_uri
 from rxcohort.settings.embedding import (
     ComparatorSettings,
     DisproportionalitySettings,
@@ -26,6 +27,13 @@ def _locate_warehouse(warehouse: str, info: ValidationInfo) -> str:
     return warehouse if is_catalog_schema(warehouse) else from_settings_folder(warehouse, info)
 
 
+def _or_usual_report(report: Any, info: ValidationInfo) -> Any:
+    if report != "":
+        return report
+    warehouse = info.data.get("warehouse", "")
+    return "report" if is_uri(warehouse) or is_catalog_schema(warehouse) else f"{warehouse}/report"
+
+
 def _as_spark_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
@@ -35,8 +43,8 @@ class Settings(Section):
     """Where results are kept: a folder, a cloud URI, or `catalog.schema`. Write `./a.b` for a folder named so."""
     source: SourceSettings
     """The claims."""
-    report: Location | None = None
-    """Reserved for the folder of the HTML report. Nothing is written there yet."""
+    report: Annotated[Location, BeforeValidator(_or_usual_report)] = Field(default="", validate_default=True)
+    """The folder or URI for report.html. By default `report` in a local warehouse, or else beside the settings."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes every random choice."""
     spark: dict[Text, Annotated[str, BeforeValidator(_as_spark_text)]] = {}

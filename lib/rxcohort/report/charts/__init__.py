@@ -1,0 +1,1 @@
+"""One function a figure. Each draws only from shareable tables."""

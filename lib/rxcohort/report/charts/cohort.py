@@ -1,0 +1,189 @@
+"""Who is in a study, and how alike its arms are."""
+
+import textwrap
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure as Canvas
+from scipy.ndimage import gaussian_filter, zoom
+
+from rxcohort.report.charts.figure import COLOURS, FAINT, FULL, INK, MUTED, Figure, legend, name_rows
+from rxcohort.report.shareable import SIDES
+from rxcohort.report.shareable.study import Study
+from rxcohort.report.words import HIDDEN, METHODS, number, shorten
+from rxcohort.tables.report import MAP_CELLS
+
+_LOVE_ROWS, _MAP_LABELS = 16, 7
+_TOLERATED_SMD = 0.1
+_PLAQUE = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1.5}
+
+
+def arm_names(study: Study) -> dict[str, str]:
+    return {side: f"{shorten(study.drugs[side], 30)} ({side})" for side in SIDES}
+
+
+def attrition(study: Study) -> Figure:
+    steps = study.attrition
+    is_common = steps["outcome"].isna()
+    rows = steps if (~is_common).sum() == 1 else steps[is_common]
+
+    def draw(canvas: Canvas) -> None:
+        canvas.set_layout_engine("none")
+        axes = canvas.add_axes((0, 0, 1, 1), xlim=(0, 1), ylim=(len(rows) - 0.55, -0.95))
+        axes.set_axis_off()
+        for y, row in enumerate(rows.itertuples()):
+            reason = str(row.reason).replace("outcome", shorten(row.outcome)) if row.outcome else row.reason
+            axes.text(0.005, y, textwrap.fill(shorten(reason, 110), 58), va="center")
+            axes.axhline(y + 0.5, xmax=0.44, color=FAINT, linewidth=0.6 * (y < len(rows) - 1))
+        for x, side in zip((0.56, 0.84), SIDES, strict=True):
+            axes.text(
+                x, -0.68, shorten(study.drugs[side], 28), ha="center", va="center", weight="bold", color=COLOURS[side]
+            )
+            _flow(axes, x, rows[f"{side}_people"], rows[f"{side}_dropped"], COLOURS[side])
+
+    caption = "People left after each rule, and those lost to it."
+    if study.settings.method != "overlap":
+        cohort, matched = steps["target_people"][is_common].iloc[-2:]
+        if pd.notna(share := matched / cohort):
+            caption += f" The estimate is about the {share:.0%} of the targets who were matched."
+        caption += " An earlier outcome removes a whole matched set." * bool(len(rows) > is_common.sum())
+    if rows[[f"{side}_people" for side in SIDES]].isna().any(axis=None):
+        caption += f" {HIDDEN} marks a count hidden for privacy; the next loss shown covers that rule too."
+    return Figure("Attrition", caption, steps, draw, (FULL, 0.3 + 0.52 * len(rows)))
+
+
+def _flow(axes: Axes, x: float, people: pd.Series, dropped: pd.Series, colour: str) -> None:
+    for y, (left, lost) in enumerate(zip(people, dropped, strict=True)):
+        is_last = y == len(people) - 1
+        axes.bar(x, 0.5, 0.15, y - 0.25, facecolor=colour if is_last else "white", edgecolor=colour, linewidth=0.9)
+        axes.text(x, y, number(left), ha="center", va="center", color="white" if is_last else INK)
+        if y:
+            axes.plot([x, x], [y - 0.75, y - 0.31], color=MUTED, linewidth=0.8, marker="v", markevery=[1], markersize=4)
+        if pd.notna(lost) and lost:
+            axes.text(x + 0.015, y - 0.5, number(-lost), va="center", color=MUTED, size=8)
+
+
+def propensity_overlap(study: Study) -> Figure:
+    bars = study.preference
+
+    def draw(canvas: Canvas) -> None:
+        axes, handles = canvas.subplots(), {}
+        axes.axvspan(0.3, 0.7, color="#f0f2f5", linewidth=0)
+        for side, name in arm_names(study).items():
+            own = bars[bars["arm"] == side]
+            edges = [*own["low"], 1]
+            handles[name] = axes.stairs(own["density"], edges, fill=True, color=COLOURS[side], alpha=0.35)
+            axes.stairs(own["density"], edges, color=COLOURS[side], linewidth=1.2)
+        axes.set(xlim=(0, 1), xlabel="Preference score", ylabel="Density")
+        legend(canvas, handles)
+
+    caption = (
+        "The propensity score before matching, rescaled as if the arms were of equal size. People in the grey band "
+        "could have been given either drug. Counts are blurred, and a bar of 10 or fewer people is left out."
+    )
+    return Figure("Propensity overlap", caption, bars, draw, (FULL, 2.6))
+
+
+def balance(study: Study) -> Figure:
+    rows = study.balance
+    sizes = rows[["before_smd", "after_smd"]].abs()
+    points = sizes[rows["is_fine"] & np.isfinite(sizes).all(axis=1)]
+    # A code comes in three windows; the plot names it once.
+    worst = (
+        rows.assign(size=sizes.max(axis=1)).dropna(subset="size").sort_values("size", ascending=False, kind="stable")
+    )
+    worst = worst.drop_duplicates(["covariate", "kind"]).head(_LOVE_ROWS).drop(columns=["size", "is_fine"])
+    if worst.empty:
+        return Figure("Balance", "The cohort is too small to show its balance without revealing small counts.", worst)
+    after = "After weighting" if study.settings.method == "overlap" else "After matching"
+
+    def draw(canvas: Canvas) -> None:
+        love, scatter = canvas.subplots(1, 2, width_ratios=[1, 1.05])
+        values, y = worst[["before_smd", "after_smd"]].clip(-3, 3), range(len(worst))
+        love.axvspan(-_TOLERATED_SMD, _TOLERATED_SMD, color="#f0f2f5", linewidth=0)
+        love.axvline(0, color=MUTED, linewidth=0.8)
+        love.hlines(y, values["before_smd"], values["after_smd"], color=FAINT)
+        (before,) = love.plot(values["before_smd"], y, "o", color=MUTED, markerfacecolor="white", markersize=5)
+        (adjusted,) = love.plot(values["after_smd"], y, "o", color=INK, markersize=5)
+        windows = (", " + worst["window"]).where(worst["window"] != "", "")
+        name_rows(
+            love,
+            worst["covariate"].map(lambda name: shorten(name, 28)) + windows + np.where(worst["excluded"], " *", ""),
+        )
+        love.set(xlabel="Standardised mean difference", title="The largest differences")
+        limit = 1.05 * max(0.2, points.to_numpy().max(initial=0))
+        scatter.plot([0, limit], [0, limit], color=FAINT, linewidth=0.8)
+        scatter.axhline(_TOLERATED_SMD, color=MUTED, linewidth=0.8, linestyle="--")
+        scatter.plot(*points.drop_duplicates().to_numpy().T, "o", color=INK, alpha=0.4, markersize=3, markeredgewidth=0)
+        scatter.set(xlabel="Absolute difference before", ylabel=after, title=f"{len(points):,} covariates")
+        legend(canvas, {"Before": before, after: adjusted})
+
+    caption = (
+        f"Differences are target less comparator, in SDs pooled before matching; 0.1 is the usual limit. The "
+        f"diagnostic judges all {(~rows['excluded']).sum():,} covariates, including those too rare to draw."
+        + " * Excluded from the scores by the settings, and not judged."
+        * bool(worst["excluded"].any())
+    )
+    return Figure("Balance", caption, worst, draw, (FULL, 3.9))
+
+
+def patient_map(study: Study) -> Figure:
+    cells, title = study.patient_map, "Map of patients"
+    if cells["arm"].nunique() < len(SIDES):
+        return Figure(title, "There are too few people to map without showing cells of 10 or fewer.", cells)
+
+    def draw(canvas: Canvas) -> None:
+        for axes, (side, name) in zip(canvas.subplots(1, 2), arm_names(study).items(), strict=True):
+            own, grid = cells[cells["arm"] == side], np.zeros((MAP_CELLS + 4, MAP_CELLS + 4))
+            grid[own["y"] + 2, own["x"] + 2] = own["share"]
+            smooth = zoom(gaussian_filter(grid, 0.6), 4, order=2)
+            places = np.linspace(-2, MAP_CELLS + 1, len(smooth))
+            shades = LinearSegmentedColormap.from_list(side, ["white", COLOURS[side]])
+            levels = np.linspace(0.04, 0.7, 7) * cells["share"].max()
+            axes.contourf(places, places, smooth, levels, cmap=shades, vmin=-levels[1], extend="max")
+            for cell in _landmarks(cells).itertuples():
+                axes.text(cell.x, cell.y, shorten(cell.label, 24), ha="center", va="center", size=8, bbox=_PLAQUE)
+            axes.set(title=name, xticks=[], yticks=[])
+            axes.spines[:].set(visible=True, color=FAINT)
+
+    caption = (
+        "UMAP of the health summary vectors of a sample of each arm, before matching, as a density. Each name is the "
+        "diagnosis nearest to the people around it. Where only one arm is dark, the other has few people to match."
+    )
+    return Figure(title, caption, cells, draw, (FULL, 3.7))
+
+
+def _landmarks(cells: pd.DataFrame) -> pd.DataFrame:
+    """The fullest cell of each label, first of those where the arms differ most, as long as the labels keep apart."""
+    labelled = cells[cells["label"] != ""]
+    lead = labelled["share"].where(labelled["arm"] == "target", -labelled["share"])
+    ranked = labelled.assign(interest=lead.groupby(labelled["label"]).transform("sum").abs())
+    fullest = ranked.sort_values(["interest", "share"], ascending=False).drop_duplicates("label")
+    kept = fullest[:0]
+    for index, cell in fullest.iterrows():
+        if not (((kept["x"] - cell["x"]).abs() < 8) & ((kept["y"] - cell["y"]).abs() < 2)).any():
+            kept = fullest.loc[[*kept.index, index]]
+    return kept.head(_MAP_LABELS)
+
+
+def match_check(study: Study) -> Figure:
+    table = study.match_check.pivot(index="condition", columns="method", values="correlation")
+    looks = {"propensity": ("o", MUTED), "embedding": ("s", COLOURS["comparator"]), "embedding_caliper": ("D", INK)}
+
+    def draw(canvas: Canvas) -> None:
+        axes, handles = canvas.subplots(), {}
+        for shift, (method, (marker, colour)) in enumerate(looks.items(), -1):
+            rows = np.arange(len(table)) + 0.2 * shift
+            (handles[METHODS[method]],) = axes.plot(table[method], rows, marker, color=colour)
+        name_rows(axes, map(shorten, table.index))
+        axes.set(xlim=(min(0, table.fillna(0).to_numpy().min() - 0.05), 1), xlabel="Spearman correlation within pairs")
+        axes.grid(axis="x")
+        legend(canvas, handles)
+
+    caption = (
+        "Each condition is predicted from the history without its own codes. The higher the correlation of that "
+        "prediction within pairs, the better a method pairs people who are alike in what the claims record poorly."
+    )
+    return Figure("Likeness within pairs", caption, study.match_check, draw, (FULL, 1.1 + 0.45 * len(table)))

@@ -1,0 +1,77 @@
+"""The page, and the tables that are saved beside it."""
+
+import platform
+from collections.abc import Callable
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+from rxcohort.report import methods
+from rxcohort.report.answers import answer_of
+from rxcohort.report.charts import clusters, codes, cohort, effects
+from rxcohort.report.results import Missing
+from rxcohort.report.shareable.findings import Findings
+from rxcohort.report.templating import render
+
+_OF_STUDIES = (
+    "attrition",
+    "code_lists",
+    "table_one",
+    "estimates",
+    "diagnostics",
+    "negative_controls",
+    "match_check",
+    "scan",
+    "looks",
+)
+_OF_SUBGROUPS = {
+    "subgroups": "clusters",
+    "subgroup_features": "features",
+    "subgroup_composition": "composition",
+    "subgroup_checks": "checks",
+}
+_OF_CODES = ("evaluation", "comparators")
+#: Past these, over the whole page, there are tables but no figures.
+_DRAWN_OUTCOMES, _DRAWN_DRUGS = 60, 20
+
+
+def page(findings: Findings, digest: str, made: datetime, spark_version: str) -> str:
+    """The whole of report.html."""
+    versions = {"rxcohort": version("rxcohort"), "Spark": spark_version, "Python": platform.python_version()}
+    return render(
+        "page.html",
+        findings=findings,
+        answers=[answer_of(findings, name) for name in findings.settings.studies],
+        charts={"cohort": cohort, "effects": effects, "codes": codes, "clusters": clusters},
+        methods=methods,
+        optional=_optional,
+        getattr=getattr,
+        drawn_outcomes=max(_DRAWN_OUTCOMES // max(len(findings.studies), 1), 1),
+        drawn_drugs=_DRAWN_DRUGS,
+        digest=digest,
+        made=made,
+        versions=versions | {name: version(name) for name in ("NumPy", "SciPy", "pandas")},
+    )
+
+
+def tables(findings: Findings) -> dict[str, pd.DataFrame | None]:
+    """By name, every table that a report can have; None for those that this one lacks."""
+    found = {"quality": _optional(getattr, findings, "quality")}
+    found |= {name: _stacked("study", findings.studies, name) for name in _OF_STUDIES}
+    found |= {name: _optional(getattr, findings.codes, name) for name in _OF_CODES}
+    return found | {name: _stacked("analysis", findings.subgroups, part) for name, part in _OF_SUBGROUPS.items()}
+
+
+def _stacked(column: str, owners: dict[str, Any], part: str) -> pd.DataFrame | None:
+    parts = {name: _optional(getattr, owner, part) for name, owner in owners.items()}
+    parts = {name: rows for name, rows in parts.items() if rows is not None and len(rows)}
+    return pd.concat(parts, names=[column]).reset_index(column) if parts else None
+
+
+def _optional(make: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return make(*arguments)
+    except Missing:
+        return None

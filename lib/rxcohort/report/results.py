@@ -1,0 +1,32 @@
+"""The small tables that a report is made from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+from rxcohort.errors import UserError
+from rxcohort.settings import Settings
+from rxcohort.tables.table import Table
+
+
+class Missing(UserError):
+    """Something that the settings do not call for, or that has no current result."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """The published tables that are current against the settings. They are exact, so only `shareable` reads them."""
+
+    settings: Settings
+    readers: Mapping[tuple[str, str], Callable[[Table], pd.DataFrame]]
+    """By table name and scope."""
+
+    def has(self, table: Table, scope: str = "") -> bool:
+        return (table.name, scope) in self.readers
+
+    def read(self, table: Table, scope: str = "") -> pd.DataFrame:
+        if not self.has(table, scope):
+            subject = f"{scope} has" if scope else "There is"
+            raise Missing(f"{subject} no table {table.name} that is current against the settings. Run them first.")
+        return self.readers[table.name, scope](table)

@@ -1,0 +1,189 @@
+"""All that may be shown of one study."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from rxcohort.report.privacy import LEAST
+from rxcohort.report.results import Missing, Results
+from rxcohort.report.shareable import SIDES, covariates, curves, sizes
+from rxcohort.report.shareable.estimates import LIMITS, diagnostics, ratios
+from rxcohort.settings.study import StudySettings
+from rxcohort.stats.calibration import fit_null
+from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS
+from rxcohort.tables import effects
+from rxcohort.tables import study as tables
+from rxcohort.tables.report import TALLIES
+from rxcohort.tables.table import Table
+
+_MOST_NAMES, _EXAMPLES = 3, 4
+
+
+def drugs_topic(entries: list[str]) -> Hashable:
+    return frozenset(entry.casefold() for entry in entries)
+
+
+def chain_of(results: Results, name: str) -> tuple[list[str], sizes.Chain]:
+    """The rules that all of a study's outcomes share, and its exact counts after each."""
+    settings, rows = results.settings.studies[name], results.read(tables.ATTRITION, name)
+    steps = rows[rows["outcome"].isna()].pivot(index=["step", "reason"], columns="arm", values="people")[[*SIDES]]
+    last, matched = "Weighted by overlap", steps.to_numpy()[-1]
+    if settings.method != "overlap":
+        counts = results.read(tables.MATCHING, name).set_index("method").loc[settings.method]
+        last, matched = "Matched", counts[[f"matched_{side}s" for side in SIDES]].to_numpy(np.int64)
+    drugs = drugs_topic(settings.target), drugs_topic(settings.comparator)
+    return [*steps.index.get_level_values("reason"), last], sizes.Chain(drugs, np.vstack([steps, matched]))
+
+
+def outcome_codes(results: Results, name: str) -> dict[str, set[str]]:
+    """Each outcome's codes, spelt `kind system code`."""
+    rows = results.read(tables.CODE_MATCHES, name).dropna(subset="code")
+    spelt = rows["kind"] + " " + rows["system"] + " " + rows["code"]
+    outcomes = results.settings.studies[name].outcomes
+    return {outcome: set(spelt[rows["list"] == f"outcomes.{outcome}"]) for outcome in outcomes}
+
+
+@dataclass
+class Study:
+    name: str
+    settings: StudySettings
+    attrition: pd.DataFrame
+    estimates: pd.DataFrame
+    """Of the outcomes that are no negative controls."""
+    _arms: covariates.Arms
+    _results: Results
+
+    @cached_property
+    def drugs(self) -> dict[str, str]:
+        """What to call each arm: the names of its drugs if they are few, else its entries in the settings."""
+        rows, called = self._read(tables.CODE_MATCHES).dropna(subset="name"), {}
+        for side in SIDES:
+            names = [*dict.fromkeys(rows["name"][rows["list"] == side])]
+            names = names if 0 < len(names) <= _MOST_NAMES else getattr(self.settings, side)
+            called[side] = " or ".join(names[:_MOST_NAMES]) + " or others" * (len(names) > _MOST_NAMES)
+        return called
+
+    @property
+    def primary(self) -> pd.DataFrame:
+        return self.estimates[self.estimates["is_primary"]]
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        rows, exact = self._read(effects.DIAGNOSTICS), self._read(effects.ESTIMATES)
+        return diagnostics(rows, exact, self.estimates, self._arms.people[0].sum())
+
+    @cached_property
+    def looks(self) -> pd.DataFrame:
+        """The primary estimates of every look, without counts; empty unless there has been more than one."""
+        if not self._results.has(effects.LOOKS, self.name) or not (self._read(effects.LOOKS)["look"] > 1).any():
+            return pd.DataFrame()
+        rows = self._read(effects.LOOKS).query("is_primary and not negative_control").sort_values(["outcome", "look"])
+        return rows[["look", "data_through"]].join(ratios(rows, self.settings.unblind))
+
+    @cached_property
+    def code_lists(self) -> pd.DataFrame:
+        """Each list's entries, how many codes they match, and the commonest of those."""
+        rows = self._read(tables.CODE_MATCHES).sort_values("people", ascending=False, kind="stable")
+        described = [
+            {
+                "list": name,
+                "entries": ", ".join(sorted(set(found["entry"]))),
+                "codes_matched": len(found.dropna(subset="code").drop_duplicates(["kind", "system", "code"])),
+                "commonest": "; ".join(found["name"][found["people"] >= LEAST].unique()[:_EXAMPLES]),
+            }
+            for name, found in rows.groupby("list")
+        ]
+        order = pd.DataFrame(described)["list"].map(
+            lambda name: (name not in SIDES, name.startswith("neg"), name != "target")
+        )
+        return pd.DataFrame(described).loc[order.sort_values(kind="stable").index]
+
+    @cached_property
+    def table_one(self) -> pd.DataFrame:
+        return covariates.table_one(self._read(tables.TABLE_ONE), self._arms, self._outcome_codes)
+
+    @cached_property
+    def balance(self) -> pd.DataFrame:
+        return covariates.balance(self._read(tables.BALANCE), self._arms, self._outcome_codes)
+
+    @cached_property
+    def binned_by(self) -> str:
+        return self._read(tables.MATCHING)["binned_by"].iloc[0]
+
+    @cached_property
+    def preference(self) -> pd.DataFrame:
+        return curves.preference(self._tallies("preference"))
+
+    @cached_property
+    def patient_map(self) -> pd.DataFrame:
+        return curves.patient_map(self._tallies("map"))
+
+    @cached_property
+    def match_check(self) -> pd.DataFrame:
+        if not self.settings.match_check:
+            raise Missing(f"The study {self.name} has no match check. Name a condition under its `match_check`.")
+        rows = self._read(tables.MATCH_CHECK)
+        return rows[["condition", "method"]].assign(
+            correlation=rows["correlation"].round(2).where(rows["pairs"] >= LEAST)
+        )
+
+    def incidence(self, outcome: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The primary analysis's curves and its people at risk; both empty if its rates are not shown."""
+        estimate = self.primary.set_index("outcome").loc[outcome]
+        if pd.isna(estimate["target_rate"]):
+            return pd.DataFrame(), pd.DataFrame()
+        steps, exits = self._of_primary(self._read(effects.SURVIVAL)), self._tallies("exits")
+        steps, exits = steps[steps["outcome"] == outcome], exits[exits["label"] == outcome]
+        points = curves.incidence(steps, exits, pd.notna(estimate["target_people"]))
+        return points, curves.at_risk(exits, points["day"].max())
+
+    @cached_property
+    def negative_controls(self) -> pd.DataFrame:
+        """Their primary estimates. They are a diagnostic, and so are never withheld."""
+        if not self.settings.negative_controls:
+            raise Missing(f"The study {self.name} has no `negative_controls`. Ten or more calibrate its estimates.")
+        return ratios(self._controls, unblind=True)[["outcome", "few", "hazard_ratio", *LIMITS[:2], "side"]]
+
+    def null_limits(self, errors: np.ndarray) -> np.ndarray | None:
+        """[low or high, error]: the hazard ratios beyond which a calibrated p-value is under 0.05, if there is one."""
+        controls = self._controls.dropna(subset="hazard_ratio")
+        if len(controls) < MIN_NEGATIVE_CONTROLS:
+            return None
+        null = fit_null(np.log(controls["hazard_ratio"]), controls["standard_error"])
+        return np.exp(-np.array(null.interval(np.zeros_like(errors), errors)[:0:-1]))
+
+    @cached_property
+    def scan(self) -> pd.DataFrame:
+        """The tested groups that are not withheld, signals first. Of those with few events, only the signals."""
+        if not self.settings.scan:
+            raise Missing(f"The study {self.name} has no outcome scan. Set its `scan: true`.")
+        rows = self._read(effects.SCAN).dropna(subset="rank")
+        table = ratios(rows, self.settings.unblind).assign(signal=rows["signal"].astype(bool))
+        # A place in the ranking, or a q-value, would tell the width of a hidden interval.
+        table["q"] = rows["q"].map(lambda q: float(f"{q:.2g}")).mask(table["few"])
+        table = table.assign(rank=rows["rank"].mask(table["few"]))[
+            ~table["withheld"] & (table["signal"] | ~table["few"])
+        ]
+        table = table.sort_values(["signal", "rank", "outcome"], ascending=[False, True, True])
+        return table.drop(columns=["rank", "withheld", "method", "follow_up"])
+
+    @property
+    def _controls(self) -> pd.DataFrame:
+        return self._of_primary(self._read(effects.ESTIMATES)).query("negative_control")
+
+    @property
+    def _outcome_codes(self) -> set[str]:
+        return set().union(*outcome_codes(self._results, self.name).values())
+
+    def _of_primary(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[(rows["method"] == self.settings.method) & (rows["follow_up"] == self.settings.follow_up)]
+
+    def _tallies(self, figure: str) -> pd.DataFrame:
+        rows = self._read(TALLIES)
+        return rows[rows["figure"] == figure]
+
+    def _read(self, table: Table) -> pd.DataFrame:
+        return self._results.read(table, self.name)

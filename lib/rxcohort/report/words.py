@@ -1,0 +1,66 @@
+"""How the report spells names and numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+HIDDEN = "†"
+METHODS = {
+    "crude": "Crude",
+    "propensity": "Propensity match",
+    "embedding": "Embedding match",
+    "embedding_caliper": "Embedding match in a caliper",
+    "overlap": "Overlap weights",
+}
+FOLLOW_UPS = {"as_treated": "As treated", "intention_to_treat": "Intention to treat"}
+DIAGNOSTICS = {
+    "balance": "Balance",
+    "equipoise": "Equipoise",
+    "minimum_detectable_ratio": "Minimum detectable ratio",
+    "systematic_error": "Systematic error",
+}
+VERDICTS = {"pass": "pass", "fail": "fail", "not_evaluated": "not judged"}
+SCORES = {
+    "best": "Embeddings blended with counts",
+    "embedding": "Cosine of two indication vectors",
+    "embedding_new_drug": "Cosine with the new-drug vector",
+    "rrr": "Relative reporting ratio",
+    "gps": "Gamma-Poisson Shrinker",
+}
+
+
+def number(value: Any, decimals: int = 0) -> str:
+    return HIDDEN if pd.isna(value) else f"{value:,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def exactly(value: Any) -> str:
+    """A value that is already rounded, with no more digits than it has."""
+    return HIDDEN if pd.isna(value) else f"{value:,g}".replace("-", "\N{MINUS SIGN}")
+
+
+def percent(share: Any, decimals: int = 1) -> str:
+    return HIDDEN if pd.isna(share) else f"{share:.{decimals}%}"
+
+
+def ratio(value: float) -> str:
+    return number(value, 4 if value < 0.005 else 2)
+
+
+def interval(row: Any, prefix: str = "") -> str:
+    """The hazard ratio and limits of a row of shareable `ratios`; the calibrated ones, if that is the prefix."""
+    value, low, high = (getattr(row, prefix + name) for name in ("hazard_ratio", "ci_low", "ci_high"))
+    if getattr(row, "withheld", False):
+        return "" if prefix else "withheld"
+    if pd.isna(value):
+        return "" if prefix else "not estimable"
+    return f"{ratio(value)} ({HIDDEN})" if row.few else f"{ratio(value)} ({ratio(low)} to {ratio(high)})"
+
+
+def listed(items: Sequence[str], joiner: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {joiner} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def shorten(text: object, length: int = 34) -> str:
+    line = " ".join(str(text).split())
+    return line if len(line) <= length else line[: length - 1].rstrip() + "…"

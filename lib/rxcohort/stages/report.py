@@ -1,0 +1,89 @@
+"""The report stage: the costly figures' tables, and then the page."""
+
+import logging
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from rxcohort.cohorts.batches import matrix
+from rxcohort.export import defuse_formulas
+from rxcohort.report import Results
+from rxcohort.report.folder import PAGE, Folder
+from rxcohort.settings import Settings
+from rxcohort.stages.fingerprint import Fingerprint, digest, outdated_steps
+from rxcohort.stages.report_tallies import tallies
+from rxcohort.stages.step import Step, Workspace
+from rxcohort.stats.umap import umap
+from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
+from rxcohort.tables.report import CODE_MAP
+from rxcohort.warehouse import Entry, Warehouse
+
+log = logging.getLogger(__name__)
+
+
+def steps(settings: Settings) -> list[Step]:
+    seed, code = settings.seed, ("stats.umap", "tables.report", "stages.report_tallies")
+    return [
+        Step("code_map", "report", partial(_code_map, seed), ("train",), seed, ("stats.umap",)),
+        *(
+            Step("tallies", "report", partial(tallies, name, study, seed), ("estimates",), code=code, scope=name)
+            for name, study in settings.studies.items()
+        ),
+    ]
+
+
+def _code_map(seed: int, space: Workspace) -> None:
+    rows = space.collect(EMBEDDINGS).query(f"role == '{INDICATION}'")
+    x, y = umap(matrix(rows), seed).T
+    space.write(CODE_MAP, rows[["code_id"]].assign(x=x, y=y))
+
+
+def current_results(warehouse: Warehouse, settings: Settings, plan: Sequence[Step]) -> Results:
+    return _results(warehouse, settings, _current_entries(warehouse, plan))
+
+
+def write_report(warehouse: Warehouse, settings: Settings, plan: Sequence[Step]) -> str | None:
+    """Write the page and its tables unless they are up to date, and say where the page is.
+
+    With nothing current to report, the page is left as it is and the answer is None.
+    """
+    if not (entries := _current_entries(warehouse, plan)):
+        return None
+    folder, page_code = Folder(settings.report), Step("page", "report", print, code=("report",))
+    shown = settings.model_dump(exclude={"spark", "report", "warehouse"})
+    made_from = digest([sorted(entries), shown, Fingerprint.of(page_code, [], ""), version("rxcohort")])
+    if not folder.is_of(made_from):
+        publish(_results(warehouse, settings, entries), folder, made_from, warehouse.spark.version)
+    log.info("Report: %s/%s", folder.location, PAGE)
+    return f"{folder.location}/{PAGE}"
+
+
+def publish(results: Results, folder: Folder, made_from: str, spark_version: str) -> None:
+    from rxcohort.report.page import page, tables  # matplotlib takes a second to import.
+    from rxcohort.report.shareable.findings import Findings
+
+    findings, now = Findings(results), datetime.now(UTC)
+    files = {f"report_{name}.csv": None if rows is None else _as_csv(rows) for name, rows in tables(findings).items()}
+    folder.write(page(findings, made_from, now, spark_version), files, now)
+
+
+def _current_entries(warehouse: Warehouse, plan: Sequence[Step]) -> list[Entry]:
+    entries = warehouse.entries()
+    published = {(entry.step, entry.scope): entry.fingerprint for entry in entries}
+    current = {step.key for step in plan} - outdated_steps(plan, published)
+    return [entry for entry in entries if (entry.step, entry.scope) in current]
+
+
+def _results(warehouse: Warehouse, settings: Settings, entries: Sequence[Entry]) -> Results:
+    return Results(settings, {(e.table, e.scope): partial(warehouse.collect, generation=e.generation) for e in entries})
+
+
+def _as_csv(rows: pd.DataFrame) -> bytes:
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(defuse_formulas(pa.Table.from_pandas(rows, preserve_index=False)), sink)
+    return sink.getvalue().to_pybytes()

@@ -1,0 +1,33 @@
+"""The tables behind those figures of the report that are costly to compute. Their counts are exact."""
+
+from rxcohort.tables.study import ARM, STUDY
+from rxcohort.tables.table import Column, Table
+
+#: The bars of the histogram of preference scores, and the cells along a side of the map of patients.
+PREFERENCE_BINS, MAP_CELLS = 100, 16
+
+CODE_MAP = Table(
+    "code_map",
+    "One code's place on the UMAP map of the indication vectors.",
+    ("code_id",),
+    (
+        Column("code_id", "int", "Its id in `codes`."),
+        Column("x", "double", "From 0 to 1."),
+        Column("y", "double", "From 0 to 1."),
+    ),
+)
+
+TALLIES = Table(
+    "tallies",
+    "The people of one arm in one bin of one figure.",
+    ("study", "figure", "label", "arm", "x", "y"),
+    (
+        STUDY,
+        Column("figure", "string", "`preference`, `exits` from the primary analysis, or the `map` of a sample."),
+        Column("label", "string", "For `exits`, the outcome. For `map`, the diagnosis nearest to the cell. Or empty."),
+        ARM,
+        Column("x", "int", "The preference score in hundredths, the last day at risk, or the cell's column."),
+        Column("y", "int", "The cell's row; else 0."),
+        Column("people", "bigint", "How many."),
+    ),
+)

@@ -1,0 +1,292 @@
+"""Attacks on what the report shows of made-up people, whose true counts the tests know."""
+
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lifelines import KaplanMeierFitter
+
+from rxcohort.report.privacy import blur
+from rxcohort.report.shareable import SIDES, clusters, covariates, curves, sizes
+from rxcohort.report.shareable.findings import Findings
+from rxcohort.tables.effects import ESTIMATES
+from tests.report.attacker import derivable_small_counts
+from tests.report.support import made_up
+
+COUNTS = st.one_of(st.just(0), st.integers(0, 14), st.integers(11, 60), st.integers(60, 400))
+PRIMARY, OTHER = "embedding_caliper", "propensity"
+#: Every kind of person: the rules that they pass, how far each method takes them, and when they have the outcome.
+KINDS = pd.DataFrame(
+    [(rules, "out", False, "never") for rules in range(3)]
+    + [(3, primary, False, "before") for primary in ("out", "matched")]
+    + [*product([3], ["out", "matched", "analysed"], [False, True], ["never", "late", "early"])],
+    columns=["rules", "primary", "other", "onset"],
+)
+AT_RISK = (KINDS["rules"] == 3) & (KINDS["onset"] != "before")
+ANALYSED = {"crude": AT_RISK, "overlap": AT_RISK, PRIMARY: KINDS["primary"] == "analysed", OTHER: KINDS["other"]}
+HAS_EVENT = {"as_treated": KINDS["onset"] == "early", "intention_to_treat": KINDS["onset"].isin(["early", "late"])}
+STEPS = [*(KINDS["rules"] >= rules for rules in range(4)), KINDS["primary"] != "out"]
+
+
+def study_tables(people, name="study", failing=(), follow_up="as_treated"):
+    """From `people`, which is [arm, kind]."""
+    steps = [
+        {"outcome": None, "step": step, "reason": f"rule {step}", "arm": side, "people": arm @ STEPS[step]}
+        for step in range(4)
+        for side, arm in zip(SIDES, people, strict=True)
+    ]
+    estimates = [
+        dict.fromkeys(ESTIMATES.names, 1.5)
+        | {"outcome": "bleed", "method": method, "follow_up": way, "negative_control": False}
+        | {"is_primary": (method, way) == (PRIMARY, follow_up), "verdict": "fail" if method in failing else "pass"}
+        | dict(zip(["target_people", "comparator_people"], people @ ANALYSED[method], strict=True))
+        | dict(zip(["target_events", "comparator_events"], people @ (ANALYSED[method] & HAS_EVENT[way]), strict=True))
+        for method, way in product(ANALYSED, HAS_EVENT)
+    ]
+    tables = {
+        "attrition": steps,
+        "estimates": estimates,
+        "matching": [
+            dict(zip(["method", "matched_targets", "matched_comparators"], [PRIMARY, *people @ STEPS[4]], strict=True))
+        ],
+        "code_matches": [{"list": "outcomes.bleed", "kind": "diagnosis", "system": "icd9", "code": "578"}],
+    }
+    return {(table, name): pd.DataFrame(rows) for table, rows in tables.items()}
+
+
+def design(follow_up="as_treated"):
+    return {"target": "a", "comparator": "b", "outcomes": {"bleed": "578"}, "follow_up": follow_up}
+
+
+def shown_of(people, failing=()):
+    return Findings(made_up(study_tables(people, failing=failing), studies={"study": design()})).study("study")
+
+
+def published_sets(study, side):
+    """Each set of people whose size the page shows, with that size."""
+    yield from zip(STEPS, study.attrition[f"{side}_people"], strict=False)
+    for _, row in study.estimates.iterrows():
+        yield ANALYSED[row["method"]], row[f"{side}_people"]
+        yield ANALYSED[row["method"]] & HAS_EVENT[row["follow_up"]], row[f"{side}_events"]
+
+
+def nameable_sets():
+    """Those whom one rule or method keeps and another leaves out, by when they have the outcome."""
+    onsets = [KINDS["onset"].isin(some) for n in (1, 2, 3, 4) for some in combinations(KINDS["onset"].unique(), n)]
+    groups = [*STEPS, *ANALYSED.values()]
+    groups += [one & ~other for one, other in product(groups, groups)]
+    return np.unique([group & onset for group in groups for onset in onsets], axis=0)
+
+
+ASKED = nameable_sets()
+# Most kinds are empty in some cohorts, so that methods coincide and counts lie close.
+POPULATIONS = st.tuples(
+    st.lists(COUNTS, min_size=2 * len(KINDS), max_size=2 * len(KINDS)),
+    st.integers(0, 2**32),
+    st.sampled_from([0.3, 0.6, 1]),
+).map(lambda drawn: (drawn[0] * (np.random.default_rng(drawn[1]).random(len(drawn[0])) < drawn[2])).reshape(2, -1))
+
+
+def assert_nothing_follows(people, studies):
+    for side, arm in zip(SIDES, people, strict=True):
+        shown = [(mask, size) for study in studies for mask, size in published_sets(study, side) if pd.notna(size)]
+        assert all(arm @ mask == size for mask, size in shown)
+        leaks = derivable_small_counts(arm, [mask for mask, _ in shown], ASKED)
+        assert not leaks, KINDS.assign(people=arm)[leaks[0]]
+
+
+def test_the_attacker_finds_a_count_from_a_total_and_from_a_square_of_four():
+    assert derivable_small_counts(np.array([97, 3]), [[1, 1], [1, 0]], [np.array([0, 1])])
+    assert not derivable_small_counts(np.array([97, 3]), [[1, 1]], [np.array([0, 1])])
+    square = [[1, 1, 1, 1], [1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 0]]
+    assert derivable_small_counts(np.array([50, 50, 50, 2]), square, [np.array([0, 0, 0, 1])])
+    assert not derivable_small_counts(np.array([50, 50, 50, 2]), square[:3], [np.array([0, 0, 0, 1])])
+
+
+@given(POPULATIONS, st.sets(st.sampled_from([*ANALYSED])))
+def test_no_small_count_follows_from_the_attrition_and_the_estimates(people, failing):
+    assert_nothing_follows(people, [shown_of(people, failing)])
+
+
+@settings(max_examples=25)
+@given(POPULATIONS)
+def test_nor_from_two_studies_of_the_same_people(people):
+    tables = study_tables(people, "one") | study_tables(people, "two", follow_up="intention_to_treat")
+    findings = Findings(made_up(tables, studies={"one": design(), "two": design("intention_to_treat")}))
+    assert_nothing_follows(people, findings.studies.values())
+
+
+def test_counts_stay_exact_where_that_is_safe():
+    people = np.random.default_rng(0).permutation(np.arange(1, 2 * len(KINDS) + 1)).reshape(2, -1) * 37
+    study = shown_of(people)
+    assert all(pd.notna(size) for side in SIDES for _, size in published_sets(study, side))
+
+    people[0, 1] = 3
+    attrition = shown_of(people).attrition
+    assert attrition["target_people"].isna().tolist() == [False, False, True, False, False, False]
+    assert attrition["target_dropped"][3] == 3 + people[0, 2]
+
+
+def test_a_withheld_estimate_leaves_no_events_by_arm_even_under_weights_that_keep_the_same_people():
+    people = np.arange(1, 2 * len(KINDS) + 1).reshape(2, -1) * 37
+    rows = shown_of(people, failing={"crude"}).estimates.set_index("method")
+    assert rows.filter(regex="events|years|_rate|^rate").loc[["crude", "overlap"]].isna().all(axis=None)
+    assert rows.filter(regex="ratio|ci_").loc["crude"].isna().all(axis=None)
+    assert rows.filter(regex="ratio|ci_").loc["overlap"].notna().all(axis=None)
+    assert rows.loc[PRIMARY, "target_events"].notna().all()
+
+
+def test_few_events_hide_the_interval_the_rates_and_the_other_arm_but_not_the_ratio():
+    people = np.full((2, len(KINDS)), 97)
+    people[0, ANALYSED[PRIMARY] & HAS_EVENT["as_treated"]] = [3, 0]
+    primary = shown_of(people).primary
+    assert primary.filter(regex="events|years|rate_|_rate|ci_").isna().all(axis=None)
+    assert primary[["hazard_ratio", "side"]].to_numpy().tolist() == [[1.5, "above 1"]]
+
+
+def covariate_rows(having, people, names):
+    """Rows of `table_one`, from [covariate, before or after, arm] and [before or after, arm]."""
+    shares = having / np.maximum(people, 1)
+    spread = np.sqrt((shares[:, 0] * (1 - shares[:, 0])).mean(axis=1))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return pd.concat(
+            pd.DataFrame(
+                {"target_mean": own[:, 0], "comparator_mean": own[:, 1], "smd": (own[:, 0] - own[:, 1]) / spread}
+            ).assign(method=method, covariate=names, excluded=False, position=range(len(names)))
+            for method, own in zip(["crude", PRIMARY], shares.transpose(1, 0, 2), strict=True)
+        )
+
+
+@given(st.lists(COUNTS, min_size=16, max_size=16))
+def test_no_small_count_follows_from_the_age_bands_of_table_one(counts):
+    people = np.reshape(counts, (2, 2, 4))  # [arm, unmatched or matched, band]
+    people[..., 2] += 11
+    having = np.stack([people.sum(axis=1), people[:, 1]]).transpose(2, 0, 1)
+    starts, names = np.array([0, 6, 11, 16]), ["age: 0-5", "age: 6-10", "age: 11-15", "age: 16+"]
+    arms = covariates.Arms(having.sum(axis=0), np.array([True, True]), PRIMARY)
+    table = covariates.table_one(covariate_rows(having, arms.people, names), arms, [])
+    times = {"before": [True, True], "after": [False, True]}
+    asked = [np.outer(rows, bands).ravel() for rows in ([1, 1], [0, 1], [1, 0]) for bands in product([0, 1], repeat=4)]
+    for arm, side in enumerate(SIDES):
+        published = [np.outer(rows, [True] * 4).ravel() for rows in times.values()]
+        for (at, (time, rows)), (_, row) in product(enumerate(times.items()), table.iterrows()):
+            low, _, high = row["covariate"].removeprefix("Aged ").rstrip("+").partition("-")
+            if pd.notna(share := row[f"{time}_{side}"]):
+                published.append(np.outer(rows, (starts >= int(low)) & (starts <= int(high or 99))).ravel())
+                assert share == pytest.approx(people[arm].ravel() @ published[-1] / arms.people[at, arm], abs=6e-4)
+        assert not derivable_small_counts(people[arm].ravel(), published, asked)
+
+
+@given(st.integers(11, 900), st.integers(11, 900), st.integers(1, 10), st.floats(0, 1))
+def test_an_smd_does_not_single_out_a_small_count(targets, comparators, count, share):
+    sizes = np.array([[targets, comparators]] * 2)
+    having = np.array([[[count, round(share * comparators)]] * 2])
+    arms = covariates.Arms(sizes, np.array([True, True]), PRIMARY)
+    row = covariates.table_one(covariate_rows(having, sizes, ["sex: female"]), arms, []).iloc[0]
+    assert row.filter(regex="_target|_comparator").isna().all()
+    if pd.notna(smd := row["before_smd"]):
+        one, other = np.arange(1, targets)[:, None] / targets, np.arange(comparators + 1) / comparators
+        every = (one - other) / np.sqrt((one * (1 - one) + other * (1 - other)) / 2)
+        agrees = np.abs(every - smd) <= (0.05 if smd == round(smd, 1) else 0.005) + 1e-9
+        assert agrees[count - 1, having[0, 0, 1]] and agrees.any(axis=1).sum() > 1
+
+
+@given(st.lists(COUNTS, min_size=4, max_size=4))
+def test_rejected_rows_do_not_follow_from_those_read_and_kept(counts):
+    kinds = np.array(counts)
+    sets = {
+        "read": [1, 1, 1, 1],
+        "kept": [1, 1, 0, 0],
+        "odd": [1, 0, 0, 0],
+        "rejected: a": [0, 0, 1, 0],
+        "rejected: b": [0, 0, 0, 1],
+    }
+    rows = pd.DataFrame({"source": "persons", "check": [*sets], "rows": np.array([*sets.values()]) @ kinds})
+    shown = sizes.quality(rows, []).dropna(subset="rows")
+    assert not derivable_small_counts(
+        kinds, [sets[check] for check in shown["check"]], np.array([*product([0, 1], repeat=4)])
+    )
+
+
+@settings(max_examples=30)
+@given(st.integers(11, 600), st.floats(0.02, 0.9), st.booleans(), st.integers(0, 1000))
+def test_a_curve_is_kaplan_meiers_and_its_steps_hold_no_small_count(people, risk, is_censored, seed):
+    random = np.random.default_rng(seed)
+    event = random.random(people) < risk
+    days = np.where(event | is_censored, random.integers(1, 400, people), 400)
+    oracle = KaplanMeierFitter().fit(days, event)
+    steps = pd.Series(days[event]).value_counts().rename_axis("day").rename("events").reset_index()
+    steps = steps.assign(survival=oracle.survival_function_at_times(steps["day"]).to_numpy(), ci_low=0, ci_high=1)
+    exits = pd.DataFrame({"x": days, "people": 1})
+    steps, exits = (pd.concat(rows.assign(arm=side) for side in SIDES) for rows in (steps, exits))
+
+    points = curves.incidence(steps, exits, True).query("arm == 'target'")
+    np.testing.assert_allclose(points["incidence"], 1 - oracle.survival_function_at_times(points["day"]), atol=1e-5)
+    between = np.diff([*((days[event] <= day).sum() for day in points["day"]), event.sum()])
+    assert not ((between > 0) & (between < 11)).any() or event.sum() < 11
+    assert (
+        len(points) > 1
+        or event.sum() < 22
+        or (days[event] > np.sort(days)[-max(11, people // 10 + 1)] - 10).sum() > event.sum() - 11
+    )
+    for row in curves.at_risk(exits, 400).dropna().itertuples():
+        assert row.about % 20 == 0 and abs(row.about - (days >= row.day).sum()) <= 10
+
+
+def test_a_curve_does_not_tell_a_hidden_number_of_people():
+    def last_point(people):
+        steps = pd.DataFrame(
+            {"arm": SIDES, "day": 5, "events": 60, "survival": 1 - 60 / people, "ci_low": 0, "ci_high": 1}
+        )
+        return curves.incidence(steps, pd.DataFrame({"arm": SIDES, "x": 9, "people": people}), False)["incidence"].iloc[
+            -1
+        ]
+
+    assert pd.Series(map(last_point, range(200, 260))).value_counts().iloc[1:-1].min() >= 3
+
+
+@given(st.lists(COUNTS, min_size=10, max_size=10), st.integers(0, 9), st.integers(0, 10))
+def test_histograms_and_maps_are_the_same_whatever_a_small_bin_holds(counts, place, small):
+    def drawn(held):
+        people = [5_000, *counts[:place], held, *counts[place + 1 :]]
+        bins = pd.DataFrame({"x": [99, *range(0, 90, 9)], "y": 0, "label": "gout", "people": people})
+        bins = pd.concat((bins.assign(arm=side) for side in SIDES), ignore_index=True)
+        return curves.preference(bins), curves.patient_map(bins)
+
+    for one, other in zip(drawn(small), drawn(0), strict=True):
+        pd.testing.assert_frame_equal(one, other)
+
+
+@given(st.integers(0, 10**9))
+def test_a_blurred_count_stands_for_ten_or_more(count):
+    assert (blur(np.arange(max(count - 20, 0), count + 21)) == blur(count)).sum() >= 10
+    assert abs(blur(count) - count) <= (5 if count > 10 else 10)
+
+
+@given(st.lists(COUNTS.filter(bool), min_size=1, max_size=6))
+def test_no_small_cluster_follows_from_the_others_and_their_total(counts):
+    people, numbers = np.array(counts), np.arange(1, len(counts) + 1)
+    table = clusters.sizes(pd.DataFrame({"cluster": numbers, "label": "x", "people": people, "stability": 1.0}), True)
+    published = [
+        np.isin(numbers, [*map(int, names.split(" + "))]) for names in table.dropna(subset="people")["cluster"]
+    ]
+    total = [people > 0] if people.sum() > 10 else []
+    assert not derivable_small_counts(people, published + total, np.array([*product([0, 1], repeat=len(people))]))
+    assert people.min() < 11 or sorted(table["people"]) == sorted(counts)
+
+
+def test_a_clusters_shares_and_rates_tell_no_small_count():
+    def share(count):
+        rows = pd.DataFrame([{"k": 2, "cluster": 1, "feature": "gout", "people": 100, "mean": count / 100}])
+        return clusters.composition(rows, {"gout"})["mean"].item()
+
+    assert {*map(share, range(11))} == {0} and {*map(share, range(90, 101))} == {1}
+    assert share(30) == pytest.approx(0.3, abs=0.06)
+    rows = pd.DataFrame(
+        {"kind": ["rate", "rate", "mean", "mean"], "events": [3, 30, None, None], "estimate": [9, 90, 0.97, 0.5]}
+    )
+    rows = rows.assign(check="fall", cluster=1, people=100, left_out=0, ci_low=0.1, ci_high=99)
+    assert clusters.checks(rows, {"1"})["ci_low"].isna().tolist() == [True, False, True, False]

@@ -149,7 +149,9 @@ def new_users(timelines: DataFrame, design: Design) -> tuple[DataFrame, pd.DataF
 
 def users_of(timelines: DataFrame, drugs: np.ndarray) -> DataFrame:
     """Narrow the timelines inside Spark, before they cross to Python."""
-    return timelines.where(F.arrays_overlap("codes", F.lit(drugs.tolist()).cast("array<int>")))
+    # As text, since `lit` would call the JVM once for each drug.
+    listed = F.expr(f"array({', '.join(map(str, drugs.tolist()))})").cast("array<int>")
+    return timelines.where(F.arrays_overlap("codes", listed)).drop("remarks")
 
 
 def year_of(days: np.ndarray) -> np.ndarray:

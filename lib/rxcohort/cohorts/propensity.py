@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.covariates import (
@@ -109,7 +109,7 @@ def _refuse_separating_covariates(sample: pa.RecordBatch, design: Design, codes:
     correlations = np.where(is_excluded(design), 0, arm_correlation(moments))
     # Among a handful of people some code always tracks the arm by chance.
     tests = max(1, int(np.count_nonzero(correlations)))
-    beyond_chance = len(sample) * correlations**2 > stats.chi2.isf(0.05 / tests, 1)
+    beyond_chance = len(sample) * correlations**2 > special.chdtri(1, 0.05 / tests)
     separating = np.flatnonzero((np.abs(correlations) > _MAX_CORRELATION) & beyond_chance)
     if len(separating):
         named = zip(covariate_names(codes, separating), correlations[separating], strict=True)

@@ -35,7 +35,8 @@ class CoxFit(NamedTuple):
         self, days: np.ndarray, event: np.ndarray, arm: np.ndarray, weight: np.ndarray | None = None
     ) -> np.ndarray:
         """Each fitted person's weighted dfbeta. The robust variance adds up the squares of its sums by cluster."""
-        reached = np.searchsorted(self.event_days, days, side="right")
+        days = np.asarray(days, dtype=np.intp)
+        reached = np.searchsorted(self.event_days, np.arange(days.max(initial=0) + 1), side="right")[days]
         residuals = self.score_residuals[np.asarray(arm, dtype=np.intp), np.asarray(event, dtype=np.intp), reached]
         return residuals * (1.0 if weight is None else np.asarray(weight)) / self.information
 

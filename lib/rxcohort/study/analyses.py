@@ -79,9 +79,8 @@ def _analyse_together(sum_over_chunks: SumOverChunks, analyses: Sequence[Analysi
     days, sums = by_day["day"].to_numpy(), by_day[_BY_DAY].to_numpy().T.reshape(-1, len(ARMS), len(by_day))
     tables = [RiskTable(days[low:high], *sums[..., low:high]) for low, high in pairwise(edges)]
     fits = [fit_cox(table) for table in tables]
-    totals = sum_over_chunks(lambda chunk: _tally_sets(chunk, analyses, fits), ["analysis"], _TOTALS)[
-        _TOTALS
-    ].to_numpy()
+    by_analysis = sum_over_chunks(lambda chunk: _tally_sets(chunk, analyses, fits), ["analysis"], _TOTALS)
+    totals = by_analysis[_TOTALS].to_numpy()
     by_arm = totals[:, 1:].reshape(len(analyses), len(ARMS), -1)
     return list(map(Result, analyses, tables, fits, totals[:, 0], by_arm[..., 0], by_arm[..., 1:]))
 
@@ -135,9 +134,8 @@ def _tally_days(chunk: pd.DataFrame, analyses: Sequence[Analysis]) -> pd.DataFra
 def _tally_sets(chunk: pd.DataFrame, analyses: Sequence[Analysis], fits: Sequence[CoxFit | None]) -> pd.DataFrame:
     rows = []
     for observed, fit in zip(observe(chunk, analyses), fits, strict=True):
-        row = [np.square(np.bincount(observed.sets, fit.influence(*observed[:4]))).sum() if fit else 0]
-        for in_arm in ~observed.arm, observed.arm:
-            row.append(np.square(observed.weight[in_arm & observed.event]).sum())
-            row.extend(np.bincount(observed.reasons[in_arm], minlength=len(END_REASONS)))
-        rows.append(row)
+        variance = np.square(np.bincount(observed.sets, fit.influence(*observed[:4]))).sum() if fit else 0
+        squares = np.bincount(observed.arm[observed.event], observed.weight[observed.event] ** 2, len(ARMS))
+        ends = np.bincount(observed.arm * len(END_REASONS) + observed.reasons, minlength=len(ARMS) * len(END_REASONS))
+        rows.append([variance, *np.column_stack([squares, ends.reshape(len(ARMS), -1)]).ravel()])
     return pd.DataFrame(rows, columns=_TOTALS, dtype=float).assign(analysis=range(len(rows)))

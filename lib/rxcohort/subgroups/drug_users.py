@@ -32,7 +32,7 @@ def drug_users(
     timelines: DataFrame, codes: pd.DataFrame, embeddings: pd.DataFrame | None, settings: SubgroupSettings, seed: int
 ) -> Users:
     design = design_of(settings, codes)
-    users = users_of(timelines, np.flatnonzero(design.arm_of_code >= 0)).drop("remarks")
+    users = users_of(timelines, np.flatnonzero(design.arm_of_code >= 0))
     schema = "failed string, day bigint, code_id bigint, people bigint"
     counts = sum_by(map_batches(users, lambda batch: census(batch, design), schema), "failed", "day", "code_id")
     reader = Reader.of(settings, codes, embeddings, counts)

@@ -136,8 +136,9 @@ def test_medi_loads_as_published_against_the_papers_vocabulary(shared_data):
 @pytest.mark.parametrize(("target", "published"), [("olanzapine", -0.58), ("carbamazepine", -0.49)])
 def test_similarity_against_comparability_is_the_papers_figure_5(shared_data, target, published):
     vectors = pd.read_csv(shared_data / "paper/new-drug-embeddings.tsv.gz", sep="\t", index_col=0).T
-    embeddings = vector_rows("new_drug", np.arange(len(vectors)), vectors.to_numpy()).assign(code=vectors.index)
-    similar = nearest(embeddings, "new_drug", vectors.index.get_loc(target))
+    embeddings = vector_rows("new_drug", np.arange(len(vectors)), vectors.to_numpy())
+    similar = nearest(embeddings, [vectors.index.get_loc(target)], len(vectors))
+    similar["code"] = vectors.index[similar["other_id"]]
     aucs = pd.read_csv(shared_data / "paper/comparability.csv").query("target == @target")
     both = similar.merge(aucs, left_on="code", right_on="comparator")
     assert spearmanr(both["similarity"], both["auc"]).statistic == pytest.approx(published, abs=0.005)

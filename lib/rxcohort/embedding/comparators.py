@@ -1,4 +1,4 @@
-"""Shortlists comparators by their new-drug vectors, and measures how well each would serve in a study."""
+"""Measures how well each drug of a shortlist would serve as a comparator in a study."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,39 +12,16 @@ from scipy.special import expit
 
 from rxcohort.claims.starts import WASHOUT_DAYS, find_starts
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, code_kinds
-from rxcohort.cohorts.batches import draw, map_batches, owners_of, sum_by
+from rxcohort.cohorts.batches import LOTS, bounded, draw, lot, map_batches, owners_of, sum_by
 from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
 from rxcohort.cohorts.design import Design, plain_design
 from rxcohort.cohorts.new_users import enrol, users_of, year_of
 from rxcohort.cohorts.propensity import choose_terms, equipoise_range, fit_model
-from rxcohort.embedding.vectors import cosine_similarity, matrix
-from rxcohort.errors import UserError
-from rxcohort.tables.embedding import NEW_DRUG
 from rxcohort.tables.study import MEMBERS
 
-SHORTLIST, LEADING = 10, 3
-MAX_DRUGS = 200
 _SAMPLE_PER_ARM, _MIN_PER_ARM = 5_000, 20
 _PAIR = ["drug_id", "comparator_id"]
 _STARTS = -1
-
-
-def shortlist(embeddings: pd.DataFrame, drugs: pd.DataFrame) -> pd.DataFrame:
-    """The nearest other drugs to each of `drugs`, which has `entry` and `code_id`."""
-    known = embeddings[embeddings["role"] == NEW_DRUG].set_index("code_id")
-    is_known = drugs["code_id"].isin(known.index)
-    if missing := sorted(set(drugs["entry"]) - set(drugs["entry"][is_known])):
-        raise UserError(f"comparators.drugs: {', '.join(missing)} has too few new users to have a new-drug vector.")
-    wanted = np.unique(drugs["code_id"][is_known])
-    if len(wanted) > MAX_DRUGS:
-        raise UserError(f"comparators.drugs matches {len(wanted):,} drugs; the limit is {MAX_DRUGS}.")
-    similarity = pd.DataFrame(cosine_similarity(matrix(known.loc[wanted]), matrix(known)), wanted, known.index)
-    pairs = similarity.stack().rename_axis(_PAIR).rename("similarity").reset_index().query("drug_id != comparator_id")
-    pairs["rank"] = pairs.groupby("drug_id")["similarity"].rank("first", ascending=False).astype(int)
-    pairs = pairs[pairs["rank"] <= SHORTLIST].reset_index(drop=True)
-    for side in "drug", "comparator":
-        pairs[[side, f"{side}_name"]] = known.loc[pairs[f"{side}_id"], ["code", "name"]].to_numpy()
-    return pairs
 
 
 def tally_use(batch: pa.RecordBatch, kinds: np.ndarray, pairs: np.ndarray) -> pa.RecordBatch:
@@ -96,14 +73,16 @@ def separability(sample: pd.DataFrame, design: Design) -> tuple[float, float]:
     return roc_auc_score(treated, logits), pd.Series(expit(logits)).between(*equipoise_range(treated.mean())).mean()
 
 
-def propose_comparators(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """The rows of `comparators`, for a `shortlist`."""
+def propose_comparators(
+    timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFrame, checked: int, seed: int
+) -> pd.DataFrame:
+    """The rows of `comparators`, for a `shortlist`, with a propensity model for the ranks up to `checked`."""
     ids, kinds = pairs[_PAIR].to_numpy(), code_kinds(codes)
     users = users_of(timelines, np.unique(ids))
     schema = "drug bigint, other bigint, day bigint, people bigint"
     tallies = map_batches(users.select(*TIMELINE_COLUMNS), lambda batch: tally_use(batch, kinds, ids), schema)
     pairs = describe_use(pairs, sum_by(tallies, "drug", "other", "day"))
-    return pairs.join(_separabilities(timelines, codes, pairs[pairs["rank"] <= LEADING], seed).set_index("pair"))
+    return pairs.join(_separabilities(timelines, codes, pairs[pairs["rank"] <= checked], seed).set_index("pair"))
 
 
 def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -119,9 +98,11 @@ def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFra
     ]
 
     def enrol_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
+        for batch in bounded(batches):
+            lots = batch["lot"].to_numpy()
             for number, design, period, shares in studies:
-                members = enrol(batch, design, period).select(columns)
+                # Enrolling is the cost, so it is spared for those whom `draw` would drop from either arm.
+                members = enrol(batch.filter(lots < shares.max() * LOTS), design, period).select(columns)
                 arms = members["treated"].cast(pa.int8()).to_numpy()
                 yield members.append_column("sampled", pa.array(shares[arms])).append_column(
                     "pair", pa.array(np.full(len(arms), number))
@@ -129,7 +110,7 @@ def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFra
 
     types = {column.name: column.type for column in MEMBERS.columns} | dict(timelines.dtypes)
     schema = ", ".join([*(f"{name} {types[name]}" for name in columns), "sampled double", "pair bigint"])
-    members = users_of(timelines, np.unique(pairs[_PAIR])).mapInArrow(enrol_all, schema)
+    members = users_of(timelines, np.unique(pairs[_PAIR])).withColumn("lot", lot(seed)).mapInArrow(enrol_all, schema)
     any_pair = plain_design(codes, [])
 
     def judge(sample: pd.DataFrame) -> pd.DataFrame:

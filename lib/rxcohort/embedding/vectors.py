@@ -1,7 +1,11 @@
 """Vectors as the rows of a table, and their similarity."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
+
+from rxcohort.cohorts.batches import matrix
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -18,20 +22,21 @@ def vector_rows(role: str, code_ids: np.ndarray, vectors: np.ndarray) -> pd.Data
     return pd.DataFrame({"role": role, "code_id": code_ids, "vector": rows})
 
 
-def matrix(rows: pd.DataFrame) -> np.ndarray:
-    """The `vector` column as rows x size."""
-    return np.array(rows["vector"].tolist(), np.float32)
-
-
 def vectors_of(rows: pd.DataFrame) -> pd.DataFrame:
     """The vectors of rows with distinct codes, a row each, by code id."""
     return pd.DataFrame(matrix(rows), rows["code_id"]).sort_index()
 
 
-def nearest(embeddings: pd.DataFrame, role: str, code_id: int) -> pd.DataFrame:
-    """The other rows of a role, with their `similarity` to a code that has a vector in it, the most similar first."""
-    rows = embeddings[embeddings["role"] == role]
-    is_own = (rows["code_id"] == code_id).to_numpy()
-    vectors = matrix(rows)
-    rows = rows.drop(columns="vector").assign(similarity=cosine_similarity(vectors[is_own], vectors)[0])
-    return rows[~is_own].sort_values(["similarity", "code_id"], ascending=[False, True], ignore_index=True)
+def nearest(rows: pd.DataFrame, code_ids: Iterable[int], count: int, among: pd.DataFrame | None = None) -> pd.DataFrame:
+    """For each of `code_ids` in `rows`, up to `count` other codes: `code_id`, `other_id`, `rank` and `similarity`.
+
+    `rows` are embeddings of one role. The others come from `among`, by default from `rows`; ties go to the lower id.
+    """
+    own, others = vectors_of(rows[rows["code_id"].isin(code_ids)]), vectors_of(rows if among is None else among)
+    similarity = pd.DataFrame(cosine_similarity(own.to_numpy(), others.to_numpy()), own.index, others.index)
+    pairs = [
+        (code_id, other_id, rank, float(value))
+        for code_id, row in similarity.iterrows()
+        for rank, (other_id, value) in enumerate(row[row.index != code_id].nlargest(count).items(), 1)
+    ]
+    return pd.DataFrame(pairs, columns=["code_id", "other_id", "rank", "similarity"])

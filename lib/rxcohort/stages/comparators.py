@@ -1,7 +1,8 @@
 """The comparators stage."""
 
 from rxcohort.claims.code_lists import match_codes
-from rxcohort.embedding.comparators import propose_comparators, shortlist
+from rxcohort.embedding.comparators import propose_comparators
+from rxcohort.embedding.shortlist import shortlist
 from rxcohort.settings import Settings
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables.claims import CODES, TIMELINES
@@ -12,12 +13,13 @@ from rxcohort.tables.embedding import EMBEDDINGS
 def steps(settings: Settings) -> list[Step]:
     if settings.comparators is None:
         return []
-    entries = settings.comparators.drugs
+    entries, checked = settings.comparators.drugs, settings.comparators.checked
 
     def build(space: Workspace) -> None:
         codes = space.collect(CODES)
         pairs = shortlist(space.collect(EMBEDDINGS), match_codes(entries, codes, ["drug"], "comparators.drugs"))
-        space.write(COMPARATORS, propose_comparators(space.read(TIMELINES), codes, pairs, settings.seed))
+        space.write(COMPARATORS, propose_comparators(space.read(TIMELINES), codes, pairs, checked, settings.seed))
 
-    code = "claims", "stats", "cohorts", "embedding.comparators", "embedding.vectors", "stages.comparators"
-    return [Step("comparators", "comparators", build, ("ingest", "train"), [entries, settings.seed], code)]
+    own = "embedding.comparators", "embedding.shortlist", "embedding.vectors", "stages.comparators"
+    code = "claims", "stats", "cohorts", *own
+    return [Step("comparators", "comparators", build, ("ingest", "train"), [entries, checked, settings.seed], code)]

@@ -5,6 +5,7 @@ import sys
 import pyarrow as pa
 import pytest
 
+from rxcohort.cli import CommandFailed, main
 from rxcohort.export import defuse_formulas
 
 SETTINGS = "warehouse: warehouse\nsource: {layout: tables, path: data}\n"
@@ -39,6 +40,21 @@ def test_a_missing_java_is_one_message(conf, environment):
     assert done.returncode == 1
     assert done.stderr.startswith("Error: Java was not found") and done.stderr.count("\n") == 1
     assert not (conf.parent / "warehouse").exists()
+
+
+def test_a_wrong_command_keeps_its_status_and_has_no_traceback():
+    done = rxcohort("similar")
+    assert done.returncode == 2 and "Missing argument" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_entry_point_returns_or_raises_but_never_exits(conf, monkeypatch):
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    assert main(["check", str(conf)]) is None and main(["--help"]) is None
+    with pytest.raises(CommandFailed, match="Cannot read"):
+        main(["check", str(conf.with_name("absent.yaml"))])
+    with pytest.raises(CommandFailed, match="status 2"):
+        main(["chekc"])
+    assert not issubclass(CommandFailed, SystemExit)
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text():

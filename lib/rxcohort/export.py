@@ -1,17 +1,26 @@
 """Writes a table as one file, holding only one partition of it on the driver at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.fs
 import pyarrow.parquet
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
+from rxcohort.embedding.word2vec import write_word2vec
+from rxcohort.errors import UserError
+from rxcohort.locations import file_system, is_uri
 from rxcohort.session import run_properties
+
+#: Each format's file suffix.
+FORMATS = {"parquet": "parquet", "csv": "csv", "word2vec": "txt"}
 
 # Timelines unpack to about ten times their size, and the driver must hold what a partition becomes.
 _SMALL_PARTITIONS = {"spark.sql.files.maxPartitionBytes": "16m"}
@@ -19,22 +28,24 @@ _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[+\-]\d+(\.\d+)?$"
 
 
-def export_table(rows: DataFrame, path: Path) -> None:
-    """Write Parquet or CSV, by the suffix. `path` is replaced only by a complete file."""
-    is_csv = path.suffix == ".csv"
-    if is_csv:
-        rows = rows.withColumns({name: F.to_json(name) for name, kind in rows.dtypes if kind.startswith("array")})
-    schema = pa.schema([field.with_nullable(True) for field in to_arrow_schema(rows.schema)])
-    partial = path.with_name(f".{path.name}.partial")
-    writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
-    try:
-        with writer(partial, schema) as file, run_properties(rows.sparkSession, _SMALL_PARTITIONS):
-            for row in rows.mapInArrow(_as_bytes, "batch binary").toLocalIterator():
-                batch = pa.ipc.open_stream(row.batch).read_all().cast(schema)
-                file.write_table(defuse_formulas(batch) if is_csv else batch)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def export_tables(
+    names: Sequence[str], read: Callable[[str], DataFrame], folder: str, format: str
+) -> list[Path] | list[str]:
+    """Write one file for each table that `read` gives, and return them: as text if `folder` is a URI."""
+    if format not in FORMATS or (format == "word2vec" and set(names) != {"embeddings"}):
+        raise UserError("Tables are exported as parquet or csv, and embeddings alone also as word2vec.")
+    start = folder.rstrip("/") if is_uri(folder) else Path(folder).expanduser()
+    tables = {f"{start}/{name}.{FORMATS[format]}": read(name) for name in names}
+    for location, rows in tables.items():
+        try:
+            with _whole_file(location) as path:
+                if format == "word2vec":
+                    write_word2vec(rows.toPandas(), path)
+                else:
+                    _write_rows(rows, path, is_csv=format == "csv")
+        except OSError as error:
+            raise UserError(f"Cannot write {location}: {error.strerror or error}.") from None
+    return list(tables) if is_uri(folder) else [Path(location) for location in tables]
 
 
 def defuse_formulas(table: pa.Table) -> pa.Table:
@@ -45,6 +56,37 @@ def defuse_formulas(table: pa.Table) -> pa.Table:
         return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
 
     return pa.table([defuse(c) if pa.types.is_string(c.type) else c for c in table.columns], schema=table.schema)
+
+
+@contextmanager
+def _whole_file(location: str) -> Iterator[Path]:
+    """A local file to write, which takes the place of `location` only when it is complete."""
+    system, name = file_system(location)
+    path = Path(name)
+    if not isinstance(system, pyarrow.fs.LocalFileSystem):
+        # A store publishes whatever a stream held when it closed, and cannot rename a large object.
+        with TemporaryDirectory() as scratch:
+            yield (local := Path(scratch, path.name))
+            pyarrow.fs.copy_files(str(local), name, destination_filesystem=system)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write_rows(rows: DataFrame, path: Path, is_csv: bool) -> None:
+    if is_csv and (arrays := {name: F.to_json(name) for name, kind in rows.dtypes if kind.startswith("array")}):
+        rows = rows.withColumns(arrays)
+    schema = pa.schema([field.with_nullable(True) for field in to_arrow_schema(rows.schema)])
+    writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+    with writer(path, schema) as file, run_properties(rows.sparkSession, _SMALL_PARTITIONS):
+        for row in rows.mapInArrow(_as_bytes, "batch binary").toLocalIterator():
+            batch = pa.ipc.open_stream(row.batch).read_all().cast(schema)
+            file.write_table(defuse_formulas(batch) if is_csv else batch)
 
 
 def _as_bytes(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,5 +1,5 @@
 """The command line."""
 
-from rxcohort.cli.commands import main
+from rxcohort.cli.entry import CommandFailed, main
 
-__all__ = ["main"]
+__all__ = ["CommandFailed", "main"]

@@ -1,32 +1,28 @@
 """The commands. Spark and the numerical libraries are imported only by those that use them."""
 
 import json
-import logging
-import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rxcohort import api
-from rxcohort.errors import UserError
 from rxcohort.session import SHORT_JOB, spark_session
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 STAGES = {
     "ingest": "Read the claims into timelines.",
     "skipgrams": "Count which codes come before which new drugs.",
     "train": "Learn the embeddings, or import published ones.",
     "disproportionality": "Compute RRR and the Gamma-Poisson Shrinker for every code and new drug.",
-    "indications": "Rank what each drug is given for.",
     "evaluate": "Judge the embeddings against a list of known indications.",
     "sweep": "Judge embeddings over the paper's windows, periods and downsampling powers.",
-    "comparators": "Propose comparator drugs.",
     "study": "Run the cohort studies.",
     "subgroups": "Find subgroups of a drug's users.",
+    "report": "Bring everything up to date, and write report.html.",
 }
-
-_CODES = 3_000
 
 app = typer.Typer(
     help="Drug-safety cohort studies on claims data.",
@@ -36,48 +32,37 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Conf = Annotated[Path, typer.Argument(help="The settings file.")]
+Conf = Annotated[str, typer.Argument(help="The settings file: a path or a URI.")]
 People = Annotated[int, typer.Option(min=1, help="How many people to simulate.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Another seed gives another world.")]
 Codes = Annotated[int, typer.Option(min=1_000, max=100_000, help="How many codes the world has.")]
 Layout = Annotated[str, typer.Option(help="tables or marketscan.")]
-Out = Annotated[Path, typer.Option(help="The folder to write to.")]
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Return on success; a scheduler may take any exit, even with status 0, for a failure."""
-    log = logging.getLogger("rxcohort")
-    if not log.handlers:
-        log.addHandler(logging.StreamHandler())
-        log.setLevel(logging.INFO)
-        log.propagate = False
-    try:
-        app(arguments, prog_name="rxcohort")
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise SystemExit(1) from None
-    except SystemExit as finished:
-        if finished.code:
-            raise
+Out = Annotated[str, typer.Option(help="The folder to write to.")]
+Drug = Annotated[str | None, typer.Argument(help="A drug to look up, by code or name.")]
+Count = Annotated[int, typer.Option(min=1, help="How many to list for each code that is looked up.")]
 
 
 @app.command()
-def demo(people: People = 30_000, out: Out = Path("out/demo"), seed: Seed = 0) -> None:
+def demo(people: People = 30_000, out: Out = "out/demo", seed: Seed = 0) -> None:
     """Simulate claims, run a whole study on them, and compare its answer with the planted truth."""
+    folder = Path(out).expanduser()
     with spark_session(SHORT_JOB if people <= 100_000 else {}):
-        conf = _simulate(people, seed, out)
+        project = api.simulate(out, people, seed)
+        report = project.report()
         from rxcohort.cli.summary import print_demo
 
-        print_demo(api.open(conf).run(), json.loads((conf.parent / "truth.json").read_text()))
-    print(f"\nThe settings are in {conf}; the results, in {conf.parent / 'warehouse'}.")
+        print_demo(project, json.loads((folder / "truth.json").read_text()))
+    print(f"\nThe settings are in {folder / 'conf.yaml'}. Open the report in a browser: {report}")
 
 
 @app.command()
 def simulate(
-    out: Out, people: People = 30_000, seed: Seed = 0, codes: Codes = _CODES, layout: Layout = "tables"
+    out: Out, people: People = 30_000, seed: Seed = 0, codes: Codes = 3_000, layout: Layout = "tables"
 ) -> None:
     """Write simulated claims, with their truth and a ready settings file."""
-    print(f"Wrote simulated claims. Next: rxcohort run {_simulate(people, seed, out, codes, layout.lower())}")
+    with spark_session({}):
+        api.simulate(out, people, seed, codes=codes, layout=layout.lower())
+    print(f"Wrote simulated claims. Next: rxcohort run {Path(out).expanduser() / 'conf.yaml'}")
 
 
 @app.command()
@@ -93,6 +78,16 @@ def run(conf: Conf) -> None:
     _run(conf)
 
 
+@app.command()
+def refresh(conf: Conf) -> None:
+    """Take in what has changed at the source, at the cost of the change."""
+    project = api.open(conf)
+    with spark_session(project.settings.spark):
+        from rxcohort.cli.summary import print_results
+
+        print_results(project.refresh(), ())
+
+
 def _add_stage_command(stage: str, summary: str) -> None:
     @app.command(stage, help=summary)
     def command(conf: Conf) -> None:
@@ -104,10 +99,52 @@ for _stage in STAGES.items():
 
 
 @app.command()
+def codes(conf: Conf, text: Annotated[str, typer.Argument(help="A code, a name, or part of one.")]) -> None:
+    """Look up how the data spell a drug, diagnosis or procedure."""
+    _show(api.open(conf).codes(text))
+
+
+@app.command()
+def similar(
+    conf: Conf,
+    code: Annotated[str, typer.Argument(help="A code or a name.")],
+    count: Count = 10,
+    kind: Annotated[str | None, typer.Option(help="List only drug, diagnosis or procedure codes.")] = None,
+) -> None:
+    """Look up the codes that lead to the same drugs as a code does."""
+    _show(api.open(conf).similar(code, count, kind))
+
+
+@app.command()
+def indications(conf: Conf, drug: Drug = None, count: Count = 10) -> None:
+    """Look up what a drug is given for; without one, rank that for all."""
+    if drug is None:
+        _run(conf, "indications")
+    else:
+        _show(api.open(conf).indications(drug, count))
+
+
+@app.command()
+def comparators(
+    conf: Conf,
+    drug: Drug = None,
+    count: Count = 10,
+    check: Annotated[
+        bool, typer.Option("--check", help="Also measure, with Spark, how well each would serve.")
+    ] = False,
+) -> None:
+    """Look up a drug's comparators; without one, those of the settings' drugs."""
+    if drug is None:
+        _run(conf, "comparators")
+    else:
+        _show(api.open(conf).comparators(drug, count, check))
+
+
+@app.command()
 def export(
     conf: Conf,
     tables: Annotated[list[str], typer.Argument(help="The tables' names.")],
-    to: Out,
+    to: Annotated[str, typer.Option(help="The folder to write to: a path or a URI.")],
     format: Annotated[str, typer.Option(help="parquet or csv; for embeddings, also word2vec.")] = "parquet",
 ) -> None:
     """Write published tables as one file each. They are neither blinded nor suppressed."""
@@ -116,7 +153,7 @@ def export(
         print(*project.export(*tables, to=to, format=format.lower()), sep="\n")
 
 
-def _run(conf: Path, *stages: str) -> None:
+def _run(conf: str, *stages: str) -> None:
     project = api.open(conf)
     with spark_session(project.settings.spark):
         from rxcohort.cli.summary import print_results
@@ -124,12 +161,7 @@ def _run(conf: Path, *stages: str) -> None:
         print_results(project.run(*stages), stages)
 
 
-def _simulate(people: int, seed: int, out: Path, codes: int = _CODES, layout: str = "tables") -> Path:
-    with spark_session({}) as spark:
-        from rxcohort.claims import simulator
-        from rxcohort.stages.progress import progress
+def _show(rows: "pd.DataFrame") -> None:
+    from rxcohort.cli.printing import print_lookup
 
-        with progress(spark, f"simulate {people:,} people"):
-            return simulator.simulate(
-                spark, people, seed, api.local_folder(out), simulator.Scenario(codes=codes), layout
-            )
+    print_lookup(rows)

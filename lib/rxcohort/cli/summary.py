@@ -4,58 +4,80 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from rich.console import Console
-from rich.table import Table
 
 from rxcohort.api import Project
+from rxcohort.cli.printing import print_lookup, print_table
+from rxcohort.report import Results
+from rxcohort.report.answers import answer_of
+from rxcohort.report.privacy import is_small
+from rxcohort.report.shareable.findings import Findings
+from rxcohort.report.shareable.study import Study
+from rxcohort.tables.comparators import COMPARATORS
+from rxcohort.tables.effects import ESTIMATES, SCAN
+from rxcohort.tables.evaluation import EVALUATION
 from rxcohort.tables.study import METHODS
 
 _RATIO = "hazard ratio (95% CI)"
-#: The table that is each stage's answer, its order, and the columns to show.
-_ANSWERS = {
-    "evaluate": ("evaluation", ["score"], ["score", "roc_auc", "average_precision"]),
-    "comparators": (
-        "comparators",
-        ["drug_name", "rank"],
-        ["drug_name", "comparator_name", "similarity", "new_users", "propensity_auc", "equipoise"],
-    ),
-}
+_CAPTION = "* primary method; counts are target / comparator"
 
 
 def print_results(project: Project, stages: Sequence[str]) -> None:
-    """The answer of a stage that was asked for by name, and the studies' estimates unless they are blinded."""
-    for table, order, columns in (_ANSWERS[stage] for stage in stages if stage in _ANSWERS):
-        _print(table, project.table(table).orderBy(*order).select(columns).toPandas().round(3).fillna("-"))
-    if not project.settings.studies or (stages and "study" not in stages):
+    """The answer of a stage that was asked for by name, and those of the studies, as the report shows them."""
+    results = project._results()
+    if "evaluate" in stages:
+        print_table("evaluation", results.read(EVALUATION)[["score", "roc_auc", "average_precision"]].round(3))
+    if "comparators" in stages:
+        _print_comparators(results.read(COMPARATORS))
+    if stages and "study" not in stages:
         return
-    if any(study.scan for study in project.settings.studies.values()):
-        signals = project.table("scan").where("signal and verdict != 'fail'").count()
-        print(f"\nSignals of the outcome scan whose diagnostics do not fail: {signals}. See the table `scan`.")
-    estimates, diagnostics = _estimates(project), project.table("diagnostics").where("verdict = 'fail'").toPandas()
-    for (study, follow_up, outcome), rows in estimates.groupby(["study", "follow_up", "outcome"]):
-        table = _describe(rows)
-        if not project.settings.studies[study].unblind:
-            table.loc[rows["verdict"] == "fail", ["events", _RATIO, "calibrated"]] = "-", "withheld", "-"
-        _print(f"{study}: {outcome}, {follow_up.replace('_', ' ')}", table.assign(verdict=rows["verdict"]))
-        for method, failed in rows.merge(diagnostics, on=["study", "method", "follow_up", "outcome"]).groupby("method"):
-            print(f"{method} fails: {', '.join(f'{row.diagnostic} {row.value:.2f}' for row in failed.itertuples())}")
+    findings = Findings(results)
+    for name, study in findings.studies.items():
+        _print_methods(study)
+        _print_scan(results, study)
+        print(f"\n{answer_of(findings, name).text}")
 
 
 def print_demo(project: Project, truth: dict[str, Any]) -> None:
+    """Nothing is withheld, since the crude estimate is the point of comparison and nobody is real."""
     print(
         "\nThese data are simulated. Smokers are given bupropion more often than escitalopram and have more seizures,"
         "\nand smoking is poorly coded, so the crude hazard ratio is too high. Matching removes the bias that the"
         "\nclaims record; calibration on negative controls allows for the rest."
     )
-    for outcome, rows in _estimates(project).groupby("outcome"):
+    (study,) = project.settings.studies
+    estimates = project._results().read(ESTIMATES, study).query("not negative_control")
+    for outcome, rows in _under_primary_follow_up(estimates).groupby("outcome"):
         table = _describe(rows).assign(**{"planted truth": f"{truth['hazard_ratios'][outcome]:.2f}"})
-        _print(f"Bupropion against escitalopram: {outcome}, as treated", table)
+        print_table(f"Bupropion against escitalopram: {outcome}, as treated", table, _CAPTION)
 
 
-def _estimates(project: Project) -> pd.DataFrame:
-    """Every method under the primary follow-up, for the outcomes that are no negative controls."""
-    rows = project.table("estimates").where("not negative_control").toPandas()
-    rows = rows.merge(rows.loc[rows["is_primary"], ["study", "follow_up"]].drop_duplicates())
+def _print_comparators(rows: pd.DataFrame) -> None:
+    rows = rows.assign(
+        drug=rows["drug_name"],
+        name=rows["comparator_name"],
+        new_users=rows["new_users"].astype("Int64").mask(is_small(rows["new_users"])),
+    )
+    print_lookup(rows[["drug", "rank", "name", "similarity", "new_users", "propensity_auc", "equipoise"]])
+
+
+def _print_methods(study: Study) -> None:
+    for (outcome, follow_up), rows in _under_primary_follow_up(study.estimates).groupby(["outcome", "follow_up"]):
+        table = _describe(rows).assign(verdict=rows["verdict"])
+        table.loc[rows["withheld"], _RATIO] = "withheld"
+        print_table(f"{study.name}: {outcome}, {follow_up.replace('_', ' ')}", table, _CAPTION)
+        checks = study.diagnostics.merge(rows[["outcome", "method", "follow_up"]])
+        for method, failed in checks[checks["verdict"] == "fail"].groupby("method"):
+            print(f"{method} fails: {', '.join(failed['diagnostic'])}")
+
+
+def _print_scan(results: Results, study: Study) -> None:
+    if results.has(SCAN, study.name):
+        signals = len(results.read(SCAN, study.name).query("signal and verdict != 'fail'"))
+        print(f"\nSignals of the outcome scan whose diagnostics do not fail: {signals}. See the table `scan`.")
+
+
+def _under_primary_follow_up(estimates: pd.DataFrame) -> pd.DataFrame:
+    rows = estimates[estimates["follow_up"].isin(estimates["follow_up"][estimates["is_primary"]])]
     return rows.sort_values("method", key=lambda methods: methods.map(METHODS.index))
 
 
@@ -63,26 +85,21 @@ def _describe(estimates: pd.DataFrame) -> pd.DataFrame:
     rows = [
         {
             "method": row.method + " *" * row.is_primary,
-            "people": f"{row.target_people:,} / {row.comparator_people:,}",
-            "events": f"{row.target_events:,} / {row.comparator_events:,}",
+            "people": _counts(row.target_people, row.comparator_people),
+            "events": _counts(row.target_events, row.comparator_events),
             _RATIO: _interval(row.hazard_ratio, row.ci_low, row.ci_high) or "not estimable",
             "calibrated": _interval(row.calibrated_hazard_ratio, row.calibrated_ci_low, row.calibrated_ci_high) or "-",
         }
         for row in estimates.itertuples()
     ]
-    table = pd.DataFrame(rows, estimates.index)
-    table.attrs["caption"] = "* primary method; counts are target / comparator"
-    return table
+    return pd.DataFrame(rows, estimates.index)
+
+
+def _counts(target: int, comparator: int) -> str:
+    return "-" if pd.isna(target) else f"{target:,} / {comparator:,}"
 
 
 def _interval(value: float, low: float, high: float) -> str:
-    return "" if pd.isna(value) else f"{value:.2f} ({low:.2f}-{high:.2f})"
-
-
-def _print(title: str, rows: pd.DataFrame) -> None:
-    table = Table(*rows.columns, title=f"\n{title}", caption=rows.attrs.get("caption"), box=None, pad_edge=False)
-    table.title_justify = table.caption_justify = "left"
-    for row in rows.astype(str).itertuples(index=False):
-        table.add_row(*row)
-    # Names come from users, so they are not read as markup; and a narrow log must not cut a number short.
-    Console(markup=False, emoji=False, highlight=False, width=160).print(table)
+    if pd.isna(value):
+        return ""
+    return f"{value:.2f} (few events)" if pd.isna(low) else f"{value:.2f} ({low:.2f}-{high:.2f})"

@@ -1,0 +1,115 @@
+"""One study, or one search for subgroups, as a result to look at."""
+
+from collections.abc import Mapping
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rxcohort.errors import UserError, did_you_mean
+from rxcohort.settings import Settings, parse_settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from pyspark.sql import DataFrame
+
+    from rxcohort.api.published import Published
+    from rxcohort.api.workshop import Workshop
+    from rxcohort.report import Results
+    from rxcohort.report.answers import Answer
+
+
+class _Analysis:
+    """Runs when it is made, in the project's warehouse, under settings that name it alone."""
+
+    _section: ClassVar[str]
+
+    def __init__(self, project: "Workshop", name: str, options: Mapping[str, Any]) -> None:
+        ((self.name, self.settings),) = _define(project.settings, self._section, name, options).items()
+        alone = {"studies": {}, "subgroups": {}, self._section: {self.name: self.settings}}
+        self._workshop = project.with_settings(**alone)
+        project.forget_lookup()
+        self._workshop.run_scope(self.name)
+
+    def tables(self) -> list[str]:
+        """The names of its own tables."""
+        return sorted(entry.table for entry in self._published().entries if entry.scope)
+
+    def table(self, name: str) -> "DataFrame":
+        """Its rows of a table, neither blinded nor suppressed."""
+        return self._published().read(name)
+
+    def _results(self) -> "Results":
+        self._published()
+        return self._workshop.results()
+
+    def _published(self) -> "Published":
+        published = self._workshop.published()
+        if any(entry.scope and (entry.step, entry.scope) in published.outdated for entry in published.entries):
+            raise UserError(
+                f"{self.name!r}, or what it rests on, has since been run with other settings or data. Run it again; "
+                "to keep two variants, give each its own name."
+            )
+        return published
+
+
+class Study(_Analysis):
+    """A cohort study that has been run. It displays its answer, blinded and suppressed as in the report."""
+
+    _section = "studies"
+
+    def __repr__(self) -> str:
+        return self._answer().text
+
+    def _repr_html_(self) -> str:
+        return self._answer().html
+
+    def report(self, to: "str | Path") -> str:
+        """Write a report of this study alone into a folder, and return the location of `report.html`."""
+        self._published()
+        settings = self._workshop.settings
+        folder = _parse(settings, report=to).report
+        if folder == settings.report:
+            raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
+        return self._workshop.with_settings(report=folder).report()
+
+    def _answer(self) -> "Answer":
+        from rxcohort.report import answer
+
+        return answer(self._results(), self.name)
+
+
+class Subgroups(_Analysis):
+    """A search for subgroups that has been run. It displays its finding and its clusters."""
+
+    _section = "subgroups"
+
+    def __repr__(self) -> str:
+        finding, clusters = self._describe()
+        return f"{finding}\n{clusters.to_string(index=False)}"
+
+    def _repr_html_(self) -> str:
+        finding, clusters = self._describe()
+        return f"<p>{escape(finding)}</p>{clusters.to_html(index=False, border=0)}"
+
+    def _describe(self) -> tuple[str, "pd.DataFrame"]:
+        from rxcohort.report.shareable.findings import Findings
+
+        found = Findings(self._results()).analysis(self.name)
+        return f"{self.name}: {found.summary['finding']}", found.clusters[["cluster", "label", "people", "stability"]]
+
+
+def _define(settings: Settings, section: str, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`name` and its settings: the `options` validated, or without any, those that the project has."""
+    defined, name = getattr(settings, section), name.strip()
+    if options and name in defined:
+        raise UserError(f"The settings already have {name!r} under {section}. Give this one another name.")
+    if options:
+        return getattr(_parse(settings, **{section: {name: dict(options)}}), section)
+    if name not in defined:
+        hint = did_you_mean(name, defined) or " To define it, give its settings as keywords."
+        raise UserError(f"The settings have no {name!r} under {section}.{hint}")
+    return {name: defined[name]}
+
+
+def _parse(settings: Settings, **values: Any) -> Settings:
+    return parse_settings({"warehouse": settings.warehouse, "source": settings.source, **values}, Path())

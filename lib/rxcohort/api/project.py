@@ -1,0 +1,146 @@
+"""A set of settings, the warehouse that they name, and a Spark session."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rxcohort.api.analyses import Study, Subgroups
+from rxcohort.errors import UserError
+from rxcohort.locations import is_uri
+from rxcohort.session import running_session, start_session
+from rxcohort.settings import Settings, load_settings, parse_settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from pyspark.sql import DataFrame, SparkSession
+
+    from rxcohort.api.lookup import Lookup
+    from rxcohort.api.workshop import Workshop
+    from rxcohort.report import Results
+
+Location = str | os.PathLike[str]
+
+
+class Project:
+    """One settings file and its warehouse. Made by `rxcohort.open`."""
+
+    def __init__(self, settings: Settings, spark: "SparkSession | None" = None) -> None:
+        self.settings = settings
+        self._spark = spark
+
+    def __repr__(self) -> str:
+        named = "".join(
+            f", {part}={[*names]}" for part in ("studies", "subgroups") if (names := getattr(self.settings, part))
+        )
+        return f"Project(warehouse={self.settings.warehouse!r}{named})"
+
+    @property
+    def spark(self) -> "SparkSession":
+        """The session given to `open`, else the running one, else a local one, started on first use."""
+        return self._spark or running_session() or start_session(self.settings.spark)
+
+    def run(self, *stages: str) -> "Project":
+        """Bring the named stages and all that they need up to date; by default all of them, and the report."""
+        self._workshop.run(stages)
+        return self
+
+    def refresh(self) -> "Project":
+        """Take in what has changed at the source, at the cost of the change, and write the report."""
+        self._workshop.refresh()
+        return self
+
+    def report(self) -> str:
+        """Bring everything up to date, and return the location of `report.html`."""
+        return self._workshop.report()
+
+    def tables(self) -> list[str]:
+        """The names of the published tables."""
+        return self._workshop.published().names
+
+    def table(self, name: str) -> "DataFrame":
+        """A published table, neither blinded nor suppressed, with the studies and analyses that the settings name."""
+        return self._workshop.published().read(name)
+
+    def export(self, *names: str, to: Location, format: str = "parquet") -> list[Path] | list[str]:
+        """Write each table as one `parquet` or `csv` file; `embeddings` also as `word2vec` text.
+
+        Returns the files: as paths if `to` is a folder, and as text if it is a URI.
+        """
+        from rxcohort.export import export_tables
+
+        return export_tables(names, self.table, os.fspath(to), format)
+
+    def codes(self, text: str) -> "pd.DataFrame":
+        """The codes that `text` would match in a code list (`listed`), then others whose name or code resembles it."""
+        return self._lookup.search(text)
+
+    def similar(self, code: str, count: int = 10, kind: str | None = None) -> "pd.DataFrame":
+        """The codes that lead to the same drugs as a code or name does; only those of one `kind`, if it is given."""
+        return self._lookup.similar(code, count, kind)
+
+    def indications(self, drug: str, count: int = 10) -> "pd.DataFrame":
+        """The diagnoses that a drug is most likely given for; 20 at most."""
+        return self._lookup.indications(drug, count)
+
+    def comparators(self, drug: str, count: int = 10, check: bool = False) -> "pd.DataFrame":
+        """The drugs that are started after the most similar histories.
+
+        `check` also measures, with Spark, how well each would serve in a study.
+        """
+        if check:
+            return self._workshop.check_comparators(drug, count)
+        return self._lookup.comparators(self._lookup.candidates(drug, count))
+
+    def study(self, name: str, /, **settings: Any) -> Study:
+        """Run a cohort study with `settings`, as under `studies` in a file; without any, the file's study `name`."""
+        return Study(self._workshop, name, settings)
+
+    def subgroups(self, name: str, /, **settings: Any) -> Subgroups:
+        """Search for subgroups with `settings`, as under `subgroups` in a file; without any, the file's `name`."""
+        return Subgroups(self._workshop, name, settings)
+
+    def _results(self) -> "Results":
+        return self._workshop.results()
+
+    @property
+    def _lookup(self) -> "Lookup":
+        return self._workshop.lookup()
+
+    @cached_property
+    def _workshop(self) -> "Workshop":
+        running_session()  # Says what to install, where the next line would fail to import PySpark.
+        from rxcohort.api.workshop import Workshop
+
+        return Workshop(self.settings, lambda: self.spark)
+
+
+def open(conf: Location | Mapping[str, Any], spark: "SparkSession | None" = None) -> Project:
+    """Open a settings file, or the same settings as a dictionary, whose paths start from the working directory."""
+    return Project(parse_settings(conf, Path()) if isinstance(conf, Mapping) else load_settings(conf), spark)
+
+
+def simulate(
+    out: Location,
+    people: int = 30_000,
+    seed: int = 0,
+    *,
+    codes: int = 3_000,
+    layout: str = "tables",
+    spark: "SparkSession | None" = None,
+) -> Project:
+    """Write simulated claims, their truth and `conf.yaml` into the folder `out`, and open that file."""
+    if is_uri(os.fspath(out)):
+        raise UserError(f"{out} must be a local or mounted folder, not a URI.")
+    session = spark or running_session() or start_session({})
+    from rxcohort.api.workshop import show_progress
+    from rxcohort.claims import simulator
+    from rxcohort.stages.progress import progress
+
+    show_progress()
+    with progress(session, f"simulate {people:,} people"):
+        conf = simulator.simulate(
+            session, people, seed, Path(out).expanduser(), simulator.Scenario(codes=codes), layout
+        )
+    return open(conf, spark)

@@ -1,0 +1,131 @@
+"""Does the work of a project: runs its stages, and reads what they have published."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import pandas as pd
+from pyspark.sql import SparkSession
+
+from rxcohort.api.lookup import Lookup
+from rxcohort.api.published import Published
+from rxcohort.embedding.comparators import propose_comparators
+from rxcohort.embedding.shortlist import SHORTLIST
+from rxcohort.errors import UserError, did_you_mean
+from rxcohort.report import Results
+from rxcohort.session import run_properties
+from rxcohort.settings import Settings
+from rxcohort.stages.plan import plan
+from rxcohort.stages.report import current_results, write_report
+from rxcohort.stages.runner import run_steps
+from rxcohort.tables.claims import TIMELINES
+from rxcohort.tables.table import Table
+from rxcohort.warehouse import Warehouse
+
+REPORT = "report"
+
+
+class Workshop:
+    def __init__(self, settings: Settings, spark: Callable[[], SparkSession]) -> None:
+        self.settings, self.spark = settings, spark
+        self._steps = plan(settings)
+        self._lookup: Lookup | None = None
+
+    def with_settings(self, **changes: object) -> "Workshop":
+        """`changes` are valid already."""
+        return Workshop(self.settings.model_copy(update=changes), self.spark)
+
+    def run(self, stages: Sequence[str]) -> None:
+        planned = list(dict.fromkeys(step.stage for step in self._steps))
+        for stage in stages:
+            if stage not in planned:
+                hint = did_you_mean(stage, planned) or f" They have: {', '.join(planned)}."
+                raise UserError(f"The settings do not call for a stage {stage!r}.{hint}")
+        if stages and REPORT not in stages:
+            with self._changing() as warehouse:
+                run_steps(warehouse, self._steps, stages)
+        else:
+            wanted = {*stages, *self._usual_stages}
+            self._with_report(lambda warehouse: run_steps(warehouse, self._steps, wanted, rebuild=not stages))
+
+    def run_scope(self, scope: str) -> None:
+        """Bring one study or analysis up to date, with what its figures need."""
+        steps = [step for step in self._steps if step.scope == scope or step.stage != REPORT]
+        with self._changing() as warehouse:
+            run_steps(warehouse, steps, {step.stage for step in steps if step.scope == scope})
+
+    def refresh(self) -> None:
+        from rxcohort.stages.refresh import refresh
+
+        self._with_report(lambda warehouse: refresh(warehouse, self.settings))
+
+    def report(self) -> str:
+        location = self._with_report(lambda warehouse: run_steps(warehouse, self._steps, self._usual_stages))
+        assert location, "a run that succeeds has published something"
+        return location
+
+    def published(self) -> Published:
+        return Published(self._warehouse(), self._steps)
+
+    def results(self) -> Results:
+        return current_results(self._warehouse(), self.settings, self._steps)
+
+    def lookup(self) -> Lookup:
+        """It keeps what it has loaded until the next run."""
+        self._lookup = self._lookup or Lookup(self._collect)
+        return self._lookup
+
+    def forget_lookup(self) -> None:
+        self._lookup = None
+
+    def check_comparators(self, drug: str, count: int) -> pd.DataFrame:
+        """Publishes nothing, so that the `comparators` table stays that of the settings."""
+        self.run(["train"])  # The vectors' code ids must be those of the timelines.
+        lookup, timelines = self.lookup(), self.published().read(TIMELINES.name)
+        candidates = lookup.candidates(drug, count)
+        with run_properties(timelines.sparkSession):
+            checked = propose_comparators(timelines, lookup.codes, candidates, SHORTLIST, self.settings.seed)
+        return lookup.comparators(checked)
+
+    @property
+    def _usual_stages(self) -> set[str]:
+        return {step.stage for step in self._steps if step.by_default}
+
+    def _collect(self, table: Table, stage: str) -> pd.DataFrame:
+        """A small table as it is published. `stage` is run only if there is none."""
+        published = self.published()
+        if table.name not in published.names:
+            self.run([stage])
+            published = self.published()
+        return published.collect(table)
+
+    def _with_report(self, work: Callable[[Warehouse], None]) -> str | None:
+        """The studies that succeed are reported even when one fails."""
+        with self._changing() as warehouse:
+            try:
+                work(warehouse)
+            except UserError as failure:
+                try:
+                    write_report(warehouse, self.settings, self._steps)
+                except UserError as another:
+                    raise UserError(f"{failure}\nreport: {another}") from None
+                raise
+            return write_report(warehouse, self.settings, self._steps)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Warehouse]:
+        show_progress()
+        self.forget_lookup()
+        with run_properties(self.spark()):
+            yield self._warehouse()
+
+    def _warehouse(self) -> Warehouse:
+        return Warehouse(self.spark, self.settings.warehouse)
+
+
+def show_progress() -> None:
+    """Log what is running, unless the program has set up logging itself."""
+    log = logging.getLogger("rxcohort")
+    if not log.hasHandlers():
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(log.level or logging.INFO)

@@ -48,15 +48,20 @@ def _coordinate() -> str:
 
 def cached_jars(conf: pyspark.SparkConf) -> list[Path]:
     """The Delta JARs for this PySpark, fetched on first use."""
-    coordinate = _coordinate()
+    folder = fetched(_coordinate(), conf)
+    # The other dependencies are libraries that Spark has already.
+    return sorted([*folder.glob("io.delta_*.jar"), *folder.glob("io.unitycatalog_*.jar")])
+
+
+def fetched(coordinate: str, conf: pyspark.SparkConf) -> Path:
+    """The folder that holds a Maven artifact and all that it depends on."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rxcohort"
     folder = cache.resolve() / coordinate.replace(":", "_")
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "lock"):
         if not folder.exists():
             _download(coordinate, folder, conf)
-    # The other dependencies are libraries that Spark has already.
-    return sorted([*folder.glob("io.delta_*.jar"), *folder.glob("io.unitycatalog_*.jar")])
+    return folder
 
 
 def _download(coordinate: str, folder: Path, conf: pyspark.SparkConf) -> None:

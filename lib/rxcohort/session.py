@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 #: For minutes of work on small data, in which the JVM's optimising compiler costs more than it saves.
 SHORT_JOB = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"}
 
+_MAY_NAME_A_CLUSTER = {"MASTER", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME"}
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _DELTA_CATALOG = {"spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog"}
 # Serverless compute refuses these. There Arrow is always on, and without the second a read fails outright.
@@ -75,7 +76,7 @@ def start_session(properties: Mapping[str, str]) -> "SparkSession":
         _require_java()
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         launch = SparkConf(loadDefaults=False).setAll([*{**_local_jvm(), **properties}.items()])
-        if "spark.master" not in properties:
+        if "spark.master" not in properties and not os.environ.keys() & _MAY_NAME_A_CLUSTER:
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         # Spark's log buries our messages, and can quote rows.
         quiet = {} if "spark.log.level" in properties else {"stderr": subprocess.DEVNULL}

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from rxcohort.locations import is_uri, resolve  # noqa: F401
+from rxcohort.locations import resolve
 from rxcohort.settings.code_files import spell_out
 
 

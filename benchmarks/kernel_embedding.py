@@ -30,7 +30,7 @@ def embed(
     for batch in counts:
         folds, tasks = np.divmod(batch["part"].to_numpy(), len(TASKS))
         rows.append(batch.append_column("fold", pa.array(folds)).append_column("task", pa.array(tasks)))
-    vectors, _ = train(Shard.load(rows, Layout.of(vocabulary, settings)), settings, seed)
+    vectors, *_ = train(Shard.load(rows, Layout.of(vocabulary, settings)), settings, seed)
     return vectors.merge(vocabulary, on="code_id")
 
 

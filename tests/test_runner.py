@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from rxcohort import UserError
-from rxcohort.stages.runner import run_steps
+from rxcohort.stages.runner import Run, run_steps
 from rxcohort.stages.step import Step
 from rxcohort.tables.table import Column, Table
 from rxcohort.warehouse import Warehouse
@@ -126,3 +126,23 @@ def test_spark_and_delta_rs_read_and_extend_each_others_tables(spark, tmp_path):
             (None, 1): 2,
         }
         assert first.collect(name).dtypes.equals(second.collect(name).dtypes)
+
+
+def test_what_a_refresh_carried_stands_until_a_full_run_and_is_never_built_in_part(warehouse):
+    def steps(second):
+        return [step("a", 1, "study"), step("b", second, "study", ("a",))]
+
+    def carry():
+        run_ = Run(warehouse, steps(1), warehouse.entries(), "refresh")
+        first = run_.wanted(steps(1)[0], []).as_carried()
+        stamps = {"a": first, "b": run_.wanted(steps(1)[1], [first]).as_carried()}
+        warehouse.publish([entry._replace(fingerprint=str(stamps[entry.step])) for entry in run_.published])
+
+    run(warehouse, *steps(1))
+    carry()
+    assert run(warehouse, *steps(1)) == []
+    assert run(warehouse, *steps(2)) == ["a", "b"]
+    carry()
+    built.clear()
+    run_steps(warehouse, steps(1), ["study"], rebuild=True)
+    assert built == ["a", "b"]

@@ -212,5 +212,5 @@ def test_the_settings_take_lists_by_system_and_from_files(tmp_path):
     assert criterion({"icd9": ["578*"], "icd10": {"file": "ten.txt"}}) == ["icd9:578*", "icd10:K92*"]
     with pytest.raises(UserError, match=r"odd.csv should have one entry a line"):
         criterion({"file": "odd.csv"})
-    with pytest.raises(UserError, match=r"cannot read .*absent.csv"):
+    with pytest.raises(UserError, match=r"Cannot read .*absent.csv"):
         criterion([{"file": "absent.csv"}])

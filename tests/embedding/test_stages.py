@@ -76,7 +76,7 @@ def test_counts_and_vectors_do_not_depend_on_partitions(open_with, published):
     skipgrams = Skipgrams(published["codes"].sort_values("code_id"), vocabulary, settings)
     counts = count_skipgrams(project.table("timelines").repartition(32), skipgrams, 0)
     assert sorted(counts.collect()) == sorted(project.table("skipgrams").select(counts.columns).collect())
-    embeddings, _ = train_on_spark(project.table("skipgrams").repartition(32), vocabulary, settings, 0)
+    embeddings, *_ = train_on_spark(project.table("skipgrams").repartition(32), vocabulary, settings, 0)
     first, second = (matrix(rows.sort_values(["role", "code_id"])) for rows in (embeddings, published["embeddings"]))
     assert (first == second).all()
 

@@ -87,7 +87,7 @@ def test_dropout_drops_its_share_afresh_each_epoch():
 @pytest.mark.parametrize("pairs", [200, 2e9])
 def test_training_reaches_the_loss_of_the_true_model_at_any_scale(pairs):
     shard, chances = planted(pairs=pairs)
-    vectors, fits = train(shard, EmbeddingSettings(), 0)
+    vectors, fits, _ = train(shard, EmbeddingSettings(), 0)
     assert fits["held_out_loss"].item() == pytest.approx(special.entr(chances).sum(axis=1).mean(), rel=0.02)
     assert fits["epochs"].item() < 200
     for _, rows in vectors.groupby("role"):
@@ -105,18 +105,18 @@ def test_the_seed_fixes_the_vectors():
 @pytest.mark.parametrize(("codes", "shares"), [(60, [range(7), range(7, 60)]), (2, [[0], [], [1]])])
 def test_ranks_with_unequal_or_no_rows_agree_with_one(codes, shares):
     shard, _ = planted(codes=codes)
-    alone, alone_fits = train(shard, EmbeddingSettings(), 0)
+    alone, alone_fits, _ = train(shard, EmbeddingSettings(), 0)
     ranks = train_on_threads(shard, EmbeddingSettings(), shares)
-    drugs = [matrix(vectors[vectors["role"] == "new_drug"]) for vectors, _ in ranks]
+    drugs = [matrix(vectors[vectors["role"] == "new_drug"]) for vectors, *_ in ranks]
     assert all((each == drugs[0]).all() for each in drugs)
-    together = pd.concat([vectors for vectors, _ in ranks]).drop_duplicates(["role", "code_id"])
+    together = pd.concat([vectors for vectors, *_ in ranks]).drop_duplicates(["role", "code_id"])
     np.testing.assert_allclose(matrix(together.sort_values(["role", "code_id"])), matrix(alone), atol=0.01)
     assert ranks[0][1]["held_out_loss"].item() == pytest.approx(alone_fits["held_out_loss"].item(), rel=1e-4)
 
 
 def test_a_search_chooses_the_lowest_mean_held_out_loss():
     shard, _ = planted(folds=3)
-    vectors, fits = train(shard, EmbeddingSettings(folds=3, size=[4, 8], l2=[1e6, 1]), 0)
+    vectors, fits, _ = train(shard, EmbeddingSettings(folds=3, size=[4, 8], l2=[1e6, 1]), 0)
     assert len(fits) == 2 * 2 * 3
     chosen = fits[fits["chosen"]]
     assert chosen["l2"].tolist() == [1, 1, 1] and chosen["fold"].tolist() == [0, 1, 2]
@@ -137,7 +137,7 @@ def test_a_fold_without_people_and_a_drug_without_starts(empty_fold):
     shard, _ = planted()
     for row in shard.counts:
         row[empty_fold] = row[:, 5] = 0
-    vectors, _ = train(shard, EmbeddingSettings(), 0)
+    vectors, *_ = train(shard, EmbeddingSettings(), 0)
     assert np.isfinite(matrix(vectors)).all()
     assert set(range(DRUGS)) - set(vectors["code_id"][vectors["role"] == "new_drug"]) == {5}
 

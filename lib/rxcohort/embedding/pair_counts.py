@@ -5,12 +5,12 @@ the counts are a product of two sparse matrices. They are integers, whose sum is
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from scipy import sparse
 
 from rxcohort.claims.timelines import list_array, list_offsets, list_values
@@ -40,10 +40,32 @@ class FindContexts(Protocol):
     def __call__(self, timelines: pa.RecordBatch, /) -> Iterable[Contexts]: ...
 
 
-def count_pairs(timelines: DataFrame, find_contexts: FindContexts) -> DataFrame:
-    """One row of `SCHEMA` for each part and code that has a count."""
-    ids = find_contexts.ids
-    partial = timelines.coalesce(MOST_TASKS).mapInArrow(lambda batches: partial_counts(batches, find_contexts), SCHEMA)
+class Signed:
+    """Counts each timeline as often as its `sign` says."""
+
+    def __init__(self, find_contexts: FindContexts) -> None:
+        self.ids, self._find_contexts = find_contexts.ids, find_contexts
+
+    def __call__(self, timelines: pa.RecordBatch, /) -> Iterator[Contexts]:
+        signs = timelines["sign"].to_numpy()
+        for sign in np.unique(signs).tolist():
+            for contexts in self._find_contexts(timelines.filter(pa.array(signs == sign))):
+                yield contexts._replace(codes=sign * contexts.codes)
+
+
+def count_pairs(
+    timelines: DataFrame, columns: Sequence[str | Column], find_contexts: FindContexts, earlier: DataFrame | None = None
+) -> DataFrame:
+    """One row of `SCHEMA` for each part and code that has a count. `find_contexts` is given the `columns`.
+
+    With `earlier` counts, the timelines are rows of `changes`, and the result is what those make of them.
+    """
+    if earlier is not None:
+        columns, find_contexts = [*columns, "sign"], Signed(find_contexts)
+    ids, people = find_contexts.ids, timelines.select(*columns).coalesce(MOST_TASKS)
+    partial = people.mapInArrow(lambda batches: partial_counts(batches, find_contexts), SCHEMA)
+    if earlier is not None:
+        partial = partial.unionByName(earlier)
     return partial.repartition("code_id").mapInArrow(lambda batches: merge_counts(batches, ids), SCHEMA)
 
 

@@ -10,19 +10,25 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from rxcohort.embedding import horovod
-from rxcohort.embedding.shard import Layout, Shard
+from rxcohort.embedding.shard import Layout, Shard, Trained
 from rxcohort.settings.embedding import EmbeddingSettings
 
-_SCHEMA = "role string, code_id int, vector array<float>, fits string"
+#: A row is a vector with its `role`, weights with their `layer`, or the `fits`.
+_SCHEMA = "role string, layer int, code_id int, vector array<float>, fits string"
 _ARROW_SCHEMA = pa.schema(
-    {"role": pa.string(), "code_id": pa.int32(), "vector": pa.list_(pa.float32()), "fits": pa.string()}
+    {
+        "role": pa.string(),
+        "layer": pa.int32(),
+        "code_id": pa.int32(),
+        "vector": pa.list_(pa.float32()),
+        "fits": pa.string(),
+    }
 )
 
 
 def train_on_spark(
-    skipgrams: DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings, seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The `embeddings` and `training` tables."""
+    skipgrams: DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings, seed: int, start: Trained | None = None
+) -> Trained:
     layout = Layout.of(vocabulary, settings)
     ring = horovod.Ring.on(skipgrams.sparkSession, settings.workers) if settings.workers > 1 else None
 
@@ -31,8 +37,8 @@ def train_on_spark(
 
         shard = Shard.load(batches, layout)
         with ring.joined() if ring else nullcontext((0, np.asarray)) as (rank, all_sum):
-            vectors, fits = train(shard, settings, seed, all_sum)
-        rows = vectors.assign(fits=None)
+            vectors, fits, weights = train(shard, settings, seed, all_sum, start)
+        rows = pd.concat([vectors, weights]).assign(fits=None)
         if rank == 0:
             rows = pd.concat([rows, pd.DataFrame({"code_id": [-1], "fits": [fits.to_csv(index=False)]})])
         yield pa.RecordBatch.from_pandas(rows, _ARROW_SCHEMA, preserve_index=False)
@@ -42,7 +48,8 @@ def train_on_spark(
         with horovod.explained_failures():
             rows = skipgrams.repartition(ring.size, "code_id").mapInArrow(train_rank, _SCHEMA, barrier=True).toPandas()
     else:
-        rows = skipgrams.repartition(1).mapInArrow(train_rank, _SCHEMA).toPandas()
-    # Every rank has the same new-drug vectors.
-    vectors = rows.dropna(subset="role").drop_duplicates(["role", "code_id"]).drop(columns="fits")
-    return vectors.merge(vocabulary, on="code_id"), pd.read_csv(io.StringIO(rows["fits"].dropna().item()))
+        rows = skipgrams.coalesce(1).mapInArrow(train_rank, _SCHEMA).toPandas()
+    rows = rows.drop_duplicates(["role", "layer", "code_id"])  # Every rank has the same output layers.
+    vectors = rows.dropna(subset="role")[["role", "code_id", "vector"]].merge(vocabulary, on="code_id")
+    fits = pd.read_csv(io.StringIO(rows["fits"].dropna().item()), float_precision="round_trip")
+    return Trained(vectors, fits, rows.dropna(subset="layer").astype({"layer": np.int32}))

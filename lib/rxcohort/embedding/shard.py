@@ -1,4 +1,4 @@
-"""One rank's rows of the count matrices."""
+"""What one rank takes and gives: its rows of the count matrices, and what it has learned."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,6 +15,14 @@ from rxcohort.settings.embedding import EmbeddingSettings
 
 #: About 12 GB. The paper's vocabulary has a quarter of it.
 MOST_CELLS_A_WORKER = 500_000_000
+
+
+class Trained(NamedTuple):
+    """Rows of the tables `embeddings`, `training` and `weights`."""
+
+    vectors: pd.DataFrame
+    fits: pd.DataFrame
+    weights: pd.DataFrame
 
 
 class Layout(NamedTuple):

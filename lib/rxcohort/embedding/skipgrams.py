@@ -88,11 +88,14 @@ class Skipgrams:
         return events.people[firsts], codes, labels
 
 
-def count_skipgrams(timelines: DataFrame, skipgrams: Skipgrams, seed: int) -> DataFrame:
-    """The rows of the `skipgrams` table."""
-    hashed = timelines.select(*TIMELINE_COLUMNS, person_hash(seed, "skipgrams").alias("hash"))
-    part = F.col("part")
-    return count_pairs(hashed, skipgrams).select(
+def count_skipgrams(
+    timelines: DataFrame, skipgrams: Skipgrams, seed: int, earlier: DataFrame | None = None
+) -> DataFrame:
+    """The rows of the `skipgrams` table. For `earlier`, see `count_pairs`."""
+    if earlier is not None:
+        earlier = earlier.withColumn("part", F.col("fold") * len(TASKS) + F.col("task")).drop("task", "fold")
+    columns, part = (*TIMELINE_COLUMNS, person_hash(seed, "skipgrams").alias("hash")), F.col("part")
+    return count_pairs(timelines, columns, skipgrams, earlier).select(
         (part % len(TASKS)).alias("task"), (part / len(TASKS)).cast("int").alias("fold"), "code_id", "labels", "counts"
     )
 

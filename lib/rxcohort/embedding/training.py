@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
-from rxcohort.embedding.model import AllSum, Candidate, Model, State, make_blocks
-from rxcohort.embedding.shard import Shard
+from rxcohort.embedding.model import AllSum, Candidate, Model, State, Weights, make_blocks
+from rxcohort.embedding.shard import Shard, Trained
 from rxcohort.embedding.vectors import vector_rows
 from rxcohort.settings.embedding import EmbeddingSettings
 from rxcohort.tables.embedding import INDICATION, NEW_DRUG
@@ -24,12 +25,17 @@ class Fit(NamedTuple):
 
 
 def train(
-    shard: Shard, settings: EmbeddingSettings, seed: int, all_sum: AllSum = np.asarray
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The vectors (role, code_id, vector) of the shard's codes and of all new drugs, and the `training` table.
+    shard: Shard, settings: EmbeddingSettings, seed: int, all_sum: AllSum = np.asarray, start: Trained | None = None
+) -> Trained:
+    """Learn the vectors (role, code_id, vector) of the shard's codes and of all new drugs.
 
     Every rank calls this with its own shard. They take the same decisions, from losses summed over all.
+    From an earlier `start` there is no search: its chosen model trains on, so that the vectors keep their axes.
     """
+    if start:
+        chosen_fit = start.fits[start.fits["chosen"]].to_dict("records")[0]
+        model = Model(shard, Candidate(*(chosen_fit[name] for name in Candidate._fields)), seed, all_sum)
+        return _close(model, fit(model, 0, settings.max_epochs, start.weights).state, start.fits)
     choices = itertools.product(*(getattr(settings, name) for name in Candidate._fields))
     models = [Model(shard, Candidate(*values), seed, all_sum) for values in choices]
     records, states = [], []
@@ -39,15 +45,17 @@ def train(
         records += [(number, fold, *model.candidate, state.steps, loss) for fold, (state, loss) in enumerate(fits)]
     table = pd.DataFrame(records, columns=["candidate", "fold", *Candidate._fields, "epochs", "held_out_loss"])
     chosen = int(table.groupby("candidate")["held_out_loss"].mean().fillna(np.inf).idxmin())
-    return _close(models[chosen], states[chosen]), table.assign(chosen=table["candidate"] == chosen)
+    return _close(models[chosen], states[chosen], table.assign(chosen=table["candidate"] == chosen))
 
 
-def fit(model: Model, held_out: int, max_epochs: int) -> Fit:
+def fit(model: Model, held_out: int, max_epochs: int, start: pd.DataFrame | None = None) -> Fit:
     """Train on all folds but one, until the loss on that one stops falling."""
     others = [fold for fold in range(model.shard.layout.folds) if fold != held_out]
     training = make_blocks(model.shard, others, model.candidate.companion_weight)
     testing = make_blocks(model.shard, [held_out], companion_weight=0)
     state = model.initial_state(training)
+    if start is not None:
+        state = state._replace(weights=_with_rows(model, state.weights, start))
     first_loss, best = model.loss(state.weights, testing), None
     while state.steps < max_epochs:
         for _ in range(min(EPOCHS_A_CHECK, max_epochs - state.steps)):
@@ -62,7 +70,7 @@ def fit(model: Model, held_out: int, max_epochs: int) -> Fit:
     return best
 
 
-def _close(model: Model, state: State) -> pd.DataFrame:
+def _close(model: Model, state: State, fits: pd.DataFrame) -> Trained:
     """Take in the held-out people too, slowing to a halt so that dropout's noise settles."""
     layout = model.shard.layout
     blocks = make_blocks(model.shard, list(range(layout.folds)), model.candidate.companion_weight)
@@ -73,4 +81,23 @@ def _close(model: Model, state: State) -> pd.DataFrame:
     counted = np.flatnonzero([total for block in blocks for total in np.hstack(block.totals).sum(axis=1)])
     started = np.flatnonzero(model.label_totals(blocks)[: len(layout.labels[0])])
     indication = vector_rows(INDICATION, layout.codes[model.shard.rows[counted]], inputs[counted])
-    return pd.concat([indication, vector_rows(NEW_DRUG, layout.labels[0][started], outputs[started, :-1])])
+    vectors = pd.concat([indication, vector_rows(NEW_DRUG, layout.labels[0][started], outputs[started, :-1])])
+    input_keys, output_keys = _keys(model)
+    weights = pd.concat([input_keys.assign(vector=list(inputs)), output_keys.assign(vector=list(outputs))])
+    return Trained(vectors, fits, weights)
+
+
+def _keys(model: Model) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The `layer` and `code_id` of each row of the input weights, and of the output weights."""
+    layout, tasks = model.shard.layout, len(model.labels)
+    outputs = {"layer": np.arange(tasks).repeat(model.labels), "code_id": np.concatenate(layout.labels[:tasks])}
+    return pd.DataFrame({"code_id": layout.codes[model.shard.rows]}).assign(layer=-1), pd.DataFrame(outputs)
+
+
+def _with_rows(model: Model, weights: Weights, rows: pd.DataFrame) -> Weights:
+    """`weights`, with the `rows` of a `weights` table in their places."""
+    layers = [layer.numpy().copy() for layer in weights]
+    for layer, keys in zip(layers, _keys(model), strict=True):
+        found = keys.reset_index().merge(rows, on=["layer", "code_id"])
+        layer[found["index"]] = np.reshape(found["vector"].tolist(), (-1, layer.shape[1]))
+    return Weights(*map(tf.constant, layers))

@@ -1,4 +1,4 @@
-"""Chooses the codes to embed."""
+"""Chooses the codes to embed, and says when they should be chosen again."""
 
 import pandas as pd
 from pyspark.sql import DataFrame
@@ -6,6 +6,9 @@ from pyspark.sql import functions as F
 
 from rxcohort.errors import UserError
 from rxcohort.settings.embedding import EmbeddingSettings
+
+#: Past either of these, a frozen vocabulary should be chosen again.
+MOST_SHIFT, MOST_GROWTH = 0.05, 2
 
 
 def recount_people(codes: pd.DataFrame, timelines: DataFrame, days: range) -> pd.DataFrame:
@@ -29,3 +32,13 @@ def choose_vocabulary(codes: pd.DataFrame, settings: EmbeddingSettings) -> pd.Da
                 "Lower embedding.min_people, or import published vectors with embedding.vectors."
             )
     return vocabulary.reset_index(drop=True)
+
+
+def drift(frozen: pd.DataFrame, codes: pd.DataFrame, settings: EmbeddingSettings) -> pd.DataFrame:
+    """The `drift` table, from a vocabulary and the present `codes`."""
+    is_embedded, is_common = codes["code_id"].isin(frozen["code_id"]), codes["people"] > settings.min_people
+    then = codes["code_id"].map(frozen.set_index("code_id")["people"]).fillna(0)
+    now, new = codes["people"] * (is_embedded | is_common), codes["kind"][is_common & ~is_embedded]
+    shift, growth = (now / max(now.sum(), 1) - then / then.sum()).abs().sum() / 2, now.sum() / then.sum()
+    row = {"new_codes": len(new), "new_drugs": (new == "drug").sum(), "shift": shift, "growth": growth}
+    return pd.DataFrame([{**row, "run_is_due": shift > MOST_SHIFT or not 1 / MOST_GROWTH <= growth <= MOST_GROWTH}])

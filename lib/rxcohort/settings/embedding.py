@@ -90,3 +90,5 @@ class EvaluationSettings(Section):
 class ComparatorSettings(Section):
     drugs: CodeList
     """The drugs to propose comparators for."""
+    checked: int = Field(default=3, ge=1, le=10)
+    """How many of each drug's ten candidates, the most similar first, get a propensity model."""

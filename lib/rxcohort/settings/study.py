@@ -55,7 +55,9 @@ class StudySettings(Section):
     last_index_date: Day | None = None
     """The latest index date."""
     data_through: Day | None = None
-    """Everything after this day is ignored."""
+    """Everything after this day is ignored, and `refresh` leaves the study as it was published."""
+    claims_lag_days: Days = 0
+    """So many days before the last claim are ignored too, because their claims are not all in yet."""
     min_age: NonNegativeInt | None = None
     """The lowest age, as index year minus birth year."""
     max_age: NonNegativeInt | None = None

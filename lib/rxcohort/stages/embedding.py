@@ -3,21 +3,25 @@
 import logging
 from functools import partial
 
+import pandas as pd
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.starts import WASHOUT_DAYS
 from rxcohort.embedding.ranks import train_on_spark
+from rxcohort.embedding.shard import Trained
 from rxcohort.embedding.skipgrams import NEW_DRUG_TASK, Skipgrams, count_skipgrams, stored_folds
-from rxcohort.embedding.vocabulary import choose_vocabulary, recount_people
+from rxcohort.embedding.vocabulary import choose_vocabulary, drift, recount_people
 from rxcohort.embedding.word2vec import match_vectors, read_word2vec, vector_coverage
 from rxcohort.errors import UserError
 from rxcohort.settings import Settings
 from rxcohort.settings.embedding import EmbeddingSettings
 from rxcohort.stages import evaluation
+from rxcohort.stages.ingest import what_to_count
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables.claims import CODES, TIMELINES
-from rxcohort.tables.embedding import EMBEDDINGS, SKIPGRAMS, TRAINING, VECTOR_COVERAGE, VOCABULARY
+from rxcohort.tables.embedding import EMBEDDINGS, SKIPGRAMS, TRAINING, VECTOR_COVERAGE, VOCABULARY, WEIGHTS
+from rxcohort.tables.refresh import DRIFT
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +48,7 @@ def steps(settings: Settings) -> list[Step]:
         settings=[seed, *counting],
         code=("claims.starts", "stats.hashing", *_modules("events", "pair_counts", "skipgrams", "vocabulary")),
         by_default=False,
+        update=partial(_update_skipgrams, embedding, seed),
     )
     if file := embedding.vectors:
         code = "claims.spelling", *_modules("vectors", "word2vec")
@@ -57,7 +62,8 @@ def steps(settings: Settings) -> list[Step]:
         )
     else:
         code = _modules("model", "ranks", "shard", "training", "vectors")
-        train = Step("train", "train", partial(_train, embedding, seed), ("skipgrams",), embedding, code)
+        build, update = partial(_train, embedding, seed), partial(_train_on, embedding, seed)
+        train = Step("train", "train", build, ("skipgrams",), embedding, code, update=update)
     return [skipgrams, train, *evaluation.steps(settings)]
 
 
@@ -66,12 +72,25 @@ def _modules(*names: str) -> tuple[str, ...]:
 
 
 def _skipgrams(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> None:
-    codes, timelines = workspace.collect(CODES), workspace.read(TIMELINES)
-    if settings.first_date or settings.last_date:
-        codes = recount_people(codes, timelines, settings.days)
-    vocabulary = choose_vocabulary(codes, settings)
-    workspace.write(VOCABULARY, vocabulary)
-    workspace.write(SKIPGRAMS, count_skipgrams(timelines, Skipgrams(codes, vocabulary, settings), seed))
+    workspace.write(VOCABULARY, choose_vocabulary(_codes_in_training(settings, workspace), settings))
+    _count(settings, seed, False, workspace)
+
+
+def _update_skipgrams(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace: Workspace) -> None:
+    workspace.keep(VOCABULARY)
+    workspace.write(DRIFT, drift(workspace.collect(VOCABULARY), _codes_in_training(settings, workspace), settings))
+    _count(settings, seed, is_intact, workspace)
+
+
+def _codes_in_training(settings: EmbeddingSettings, workspace: Workspace) -> pd.DataFrame:
+    codes, is_limited = workspace.collect(CODES), settings.first_date or settings.last_date
+    return recount_people(codes, workspace.read(TIMELINES), settings.days) if is_limited else codes
+
+
+def _count(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace: Workspace) -> None:
+    skipgrams = Skipgrams(workspace.collect(CODES), workspace.collect(VOCABULARY), settings)
+    timelines, earlier = what_to_count(workspace, SKIPGRAMS, is_intact)
+    workspace.write(SKIPGRAMS, count_skipgrams(timelines, skipgrams, seed, earlier))
     if workspace.read(SKIPGRAMS).where(F.col("task") == NEW_DRUG_TASK).isEmpty():
         raise UserError(
             "There are no starts to learn from: no first fill of a drug in the vocabulary has both "
@@ -80,10 +99,14 @@ def _skipgrams(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> 
         )
 
 
-def _train(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> None:
-    embeddings, fits = train_on_spark(workspace.read(SKIPGRAMS), workspace.collect(VOCABULARY), settings, seed)
-    workspace.write(EMBEDDINGS, embeddings)
-    workspace.write(TRAINING, fits)
+def _train(settings: EmbeddingSettings, seed: int, workspace: Workspace, start: Trained | None = None) -> None:
+    trained = train_on_spark(workspace.read(SKIPGRAMS), workspace.collect(VOCABULARY), settings, seed, start)
+    for table, rows in zip((EMBEDDINGS, TRAINING, WEIGHTS), trained, strict=True):
+        workspace.write(table, rows)
+
+
+def _train_on(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace: Workspace) -> None:
+    _train(settings, seed, workspace, Trained(*map(workspace.collect, (EMBEDDINGS, TRAINING, WEIGHTS))))
 
 
 def _import(file: str, workspace: Workspace) -> None:

@@ -23,6 +23,7 @@ from rxcohort.embedding.reference import COLUMNS, Reference, match_reference
 from rxcohort.embedding.skipgrams import Skipgrams, count_skipgrams
 from rxcohort.embedding.sweep import agreement, variations
 from rxcohort.settings import Settings
+from rxcohort.stages.ingest import what_to_count
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.stats.shrinker import Prior
 from rxcohort.tables.claims import CODES, TIMELINES
@@ -55,10 +56,11 @@ def steps(settings: Settings) -> list[Step]:
         Step(
             "disproportionality",
             "disproportionality",
-            partial(_disproportionality, days, strata),
+            partial(_disproportionality, days, strata, False),
             needs=("ingest",),
             settings=[days.start, days.stop, strata],
             code=(*_COUNTING, "embedding.disproportionality", "stats.shrinker"),
+            update=partial(_disproportionality, days, strata),
         ),
         Step("indications", "indications", _indications, counted, code=("embedding.indications",)),
         Step(
@@ -79,10 +81,10 @@ def steps(settings: Settings) -> list[Step]:
     return planned
 
 
-def _disproportionality(days: range, strata: Sequence[str], workspace: Workspace) -> None:
+def _disproportionality(days: range, strata: Sequence[str], is_intact: bool, workspace: Workspace) -> None:
     codes = workspace.collect(CODES)
-    timelines = workspace.read(TIMELINES).select(*HISTORY_COLUMNS)
-    workspace.write(HISTORY_COUNTS, count_pairs(timelines, Histories(codes, days, strata)))
+    timelines, earlier = what_to_count(workspace, HISTORY_COUNTS, is_intact)
+    workspace.write(HISTORY_COUNTS, count_pairs(timelines, HISTORY_COLUMNS, Histories(codes, days, strata), earlier))
     history, margins = workspace.read(HISTORY_COUNTS), _margins(workspace, codes)
     bins = history.mapInArrow(partial(bin_cells, margins=margins), BINS_SCHEMA)
     prior = prior_of(sum_by(bins, "observed", "expected"))
@@ -121,7 +123,7 @@ def _sweep(settings: Settings, workspace: Workspace) -> None:
     first, rows = None, []
     for varied in variations(settings.embedding, settings.sweep):
         counts = count_skipgrams(timelines, Skipgrams(codes, vocabulary, varied), settings.seed)
-        embeddings, _ = train_on_spark(counts, vocabulary, varied, settings.seed)
+        embeddings = train_on_spark(counts, vocabulary, varied, settings.seed).vectors
         first = embeddings if first is None else first
         areas = np.full(2, np.nan)
         if settings.evaluation:

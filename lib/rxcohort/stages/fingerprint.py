@@ -20,15 +20,21 @@ class Fingerprint(NamedTuple):
     inputs: str = ""
     outside: str = ""
     carried: str = ""
-    """Set if a refresh updated or kept the tables, and did not build them: see `carried`."""
+    """Set if a refresh updated or kept the tables, and did not build them."""
 
     @classmethod
     def of(cls, step: Step, inputs: Sequence[object], outside: str) -> Self:
-        return cls(digest(step.settings), _code_digest(step), digest(inputs), outside)
+        return cls(digest(step.settings), digest([_code_version(part) for part in step.code]), digest(inputs), outside)
 
     @classmethod
     def parse(cls, text: str) -> Self:
         return cls(*text.split("."))
+
+    def as_carried(self) -> Self:
+        return self._replace(carried="carried")
+
+    def matches(self, wanted: Self) -> bool:
+        return self in (wanted, wanted.as_carried())
 
     def __str__(self) -> str:
         return ".".join(self)
@@ -38,25 +44,13 @@ def digest(value: object) -> str:
     return hashlib.sha256(to_json(value)).hexdigest()[:20]
 
 
-def carried(fingerprint: Fingerprint, step: Step, plan: Sequence[Step]) -> Fingerprint:
-    """It holds only until the settings or code of any step of its stage, or before it, change.
-
-    A study that was kept on older data is thus built again whole, and never in part.
-    """
-    return fingerprint._replace(carried=digest([(s.settings, _code_digest(s)) for s in with_needs(plan, {step.unit})]))
-
-
-def is_current(published: Fingerprint, wanted: Fingerprint, step: Step, plan: Sequence[Step]) -> bool:
-    return published == (carried(wanted, step, plan) if published.carried else wanted)
-
-
 def outdated_steps(plan: Sequence[Step], published: Mapping[Key, str]) -> set[Key]:
     """The steps whose `published` fingerprint is not the present one, changes outside the warehouse aside."""
     current: dict[Key, Fingerprint] = {}
     for step in plan:
         found = Fingerprint.parse(published.get(step.key, ""))
         inputs = [current.get(key) for key in needed_keys(step, plan)]
-        if None not in inputs and is_current(found, Fingerprint.of(step, inputs, found.outside), step, plan):
+        if None not in inputs and found.matches(Fingerprint.of(step, inputs, found.outside)):
             current[step.key] = found
     return {step.key for step in plan} - set(current)
 
@@ -73,10 +67,6 @@ def with_needs(plan: Sequence[Step], units: Collection[Key]) -> list[Step]:
         if step.unit in wanted:
             wanted |= {other.unit for other in plan if other.name in step.needs and other.scope in ("", step.scope)}
     return [step for step in plan if step.unit in wanted]
-
-
-def _code_digest(step: Step) -> str:
-    return digest([_code_version(part) for part in step.code])
 
 
 @cache

@@ -1,25 +1,32 @@
-"""The ingest stage: from the source to timelines."""
+"""The ingest stage: from the source to timelines, whole or by what has changed."""
 
+import logging
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims import views
-from rxcohort.claims.intake import quality
-from rxcohort.claims.intake.census import end_of_data, refuse_unreadable, take_census, with_cleaned_codes
+from rxcohort.claims.frames import stack
+from rxcohort.claims.intake import changes, quality
+from rxcohort.claims.intake.census import add_censuses, take_census
 from rxcohort.claims.intake.files.reading import explained_failures
+from rxcohort.claims.intake.records import FAR_FUTURE
 from rxcohort.claims.intake.shuffle import count_timelines, pack_timelines
 from rxcohort.claims.intake.source import Source
-from rxcohort.claims.intake.totals import with_counts
-from rxcohort.claims.intake.vocabulary import number
+from rxcohort.claims.intake.survey import Survey
+from rxcohort.claims.intake.totals import last_claim_day, with_counts
 from rxcohort.settings import Settings
 from rxcohort.settings.source import SourceSettings
+from rxcohort.stages.fingerprint import digest
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables.claims import CODES, COVERAGE, EVENTS, PERSONS, QUALITY, REJECTED, STAGED, TIMELINES
+from rxcohort.tables.refresh import CENSUS, CHANGED_PEOPLE, CHANGES, INTAKE, UNUSABLE
 from rxcohort.tables.table import Table
+
+log = logging.getLogger(__name__)
 
 #: Tables that are derived on reading.
 VIEWS: dict[Table, Callable[[Workspace], DataFrame]] = {
@@ -39,51 +46,146 @@ def steps(settings: Settings) -> list[Step]:
             settings=source,
             code=("claims.intake", "claims.spelling", "settings.headers", "stages.ingest"),
             outside=lambda spark: Source(spark, source).version(),
+            update=partial(_update, source),
         )
     ]
 
 
+def changed_timelines(space: Workspace) -> DataFrame | None:
+    """The old and new timelines that a refresh has just exchanged, or None if it packed everyone."""
+    return space.read(CHANGES).where(quality.is_usable()) if space.has(CHANGES) else None
+
+
+def what_to_count(space: Workspace, counts: Table, is_intact: bool) -> tuple[DataFrame, DataFrame | None]:
+    """The changed timelines and the earlier `counts`, where those can be moved on; else all timelines and None."""
+    changed = changed_timelines(space) if is_intact else None
+    return (space.read(TIMELINES), None) if changed is None else (changed, space.read(counts))
+
+
 @explained_failures()
-def _ingest(settings: SourceSettings, workspace: Workspace) -> None:
-    source = Source(workspace.spark, settings)
-    rows = reduce(DataFrame.unionByName, source.rows.values())
-    if source.is_slow_to_read:
-        workspace.write(STAGED, rows)
-        rows = workspace.read(STAGED)
-
-    census = take_census(rows)
-    refuse_unreadable(census, source.labels, settings.max_unreadable)
-    spellings = source.clean_codes(census)
-    census = with_cleaned_codes(census, spellings)
-    refuse_unreadable(census, source.labels, settings.max_unreadable)
-    codes, lookup = number(spellings)
-
-    kept = census[census["reason"].isna()]
-    id_type = "string" if kept["text_ids"].any() else "bigint"
-    last_day = None if settings.derive_coverage else end_of_data(kept)
-    workspace.write(TIMELINES, pack_timelines(rows, lookup, id_type, kept["records"].sum(), last_day))
-    timelines = workspace.read(TIMELINES)
-    totals = count_timelines(timelines, codes["unmapped"].to_numpy(bool))
-    counts = quality.quality_table(census, totals, source.labels, source.layout.notes)
-    quality.refuse_lost_tables(counts, source.layout.feeds)
-
-    workspace.write(CODES, with_counts(codes, totals))
-    workspace.write(QUALITY, counts)
-    _write_rejected(workspace, source, rows, census, totals)
-    if quality.has_unusable_ids(totals):
-        workspace.write(TIMELINES, timelines.where(F.col("birth_year").isNotNull()))
-    workspace.discard(STAGED)
+def _ingest(settings: SourceSettings, space: Workspace, known_codes: pd.DataFrame | None = None) -> None:
+    intake = _Intake(settings, space)
+    intake.survey_all(known_codes)
+    intake.pack_everyone()
 
 
-def _write_rejected(
-    workspace: Workspace, source: Source, rows: DataFrame, census: pd.DataFrame, totals: pd.DataFrame
-) -> None:
-    """Reads again only the tables that have rejected rows."""
-    parts = []
-    if len(faults := census.dropna(subset="reason")):
-        tables = [rows] if source.is_slow_to_read else [source.rows[number] for number in faults["source"].unique()]
-        parts.append(quality.rejected_on_reading(reduce(DataFrame.unionByName, tables), faults, source.labels))
-    if quality.rejects_on_packing(totals):
-        parts.append(quality.rejected_on_packing(workspace.read(TIMELINES), workspace.read(CODES), source.labels))
-    nothing = workspace.spark.range(0, numPartitions=1).select(*(F.lit("").alias(name) for name in REJECTED.names))
-    workspace.write(REJECTED, reduce(DataFrame.unionByName, parts) if parts else nothing)
+@explained_failures()
+def _update(settings: SourceSettings, is_intact: bool, space: Workspace) -> None:
+    codes = space.collect(CODES)
+    if not is_intact:
+        _ingest(settings, space, codes)
+        return
+    intake, before = _Intake(settings, space), space.collect(INTAKE).iloc[0]
+    if not intake.survey_added(codes, before):
+        intake.survey_all(codes)
+    if not intake.pack_changed(None if pd.isna(before["coverage_end_day"]) else int(before["coverage_end_day"])):
+        intake.pack_everyone()
+
+
+class _Intake:
+    """One reading of the source: a survey, then a packing."""
+
+    _census: pd.DataFrame
+    _survey: Survey
+
+    def __init__(self, settings: SourceSettings, space: Workspace) -> None:
+        self._space, self._source = space, Source(space.spark, settings)
+        self._files = self._source.files()
+        self._rows = stack(self._source.rows.values())
+        self._added: DataFrame | None = None
+
+    def survey_all(self, known_codes: pd.DataFrame | None) -> None:
+        if self._source.is_slow_to_read:
+            self._space.write(STAGED, self._rows)
+            self._rows = self._space.read(STAGED)
+        self._census = take_census(self._rows)
+        self._survey = Survey.of(self._source, self._census, known_codes)
+
+    def survey_added(self, known_codes: pd.DataFrame, before: pd.Series) -> bool:
+        """Count only new files. That is enough if the source has only gained files, which change no code's meaning."""
+        if (added := self._source.rows_beyond(set(before["files"]))) is None:
+            return False
+        earlier = self._space.collect(CENSUS)
+        self._census = add_censuses(earlier, take_census(added))
+        self._survey = Survey.of(self._source, self._census, known_codes)
+        if self._survey.meanings(earlier["key"]) == before["meanings"]:
+            self._added = added
+        return self._added is not None
+
+    def pack_everyone(self) -> None:
+        space = self._space
+        space.write(TIMELINES, pack_timelines(self._rows, self._survey))
+        everyone = space.read(TIMELINES)
+        if quality.has_unusable_ids(self._account_for(everyone)):
+            space.write(UNUSABLE, everyone.where(~quality.is_usable()))
+            space.write(TIMELINES, everyone.where(quality.is_usable()))
+
+    def pack_changed(self, earlier_end: int | None) -> bool:
+        """Pack only those whose timelines change, unless they are too many."""
+        space, survey = self._space, self._survey
+        held = [table for table in (TIMELINES, UNUSABLE) if space.has(table)]
+        everyone, has_moved = stack(map(space.read, held)), survey.last_day != earlier_end
+        # In the far future, the end of the data also decides which coverage is open-ended.
+        is_far = has_moved and max(survey.last_day or 0, earlier_end or 0) >= FAR_FUTURE
+        if is_far or dict(everyone.dtypes)["person_id"] != survey.id_type:
+            return False
+        if self._added is None:
+            people = changes.people_who_differ(self._rows, survey, everyone)
+        else:
+            people = changes.people_in(self._added, survey)
+        if has_moved:
+            people = people.unionByName(changes.people_still_covered(everyone))
+        space.write(CHANGED_PEOPLE, people.distinct())
+        people, changed, total = space.read(CHANGED_PEOPLE), space.count(CHANGED_PEOPLE), space.count(TIMELINES)
+        log.info("ingest: the records of %s people have changed", f"{changed:,}")
+        is_few = changed <= min(changes.MOST_CHANGED, total / 2)
+        if is_few and changed:
+            space.write(CHANGES, changes.repack(self._rows, survey, everyone, people, changed / total))
+            everyone = changes.splice(everyone, people, space.read(CHANGES))
+            space.write(TIMELINES, everyone.where(quality.is_usable()))
+            space.write(UNUSABLE, everyone.where(~quality.is_usable()))
+            self._account_for(stack(map(space.read, (TIMELINES, UNUSABLE))))
+        elif is_few:
+            space.keep(*held)
+            space.write(CHANGES, everyone.limit(0).withColumn("sign", F.lit(1)))
+            self._account_for(everyone)
+        space.discard(CHANGED_PEOPLE)
+        return is_few
+
+    def _account_for(self, everyone: DataFrame) -> pd.DataFrame:
+        """Write the tables that describe the timelines and the source, and return the totals."""
+        space, source, survey = self._space, self._source, self._survey
+        totals = count_timelines(everyone, survey.codes["unmapped"].to_numpy(bool))
+        counts = quality.quality_table(survey.census, totals, source.labels, source.layout.notes)
+        quality.refuse_lost_tables(counts, source.layout.feeds)
+        space.write(CODES, with_counts(survey.codes, totals))
+        space.write(QUALITY, counts)
+        rejected = self._rejected_on_reading()
+        if quality.rejects_on_packing(totals):
+            rejected.append(quality.rejected_on_packing(everyone, space.read(CODES), source.labels))
+        space.write(REJECTED, stack(rejected) if rejected else pd.DataFrame(columns=REJECTED.names))
+        space.discard(STAGED)
+
+        # If files came or went meanwhile, nobody knows which of them the census has counted.
+        is_steady = Source(space.spark, source.settings).files() == self._files
+        state = {
+            "source_version": digest(sorted(self._files)),
+            "last_claim_day": last_claim_day(totals),
+            "coverage_end_day": survey.last_day,
+            "files": sorted(self._files) if is_steady else [],
+            "meanings": survey.meanings(self._census["key"]),
+        }
+        space.write(INTAKE, pd.DataFrame([state]))
+        space.write(CENSUS, self._census)
+        return totals
+
+    def _rejected_on_reading(self) -> list[DataFrame]:
+        """Reads again only new files, or the tables that have rejected rows."""
+        source, faults = self._source, self._survey.census.dropna(subset="reason")
+        if faults.empty:
+            return []
+        if self._added is not None:
+            earlier = quality.without_packing_rejects(self._space.read(REJECTED))
+            return [earlier, quality.rejected_on_reading(self._added, faults, source.labels)]
+        rows = self._rows if source.is_slow_to_read else stack(source.rows[n] for n in faults["source"].unique())
+        return [quality.rejected_on_reading(rows, faults, source.labels)]

@@ -1,7 +1,7 @@
 """The steps that a settings file calls for, in the order in which they run."""
 
 from rxcohort.settings import Settings
-from rxcohort.stages import comparators, embedding, ingest, study, subgroups
+from rxcohort.stages import comparators, embedding, ingest, report, study, subgroups
 from rxcohort.stages.step import Step
 
 
@@ -14,4 +14,5 @@ def plan(settings: Settings) -> list[Step]:
         *comparators.steps(settings),
         *after_training,
         *subgroups.steps(settings),
+        *report.steps(settings),
     ]

@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
@@ -13,7 +13,7 @@ import pandas as pd
 from pydantic_core import to_json
 
 from rxcohort.errors import UserError
-from rxcohort.stages.fingerprint import Fingerprint, digest, is_current, needed_keys, with_needs
+from rxcohort.stages.fingerprint import Fingerprint, digest, needed_keys, with_needs
 from rxcohort.stages.progress import progress
 from rxcohort.stages.step import Key, Step, Workspace
 from rxcohort.warehouse import Entry, Warehouse
@@ -31,8 +31,7 @@ def run_steps(warehouse: Warehouse, plan: Sequence[Step], stages: Collection[str
 class Draft:
     """What one stage of one scope has done so far."""
 
-    unit: Key
-    worked: list[Step] = field(default_factory=list)
+    steps: list[Step]
     entries: list[Entry] = field(default_factory=list)
     seconds: float = 0
     error: Exception | None = None
@@ -54,6 +53,7 @@ class Run:
         self.warehouse, self.plan, self.published = warehouse, plan, published
         self._id, self._command = datetime.now(UTC).isoformat(timespec="milliseconds"), command
         self._outside: dict[Key, object] = {}
+        self._ready: dict[Key, Fingerprint] = {}
         self._has_worked = False
 
     def steps_for(self, stages: Collection[str]) -> list[Step]:
@@ -62,33 +62,42 @@ class Run:
     def build(self, stages: Collection[str], rebuild: bool = False) -> None:
         """A failure stops only the stages that need the failed one."""
         steps = self.steps_for(stages)
-        drafts, last = {step.unit: Draft(step.unit) for step in steps}, {step.unit: step for step in steps}
-        ready: dict[Key, Fingerprint] = {}
+        drafts = {step.unit: Draft([other for other in steps if other.unit == step.unit]) for step in steps}
         for step in steps:
-            draft, needs = drafts[step.unit], needed_keys(step, self.plan)
+            draft, is_last = drafts[step.unit], step is drafts[step.unit].steps[-1]
             if draft.error:
                 continue
-            if not all(key in ready for key in needs):
-                if step is last[step.unit]:
+            if not all(key in self._ready for key in needed_keys(step, self.plan)):
+                if is_last:
                     self.record(draft, "skipped")
                 continue
             with draft.attempt():
-                found, wanted = self.found(step.key), self.wanted(step, [ready[key] for key in needs])
-                if (rebuild and found.carried) or not is_current(found, wanted, step, self.plan):
-                    self.work(step, step.build, wanted, draft, draft.entries)
-                ready[step.key] = wanted if step in draft.worked else found
-                if step is last[step.unit] and draft.worked:
+                self._bring_up_to_date(step, draft, rebuild)
+                if is_last and draft.entries:
                     self.publish(draft.entries)
             if draft.error:
-                ready = {
-                    other.key: ready[other.key] for other in steps if other.key in ready and other.unit != step.unit
-                }
+                for unpublished in draft.steps:
+                    self._ready.pop(unpublished.key, None)
                 self.record(draft, "failed")
-            elif step is last[step.unit] and draft.worked:
+            elif is_last and draft.entries:
                 self.record(draft, "published")
         if not self._has_worked:
             log.info("Everything is up to date")
         raise_failures(drafts.values())
+
+    def _bring_up_to_date(self, step: Step, draft: Draft, rebuild: bool) -> None:
+        def wanted(step: Step) -> Fingerprint:
+            return self.wanted(step, [self._ready[key] for key in needed_keys(step, self.plan)])
+
+        found = self.found(step.key)
+        if found.matches(wanted(step)) and not (rebuild and found.carried):
+            self._ready[step.key] = found
+            return
+        # What a refresh kept was made from older data and codes, and must not be mixed with the present ones.
+        earlier = draft.steps[: draft.steps.index(step)]
+        for each in [*earlier, step] if any(self._ready[other.key].carried for other in earlier) else [step]:
+            self._ready[each.key] = wanted(each)
+            self.work(each, each.build, self._ready[each.key], draft, draft.entries)
 
     def found(self, key: Key) -> Fingerprint:
         """The fingerprint that a step is published with."""
@@ -107,7 +116,6 @@ class Run:
         self, step: Step, task: Callable[[Workspace], None], result: Fingerprint, draft: Draft, drafted: Sequence[Entry]
     ) -> None:
         """Add what `task` writes to `draft`. It sees what is published, and what is `drafted`."""
-        draft.worked.append(step)
         space = self.workspace(drafted, step.scope)
         with progress(self.warehouse.spark, f"{step.scope}: {step.name}" if step.scope else step.name):
             task(space)
@@ -122,24 +130,22 @@ class Run:
 
     def record(self, draft: Draft, status: str) -> None:
         """Add a row to `runs`."""
-        self._has_worked, error = True, draft.error
-        steps = [step for step in self.plan if step.unit == draft.unit]
-        needs = {key[0]: str(self.found(key)) for step in steps for key in needed_keys(step, self.plan)}
-        inputs = {name: version for name, version in needs.items() if name not in {step.name for step in steps}}
-        inputs |= {"files": self._outside[step.key] for step in steps if self._outside.get(step.key)}
+        self._has_worked, steps, error = True, draft.steps, draft.error
+        needs = {key for step in steps for key in needed_keys(step, self.plan)} - {step.key for step in steps}
+        files = [self._outside[step.key] for step in steps if self._outside.get(step.key)]
+        written = draft.entries if status == "published" else []
         # A store that has failed the stage may fail this too, and the first error is the one to show.
-        with suppress(Exception) if error else suppress():
-            written = draft.entries if status == "published" else []
+        with suppress(Exception) if error else nullcontext():
             row = {
                 "run": self._id,
-                "stage": draft.unit[0],
-                "scope": draft.unit[1],
+                "stage": steps[0].stage,
+                "scope": steps[0].scope,
                 "status": status,
                 "seconds": draft.seconds,
                 "command": self._command,
                 "version": metadata.version("rxcohort"),
                 "settings": to_json({step.name: step.settings for step in steps}).decode(),
-                "inputs": to_json(inputs).decode(),
+                "inputs": to_json({**{key[0]: str(self.found(key)) for key in sorted(needs)}, "files": files}).decode(),
                 "rows": json.dumps({entry.table: self.warehouse.count(entry.generation) for entry in written}),
                 # Spark's own messages can quote rows.
                 "error": error and (str(error) if isinstance(error, UserError) else type(error).__name__),
@@ -148,7 +154,7 @@ class Run:
 
 
 def raise_failures(drafts: Collection[Draft]) -> None:
-    errors = {" ".join(draft.unit).strip(): draft.error for draft in drafts if draft.error}
+    errors = {" ".join(draft.steps[0].unit).strip(): draft.error for draft in drafts if draft.error}
     for error in errors.values():
         if not isinstance(error, UserError):
             raise error

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date, timedelta
 
 import pandas as pd
 import pyarrow as pa
@@ -10,7 +11,7 @@ from pyspark.sql import functions as F
 
 from rxcohort.cohorts.batches import sample_arms
 from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
-from rxcohort.cohorts.design import CodeList, day_number, matched_codes, require_systems, resolve_design
+from rxcohort.cohorts.design import CodeList, Design, day_number, matched_codes, require_systems, resolve_design
 from rxcohort.cohorts.follow_up import follow_members
 from rxcohort.cohorts.new_users import arm_sizes, new_users
 from rxcohort.cohorts.outcome_months import outcome_months
@@ -22,10 +23,12 @@ from rxcohort.settings import Settings
 from rxcohort.settings.study import StudySettings
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.study import analyses, balance, bins, diagnostics, effects, match_check, matching, scan
+from rxcohort.study.looks import with_look
 from rxcohort.tables import effects as results
 from rxcohort.tables import study as tables
 from rxcohort.tables.claims import CODES, TIMELINES
 from rxcohort.tables.embedding import EMBEDDINGS
+from rxcohort.tables.refresh import INTAKE
 from rxcohort.tables.table import Table
 
 # The settings that only later steps read. All others count towards the cohort, and through it towards every step.
@@ -73,7 +76,7 @@ class _Study:
         )
 
     def cohort(self, space: Workspace) -> None:
-        members, enrolment = new_users(space.read(TIMELINES), resolve_design(self.settings, space.collect(CODES)))
+        members, enrolment = new_users(space.read(TIMELINES), self._design(space))
         space.write(tables.MEMBERS, members)
         self._write(space, tables.ENROLMENT, enrolment)
         arm = F.when(F.col("treated"), "target").otherwise("comparator")
@@ -81,14 +84,14 @@ class _Study:
         space.write(tables.COHORT, space.read(tables.MEMBERS).select(F.lit(self.name).alias("study"), *columns))
 
     def follow_up(self, space: Workspace) -> None:
-        codes, members = space.collect(CODES), space.read(tables.MEMBERS)
+        codes, members, design = space.collect(CODES), space.read(tables.MEMBERS), self._design(space)
         self._write(space, tables.CODE_MATCHES, matched_codes(self.settings, codes))
         first_index, last_index, last_day = _period(members)
-        last_day = min(last_day, int(codes["last_day"].max()), day_number(self.settings.data_through))
+        last_day = min(last_day, int(codes["last_day"].max()), day_number(design.settings.data_through))
         require_systems(self.settings, codes, (first_index, last_index), last_day)
         require_care(self.settings, members)
         outcomes = resolve_outcomes(self.settings, codes)
-        space.write(tables.FOLLOW_UP, follow_members(members, resolve_design(self.settings, codes), outcomes))
+        space.write(tables.FOLLOW_UP, follow_members(members, design, outcomes))
         period = first_index - self.settings.washout_days, last_day
         self._write(space, tables.OUTCOME_MONTHS, outcome_months(members, outcomes.named(), period))
 
@@ -139,8 +142,8 @@ class _Study:
         outcomes, enrolment = resolve_outcomes(self.settings, space.collect(CODES)), space.collect(tables.ENROLMENT)
         if not outcomes.names:
             self._write(space, tables.ATTRITION, enrolment)
-            for empty in results.ESTIMATES, results.DIAGNOSTICS:
-                self._write(space, empty, pd.DataFrame(columns=empty.names))
+            self._write(space, results.DIAGNOSTICS, pd.DataFrame(columns=results.DIAGNOSTICS.names))
+            self._write_estimates(space, pd.DataFrame(columns=results.ESTIMATES.names))
             return
         scores, primary = space.read(tables.SCORES), (self.settings.method, self.settings.follow_up)
         chunks = analyses.in_spark(space.read(tables.FOLLOW_UP), scores)
@@ -154,7 +157,7 @@ class _Study:
         checks = diagnostics.diagnose(table, space.collect(tables.BALANCE), equipoise, nulls)
         table["verdict"] = diagnostics.worst_verdicts(checks)
         named = table[table["role"] != "scan"]
-        self._write(space, results.ESTIMATES, named)
+        self._write_estimates(space, named)
         self._write(space, results.DIAGNOSTICS, checks.loc[named.index])
         self._write(space, results.SURVIVAL, effects.survival_curves(of_interest, outcomes))
         self._write(space, results.CENSORING, effects.censoring(of_interest, outcomes))
@@ -162,6 +165,26 @@ class _Study:
         if self.settings.scan:
             earlier = scan.earlier_imbalance(chunks, len(outcomes.names))
             self._write(space, results.SCAN, scan.rank_signals(table[table["is_primary"]], earlier))
+
+    def _design(self, space: Workspace) -> Design:
+        """With the claims lag as a `data_through` date."""
+        through = self._last_date(space) if self.settings.claims_lag_days else self.settings.data_through
+        return resolve_design(self.settings.model_copy(update={"data_through": through}), space.collect(CODES))
+
+    def _last_date(self, space: Workspace) -> date:
+        complete = int(space.collect(INTAKE)["last_claim_day"].item()) - self.settings.claims_lag_days
+        return min(date(1970, 1, 1) + timedelta(complete), self.settings.data_through or date.max)
+
+    def _write_estimates(self, space: Workspace, estimates: pd.DataFrame) -> None:
+        earlier = pd.DataFrame(columns=results.LOOKS.names)
+        if space.has(results.LOOKS):
+            earlier = space.collect(results.LOOKS)
+        elif space.has(results.ESTIMATES):  # From a warehouse that kept no looks.
+            earlier = space.collect(results.ESTIMATES).assign(look=1, data_through=None, source_version=None)
+        estimates = estimates.assign(study=self.name)[results.ESTIMATES.names]
+        version = space.collect(INTAKE)["source_version"].item()
+        space.write(results.LOOKS, with_look(earlier, estimates, self._last_date(space), version))
+        space.write(results.ESTIMATES, estimates)
 
     def _sample(self, space: Workspace, people: DataFrame, *columns: str) -> pa.RecordBatch:
         sizes = arm_sizes(space.collect(tables.ENROLMENT))

@@ -22,6 +22,7 @@ TIMELINES = Table(
             "array<struct<source:int,remark:int,rows:int,record:bigint>>",
             "What cleaning found in the person's rows; `quality` and `rejected` spell it out.",
         ),
+        Column("digest", "bigint", "Of the records that it was packed from, so that a refresh finds who has changed."),
     ),
 )
 
@@ -30,7 +31,7 @@ CODES = Table(
     "One code, however rare.",
     ("code_id",),
     (
-        Column("code_id", "int", "0, 1, 2 and so on, without holes."),
+        Column("code_id", "int", "0, 1, 2 and so on, without holes. A refresh only adds to them."),
         Column("kind", "string", "`drug`, `diagnosis` or `procedure`."),
         Column("system", "string", "The code system."),
         Column("code", "string", "The code."),

@@ -43,6 +43,17 @@ EMBEDDINGS = Table(
     ),
 )
 
+WEIGHTS = Table(
+    "weights",
+    "One code's weights in one layer of the model, from which a refresh trains on.",
+    ("layer", "code_id"),
+    (
+        Column("layer", "int", "-1 for the input layer; else the task whose output layer it is."),
+        Column("code_id", "int", "The code."),
+        Column("vector", "array<float>", "As trained. In an output layer the bias comes last."),
+    ),
+)
+
 TRAINING = Table(
     "training",
     "One model that was fitted, with one fold of the people held out.",

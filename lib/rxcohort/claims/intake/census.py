@@ -24,7 +24,7 @@ def take_census(rows: DataFrame) -> pd.DataFrame:
         "records": F.count("*"),
         "text_ids": F.count_if(F.col("id_number").isNull()),
         "last_day": F.max("day"),
-        **{str(flag.name): F.count_if(F.col("flags").bitwiseAND(int(flag)) != 0) for flag in Flag},
+        **{flag.column: F.count_if(F.col("flags").bitwiseAND(int(flag)) != 0) for flag in Flag},
     }
     groups = rows.groupBy("source", "reason", *SPELLING).agg(*(count.alias(name) for name, count in counts.items()))
     census = groups.withColumn("key", spelling_key()).limit(MOST_SPELLINGS + 1).toPandas()
@@ -34,6 +34,15 @@ def take_census(rows: DataFrame) -> pd.DataFrame:
             "Check that `code` and `name` are not mapped to ids or free text."
         )
     return census
+
+
+def add_censuses(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """The census of two sets of rows together."""
+    keys = ["source", "reason", *SPELLING, "key"]
+    both = pd.concat([census.astype({"last_day": float}) for census in (first, second)], ignore_index=True)
+    alike, counts = both.groupby(keys, dropna=False), list(both.columns.difference([*keys, "last_day"]))
+    totals = both.assign(**alike[counts].transform("sum"), last_day=alike["last_day"].transform("max"))
+    return totals[alike.cumcount() == 0].reset_index(drop=True)
 
 
 def with_cleaned_codes(census: pd.DataFrame, spellings: pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +69,7 @@ def refuse_unreadable(census: pd.DataFrame, labels: Sequence[str], share: float)
                 f"{labels[source]} has dates written like 01/02/2015, and day and month are never guessed. "
                 "Set source.dates to day_first or month_first."
             )
-        if counts[Flag.SEX_0.name].any() and not counts[Flag.FEMALE.name].any():
+        if counts[Flag.SEX_0.column].any() and not counts[Flag.FEMALE.column].any():
             raise UserError(
                 f"{labels[source]} codes sex as 0 and 1, which could be either way round. Say which, as in "
                 "source.persons: {sex: {column: sex, map: {0: F, 1: M}}}."

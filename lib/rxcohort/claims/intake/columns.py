@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from rxcohort.claims.frames import stack
 from rxcohort.claims.intake.files.reading import BROKEN, Sheet
 from rxcohort.claims.intake.values import ABSENT, Field, is_one_of, translate
 from rxcohort.errors import UserError, did_you_mean
@@ -97,7 +97,7 @@ class Columns:
         if keys:
             names = [f"key{number}" for number in range(len(keys))]
             rows = rows.withColumns({name: _key(key) for name, key in zip(names, keys, strict=True)})
-            others = reduce(DataFrame.unionByName, (self._other(spark, sheet, names) for sheet in self._joined))
+            others = stack(self._other(spark, sheet, names) for sheet in self._joined)
             # One row for each key, so that the join repeats no event.
             others = others.groupBy(names).agg(*(F.min(name).alias(name) for name in self._borrowed.values()))
             rows = rows.join(others, names, "left")

@@ -39,8 +39,8 @@ def quality_table(
             counts(census["source"], REJECTED + census["reason"].astype("string"), census["rows"]),
             counts(remarks["key"].map(dict(enumerate(labels))), remarks["part"].map(checks), remarks["count"]),
             counts(of_drugs, "fills of unmapped drugs in " + unmapped["key"].astype(str), unmapped["count"]),
-            *(counts(drugs["source"], check, drugs[flag.name]) for flag, check in _OF_DRUGS.items()),
-            *(counts(kept["source"], check, kept[flag.name]) for flag, check in _OF_ALL.items()),
+            *(counts(drugs["source"], check, drugs[flag.column]) for flag, check in _OF_DRUGS.items()),
+            *(counts(kept["source"], check, kept[flag.column]) for flag, check in _OF_ALL.items()),
             pd.DataFrame([*notes, *((label, "read", 0) for label in labels)], columns=["source", "check", "rows"]),
         ]
     )
@@ -61,6 +61,11 @@ def refuse_lost_tables(counts: pd.DataFrame, feeds: Sequence[Feed]) -> None:
         if lost and lost == labels:
             reasons = [check for check in rows[lost[0]].index if check.startswith(REJECTED)] or ["it is empty"]
             raise UserError(f"The source has no usable {role} in {' or '.join(lost)}: {'; '.join(reasons)}.")
+
+
+def is_usable() -> Column:
+    """Whether a packed id is a person."""
+    return F.col("birth_year").isNotNull()
 
 
 def rejects_on_packing(totals: pd.DataFrame) -> bool:
@@ -101,6 +106,10 @@ def rejected_on_packing(timelines: DataFrame, codes: DataFrame, labels: Sequence
         date(bits.DAY).alias("date"),
         F.when(field(bits.ROLE) == bits.COVERAGE, date(bits.END_DAY)).otherwise(F.col("code")).alias("detail"),
     )
+
+
+def without_packing_rejects(rejected: DataFrame) -> DataFrame:
+    return rejected.where(~F.col("reason").isin([WORDING[remark] for remark in Remark if remark.rejects]))
 
 
 def _nth(texts: Sequence[str], position: Column) -> Column:

@@ -22,6 +22,10 @@ class Flag(IntFlag):
     SEX_0 = 8
     FEMALE = 16
 
+    @property
+    def column(self) -> str:
+        return str(self.name).lower()
+
 
 class Row:
     def __init__(self, columns: Columns, dates: str | None, sas_dates: bool) -> None:

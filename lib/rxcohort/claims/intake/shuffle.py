@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake import totals
 from rxcohort.claims.intake.packing import Rows, pack
 from rxcohort.claims.intake.row import spelling_key
+from rxcohort.claims.intake.survey import Survey
 from rxcohort.errors import UserError
 from rxcohort.tables.claims import TIMELINES
 
@@ -19,24 +20,37 @@ from rxcohort.tables.claims import TIMELINES
 TASK_RECORDS = 4_000_000
 MOST_TASK_RECORDS = 20_000_000
 _PEOPLE_A_BATCH = 10_000
+_HASH = "xxhash64(record)"
 
 
-def pack_timelines(
-    rows: DataFrame, lookup: pd.DataFrame, id_type: str, records: int, last_day: int | None
-) -> DataFrame:
-    """Timelines of all the ids in the `records` rows that have no `reason`. See `packing.pack`."""
-    spark = rows.sparkSession
+def person_id(survey: Survey) -> Column:
+    return F.col("id_number" if survey.id_type == "bigint" else "id_text")
+
+
+def records_of(rows: DataFrame, survey: Survey) -> DataFrame:
+    """`person_id` and the finished `record`, for the rows that have no `reason`."""
     no_code = pd.DataFrame({"key": [0], "keep": [-1], "bits": [0]})
-    codes = spark.createDataFrame(pd.concat([lookup, no_code]), "key bigint, keep bigint, bits bigint")
+    lookup = pd.concat([survey.lookup, no_code])
+    codes = rows.sparkSession.createDataFrame(lookup, "key bigint, keep bigint, bits bigint")
     # The join drops rejected rows. Spark would push a filter down, and parse each date once for every rule in it.
-    packed = (
+    return (
         rows.withColumn("key", F.when(F.col("reason").isNull(), spelling_key()).otherwise(-1))
         .join(F.broadcast(codes), "key", "inner")
-        .select(
-            F.col("id_number" if id_type == "bigint" else "id_text").alias("person_id"),
-            F.expr("record & keep | bits").alias("record"),
-        )
+        .select(person_id(survey).alias("person_id"), F.expr("record & keep | bits").alias("record"))
     )
+
+
+def digests(records: DataFrame) -> DataFrame:
+    """Each person's `digest`: the sum of the hashes of their records, wrapped to 64 bits, as packing also takes it."""
+    # An ANSI sum must not overflow, so the halves are added apart, and only shifts drop bits.
+    high, low = f"sum(shiftright({_HASH}, 32))", f"sum({_HASH} & {2**32 - 1})"
+    digest = f"shiftleft({high} + shiftright({low}, 32), 32) | {low} & {2**32 - 1}"
+    return records.groupBy("person_id").agg(F.expr(digest).alias("digest"))
+
+
+def pack_timelines(rows: DataFrame, survey: Survey) -> DataFrame:
+    """Timelines of all the ids in the rows that have no `reason`. See `packing.pack`."""
+    last_day = survey.last_day
 
     def pack_task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         gathered, size = [], 0
@@ -47,11 +61,13 @@ def pack_timelines(
         if gathered:
             table = pa.Table.from_batches(gathered)
             ids = table["person_id"].combine_chunks().dictionary_encode()
-            people = ids.indices.to_numpy().astype(np.int64)
+            people, sums = ids.indices.to_numpy().astype(np.int64), np.zeros(len(ids.dictionary), np.int64)
+            np.add.at(sums, people, table["hash"].to_numpy())
             timelines = pack(ids.dictionary, Rows(people, table["record"].to_numpy()), last_day)
-            yield from pa.Table.from_batches([timelines]).to_batches(_PEOPLE_A_BATCH)
+            yield from pa.Table.from_batches([timelines]).append_column("digest", [sums]).to_batches(_PEOPLE_A_BATCH)
 
-    return packed.repartition(_tasks(records), "person_id").mapInArrow(pack_task, TIMELINES.schema(id_type))
+    shuffled = records_of(rows, survey).repartition(_tasks(survey.records), "person_id")
+    return shuffled.withColumn("hash", F.expr(_HASH)).mapInArrow(pack_task, TIMELINES.schema(survey.id_type))
 
 
 def count_timelines(timelines: DataFrame, unmapped: np.ndarray) -> pd.DataFrame:

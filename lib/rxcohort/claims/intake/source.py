@@ -1,10 +1,14 @@
 """A source as ingest sees it: its layout, the state of its files, its rows and its cleaned codes."""
 
-from functools import cached_property, reduce
+import hashlib
+from collections.abc import Callable, Sequence, Set
+from dataclasses import replace
+from functools import cached_property
 
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from rxcohort.claims.frames import stack
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake import references, vocabulary
 from rxcohort.claims.intake.census import SPELLING
@@ -16,12 +20,15 @@ from rxcohort.claims.intake.layouts import layout_of
 from rxcohort.claims.intake.row import Row
 from rxcohort.claims.intake.rows import read_rows
 from rxcohort.errors import UserError
-from rxcohort.settings.source import Join, NameMapping, SourceSettings, TableMapping
+from rxcohort.settings.source import Join, NameMapping, SourceSettings
+
+#: Formats whose files cannot be read one by one.
+_TABLES = "delta", "catalog"
 
 
 class Source:
     def __init__(self, spark: SparkSession, settings: SourceSettings) -> None:
-        self._spark, self._settings = spark, settings
+        self._spark, self.settings = spark, settings
         self._shelf = Shelf(settings.path, spark)
         self.layout = layout_of(settings, self._shelf)
         #: The label of each source number.
@@ -33,6 +40,24 @@ class Source:
         """Changes whenever anything that ingest reads does."""
         return [*(part.version(self._spark) for part in self._parts), *map(repr, self.layout.notes)]
 
+    def files(self) -> set[str]:
+        """A digest of each file of claims, and one of everything else that ingest reads."""
+        tables = [part for part in self._claim_parts if part.format in _TABLES]
+        rest = [self.labels, *(part.version(self._spark) for part in (*tables, *self._other_parts))]
+        files = (file for part in self._claim_parts if part.format not in _TABLES for file in part.files)
+        return {_digest(rest), *map(_digest, files)}
+
+    def rows_beyond(self, files: Set[str]) -> DataFrame | None:
+        """The rows of the files that have come since there were `files`; None if anything else has changed."""
+        if not files or not files < self.files():
+            return None
+
+        def new(part: Part) -> list[Part]:
+            added = tuple(file for file in part.files if _digest(file) not in files)
+            return [replace(part, files=added, whole=False)] if added and part.format not in _TABLES else []
+
+        return stack(frame for feed in self.layout.feeds for frame in self._read(feed, new))
+
     @property
     def is_slow_to_read(self) -> bool:
         return any(part.format == "sas" for part in self._parts)
@@ -42,50 +67,55 @@ class Source:
         """The rows of each source number, with the columns of `STAGED`."""
         frames: dict[int, list[DataFrame]] = {}
         for feed in self.layout.feeds:
-            source = self.labels.index(feed.label)
-            frames.setdefault(source, []).extend(self._read(feed, source))
-        return {source: reduce(DataFrame.unionByName, parts) for source, parts in frames.items()}
+            frames.setdefault(self.labels.index(feed.label), []).extend(self._read(feed, lambda part: [part]))
+        return {source: stack(parts) for source, parts in frames.items()}
 
     def clean_codes(self, census: pd.DataFrame) -> pd.DataFrame:
         """The census's spellings, as `vocabulary.number` takes them."""
         events = census[census["reason"].isna() & census["code"].notna()]
         if events.empty:
-            raise UserError(f"{self._settings.path} has no usable events.")
+            raise UserError(f"{self.settings.path} has no usable events.")
         spellings = events[[*SPELLING, "key", "reason", "records"]].assign(
             label=[self.labels[n] for n in events["source"]]
         )
         if self.layout.describe:
             spellings = self.layout.describe(self._spark, spellings)
-        spellings = vocabulary.clean(spellings.reset_index(drop=True), self._settings.icd)
+        spellings = vocabulary.clean(spellings.reset_index(drop=True), self.settings.icd)
         for names in self.layout.names:
             columns = [names.code, names.name, *names.classes]
             table = references.read_reference(self._spark, self._shelf.find(names.table), list(dict.fromkeys(columns)))
             spellings = references.apply_names(spellings, table, names)
-        for part in self._shelf.find(self._settings.ccs or ()):
+        for part in self._shelf.find(self.settings.ccs or ()):
             spellings = references.apply_ccs(spellings, self._spark, part)
-        if self._settings.gem:
-            spellings = references.apply_gem(spellings, [named_file(gem) for gem in self._settings.gem])
+        if self.settings.gem:
+            spellings = references.apply_gem(spellings, [named_file(gem) for gem in self.settings.gem])
         return spellings
 
-    def _read(self, feed: Feed, source: int) -> list[DataFrame]:
-        mapping, join = feed.mapping, feed.mapping.join
+    def _read(self, feed: Feed, choose: Callable[[Part], Sequence[Part]]) -> list[DataFrame]:
+        mapping, join, source = feed.mapping, feed.mapping.join, self.labels.index(feed.label)
+        parts = [chosen for part in self._shelf.find(mapping.table) for chosen in choose(part)]
         joined = open_sheets(self._spark, self._shelf.find(join.table), join.by) if join else []
-        sheets = open_sheets(self._spark, self._shelf.find(mapping.table), feed.expected_columns)
+        sheets = open_sheets(self._spark, parts, feed.expected_columns)
         columns = (Columns(sheet, joined, join.by if join else ()) for sheet in sheets)
-        rows = (Row(each, self._settings.dates, self.layout.sas_dates) for each in columns)
+        rows = (Row(each, self.settings.dates, self.layout.sas_dates) for each in columns)
         return [read_rows(self._spark, row, feed, source) for row in rows]
 
-    @cached_property
+    @property
     def _parts(self) -> list[Part]:
-        mappings = [feed.mapping for feed in self.layout.feeds]
-        tables: list[TableMapping | Join | NameMapping] = [
-            *mappings,
-            *(mapping.join for mapping in mappings if mapping.join),
-            *self.layout.names,
-        ]
-        names = [
-            *(name for table in tables for name in table.table),
-            *self.layout.references,
-            *(self._settings.ccs or ()),
-        ]
-        return [*self._shelf.find(names), *map(named_file, self._settings.gem or ())]
+        return [*self._claim_parts, *self._other_parts]
+
+    @cached_property
+    def _claim_parts(self) -> list[Part]:
+        return self._shelf.find([name for feed in self.layout.feeds for name in feed.mapping.table])
+
+    @cached_property
+    def _other_parts(self) -> list[Part]:
+        """Joined and reference tables."""
+        joins = (feed.mapping.join for feed in self.layout.feeds if feed.mapping.join)
+        tables: list[Join | NameMapping] = [*joins, *self.layout.names]
+        names = [*(name for table in tables for name in table.table), *self.layout.references]
+        return [*self._shelf.find([*names, *(self.settings.ccs or ())]), *map(named_file, self.settings.gem or ())]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]

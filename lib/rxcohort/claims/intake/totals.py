@@ -7,27 +7,33 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rxcohort.claims.intake.records import DAY, DAY_ZERO
 from rxcohort.claims.timelines import list_offsets, list_values
 
 SCHEMA = "total string, key int, part int, count bigint, first_day int, last_day int"
 COLUMNS = ("days", "codes", "remarks")
+#: So small a share of the events may have a mistyped date that is later than the data.
+_STRAY_SHARE = 1e-4
 
 
 def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFrame:
-    """Rows of three sorts. `unmapped` says for each code id whether it is a drug without a generic name.
+    """Rows of four sorts. `unmapped` says for each code id whether it is a drug without a generic name.
 
     total     key      part    count
     code      code id  0       people
+    day       day      0       events
     unmapped  year     0       fills
     remark    source   remark  rows
     """
     codes = len(unmapped)
     people, others = np.zeros(codes, np.int64), Counter[tuple]()
     first, last = np.full(codes, np.iinfo(np.int32).max, np.int32), np.full(codes, np.iinfo(np.int32).min, np.int32)
+    by_day = np.zeros(DAY.limit, np.int64)
     for batch in batches:
         days, ids = list_values(batch["days"]), list_values(batch["codes"])
         pairs = np.sort(np.repeat(np.arange(batch.num_rows) << 32, np.diff(list_offsets(batch["codes"]))) | ids)
         people += np.bincount(pairs[np.diff(pairs, prepend=-1) > 0].astype(np.int32), minlength=codes)
+        by_day += np.bincount(days - DAY_ZERO, minlength=len(by_day))
         np.minimum.at(first, ids, days)
         np.maximum.at(last, ids, days)
         years = days[unmapped[ids]].astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
@@ -35,9 +41,15 @@ def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFr
         remarks = pa.Table.from_struct_array(batch["remarks"].flatten()).to_pandas()
         others.update({("remark", *key): n for key, n in remarks.groupby(["source", "remark"])["rows"].sum().items()})
     rows: list[tuple] = [("code", code, 0, people[code], first[code], last[code]) for code in np.flatnonzero(people)]
+    rows += [("day", day + DAY_ZERO, 0, by_day[day], 0, 0) for day in np.flatnonzero(by_day)]
     rows += [(*key, count, 0, 0) for key, count in others.items()]
     frame = pd.DataFrame(rows, columns=["total", "key", "part", "count", "first_day", "last_day"])
     return frame.astype(dict.fromkeys(["key", "part", "first_day", "last_day"], np.int32) | {"count": np.int64})
+
+
+def last_claim_day(counted: pd.DataFrame) -> int:
+    events = counted[counted["total"] == "day"].set_index("key")["count"].sort_index(ascending=False)
+    return int((events.cumsum() > _STRAY_SHARE * events.sum()).idxmax())
 
 
 def with_counts(codes: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:

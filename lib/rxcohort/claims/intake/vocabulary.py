@@ -70,8 +70,11 @@ def standard_ndcs(codes: pd.Series, declared: pd.Series | bool) -> pd.Series:
     return codes.mask(codes.str.fullmatch(r"\d+") & (among_ndcs | declared), codes.str.zfill(11))
 
 
-def number(cleaned: pd.DataFrame) -> Vocabulary:
-    """Ids follow the order of kind, system and code. A code's name is the one that most rows give it."""
+def number(cleaned: pd.DataFrame, known: pd.DataFrame | None = None) -> Vocabulary:
+    """Ids follow the order of kind, system and code, after the `known` codes, which all keep theirs.
+
+    A code's name is the one that most rows give it.
+    """
     rows = cleaned[cleaned["reason"].isna()]
     parts = [
         ingredients(code) if kind == "drug" else [code] for kind, code in zip(rows["kind"], rows["code"], strict=True)
@@ -80,8 +83,6 @@ def number(cleaned: pd.DataFrame) -> Vocabulary:
     rows = rows.assign(code=parts, name=rows["name"].mask(is_split), is_split=is_split).explode("code")
     rows = rows.assign(folded=rows["code"].str.casefold())
     rows["code_id"] = rows.groupby(IDENTITY).ngroup().astype(np.int32)
-    if rows["code_id"].max() >= bits.CODE.limit:
-        raise UserError(f"The source has more than {bits.CODE.limit:,} codes.")
 
     def best(column: str) -> pd.Series:
         """What most rows say. A combination speaks for its ingredients only where nothing else does."""
@@ -108,12 +109,29 @@ def number(cleaned: pd.DataFrame) -> Vocabulary:
     )
 
     pairs = rows[["key", "code_id", "kind"]].drop_duplicates().sort_values(["key", "code_id"])
+    if known is not None:
+        ids, codes = _after(known, codes)
+        pairs["code_id"] = ids[pairs["code_id"]]
+    if len(codes) > bits.CODE.limit:
+        raise UserError(f"The source has more than {bits.CODE.limit:,} codes.")
     dropped = np.where(pairs["kind"] == "drug", 0, bits.SUPPLY.mask | bits.REVERSAL.mask)
     dropped |= np.where(pairs["key"].duplicated(), bits.LEADS_ROW.mask, 0)
     lookup = pd.DataFrame(
         {"key": pairs["key"], "keep": ~dropped, "bits": bits.CODE.write(pairs["code_id"].astype(np.int64))}
     )
     return Vocabulary(codes.reset_index(), lookup.reset_index(drop=True))
+
+
+def _after(known: pd.DataFrame, codes: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """The new id of each of `codes`; and those codes with the known ones that are no longer in use, by id."""
+
+    def identities(rows: pd.DataFrame) -> pd.MultiIndex:
+        return pd.MultiIndex.from_frame(rows.assign(folded=rows["code"].str.casefold())[IDENTITY])
+
+    ids = identities(known).get_indexer(identities(codes)).astype(np.int32)
+    ids[ids < 0] = len(known) + np.arange((ids < 0).sum())
+    unused = known.set_index("code_id").drop(ids, errors="ignore").assign(unmapped=False)[codes.columns]
+    return ids, pd.concat([codes.set_axis(ids), unused]).sort_index().rename_axis("code_id")
 
 
 def _refuse_undeclared_icd(diagnoses: pd.DataFrame) -> None:

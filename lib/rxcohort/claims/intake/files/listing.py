@@ -48,6 +48,8 @@ class Part:
     location: str
     format: str
     files: tuple[File, ...] = ()
+    whole: bool = True
+    """False if `files` are only some of the folder's."""
 
     @property
     def is_partitioned(self) -> bool:

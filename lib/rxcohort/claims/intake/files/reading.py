@@ -129,7 +129,10 @@ def _parquet_sheet(spark: SparkSession, schema: pa.Schema, parts: Sequence[Part]
     first = parts[0]
     has_folders = any(len(part.files) > 1 for part in parts)
     reader = spark.read.options(mergeSchema=has_folders, recursiveFileLookup=not first.is_partitioned)
-    frame = reader.parquet(*(re.sub(r"([\[\]{}*?\\])", r"\\\1", part.location) for part in parts))
+    if first.is_partitioned and not first.whole:
+        reader = reader.option("basePath", first.location)
+    paths = [each.location for part in parts for each in ([part] if part.whole else part.files)]
+    frame = reader.parquet(*(re.sub(r"([\[\]{}*?\\])", r"\\\1", path) for path in paths))
     # Spark reads nanoseconds only as numbers, under a property that `run_properties` sets.
     for name in (column.name for column in schema if getattr(column.type, "unit", "") == "ns"):
         if dict(frame.dtypes)[name] == "bigint":

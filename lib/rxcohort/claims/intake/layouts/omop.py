@@ -1,11 +1,12 @@
 """The OMOP common data model, 5.3 and 5.4. A code is a standard concept id; drugs are rolled up to ingredients."""
 
-from functools import partial, reduce
+from functools import partial
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from rxcohort.claims.frames import stack
 from rxcohort.claims.intake.columns import Columns, Computed
 from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
@@ -109,4 +110,4 @@ def _table(spark: SparkSession, shelf: Shelf, table: str, ids: dict[str, str], t
         selected = [columns.one(name).integer().alias(alias) for name, alias in ids.items()]
         selected += [columns.one(name).text().alias(alias) for name, alias in texts.items()]
         frames.append(columns.read(spark).select(selected))
-    return reduce(DataFrame.unionByName, frames)
+    return stack(frames)

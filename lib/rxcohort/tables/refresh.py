@@ -1,0 +1,75 @@
+"""The tables that let a refresh work from what has changed."""
+
+from rxcohort.tables.claims import STAGED, TIMELINES
+from rxcohort.tables.table import Column, Table
+
+INTAKE = Table(
+    "intake",
+    "The one row that says what the timelines were made from. Days count from 1970-01-01.",
+    ("source_version",),
+    (
+        Column("source_version", "string", "A digest of `files`."),
+        Column("last_claim_day", "int", "The day of the last event, but for the latest 1 in 10,000, as typing errors."),
+        Column("coverage_end_day", "int", "Where open-ended coverage was ended; null if coverage is derived."),
+        Column("files", "array<string>", "A digest of the name, size and time of each file, or version of each table."),
+        Column("meanings", "string", "A digest of the code that each spelling stands for."),
+    ),
+)
+
+_AS_STAGED = ("source", "reason", "kind", "system", "code", "name", "late", "number_column")
+_FLAGS = {
+    "no_supply": "without a supply",
+    "long_supply": "with a supply over 365 days",
+    "odd_setting": "with an unknown setting",
+    "sex_0": "with the sex 0",
+    "female": "of women",
+}
+
+CENSUS = Table(
+    "census",
+    "The rows of one source table that spell a code alike, and are kept or are left out for one reason.",
+    _AS_STAGED,
+    (
+        *(column for column in STAGED.columns if column.name in _AS_STAGED),
+        Column("key", "bigint", "A hash of the spelling."),
+        Column("rows", "bigint", "Rows that it is the first code of."),
+        Column("records", "bigint", "Rows that have it."),
+        Column("text_ids", "bigint", "Those whose person id is no integer."),
+        *(Column(name, "bigint", f"Those {meaning}.") for name, meaning in _FLAGS.items()),
+        Column("last_day", "int", "The last day that any speaks of."),
+    ),
+)
+
+UNUSABLE = Table(
+    "unusable",
+    "One id that is no usable person, with the remarks that reject its rows.",
+    TIMELINES.key,
+    TIMELINES.columns,
+)
+
+CHANGED_PEOPLE = Table(
+    "changed_people",
+    "One person whom a refresh packs again. It is never published.",
+    TIMELINES.key,
+    TIMELINES.columns[:1],
+)
+
+CHANGES = Table(
+    "changes",
+    "One timeline that the last refresh took out or put in. The table is absent if it packed everyone.",
+    ("person_id", "sign"),
+    (*TIMELINES.columns, Column("sign", "int", "-1 for the old timeline, 1 for the new.")),
+)
+
+DRIFT = Table(
+    "drift",
+    "The one row that compares the frozen vocabulary with the one that a full run would choose now.",
+    ("run_is_due",),
+    (
+        Column("new_codes", "bigint", "Codes that have become common enough to embed."),
+        Column("new_drugs", "bigint", "The drugs among them."),
+        Column("shift", "double", "The share of (person, code) pairs that would have to move to make the two alike."),
+        Column("growth", "double", "The number of those pairs now, over the number then."),
+        Column("run_is_due", "boolean", "Whether `shift` is over 0.05, or `growth` is outside 0.5 to 2."),
+    ),
+)

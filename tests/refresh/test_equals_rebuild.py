@@ -1,0 +1,108 @@
+"""Refreshed timelines and counts against a rebuild. RXCOHORT_SEQUENCES adds random sequences to the fixed one."""
+
+import os
+import shutil
+from collections import Counter
+from itertools import chain
+
+import pyarrow as pa
+from hypothesis import Phase, example, given, settings
+from hypothesis import strategies as st
+
+from rxcohort.claims.timelines import person_hash
+from rxcohort.embedding.history import Histories
+from rxcohort.embedding.pair_counts import partial_counts
+from rxcohort.embedding.skipgrams import TASKS, Skipgrams
+from rxcohort.session import run_properties
+from rxcohort.settings import parse_settings
+from rxcohort.stages.plan import plan
+from rxcohort.stages.refresh import refresh
+from rxcohort.stages.runner import run_steps
+from rxcohort.stages.step import Workspace
+from rxcohort.tables.claims import CODES, QUALITY, REJECTED, TIMELINES
+from rxcohort.tables.embedding import SKIPGRAMS, VOCABULARY
+from rxcohort.tables.evaluation import HISTORY_COUNTS
+from rxcohort.tables.refresh import CHANGES
+from rxcohort.warehouse import Warehouse
+from tests.refresh.claims import Claims
+
+CHANGES_OF_SOURCE = [
+    ["add_claims", "reverse_fills"],
+    ["correct_claims", "change_people", "withdraw_a_file", "withdraw_a_file"],
+    ["copy_again"],
+    ["add_claims_for_everyone"],
+]
+SEQUENCES = int(os.environ.get("RXCOHORT_SEQUENCES", 0))
+COUNTING = ["skipgrams", "disproportionality"]
+
+
+def described(space):
+    """What ingest wrote, with codes in the place of their ids."""
+    codes = space.collect(CODES)
+    names = (codes["kind"] + ":" + codes["code"]).tolist()
+    people = {
+        row.person_id: (
+            *(row[name] for name in ("birth_year", "sex", "death_day", "spell_starts", "spell_ends")),
+            sorted(zip(row.days, (names[code] for code in row.codes), row.supplies, row.care, strict=True)),
+        )
+        for row in space.read(TIMELINES).collect()
+    }
+    in_use = codes[codes["people"] > 0].drop(columns="code_id").sort_values(["kind", "code"])
+    tables = {table.name: space.collect(table).sort_values(table.names) for table in (QUALITY, REJECTED)}
+    return {
+        "timelines": people,
+        **{name: rows.to_csv(index=False, float_format="%.0f") for name, rows in {**tables, "codes": in_use}.items()},
+    }
+
+
+def cells(rows):
+    found = Counter()
+    for row in rows.itertuples():
+        found.update({(row.part, row.code_id, label): n for label, n in zip(row.labels, row.counts, strict=True)})
+    return dict(found)
+
+
+def assert_counts_are_those_of_a_recount(space, conf):
+    codes, skipgrams = space.collect(CODES), space.collect(SKIPGRAMS)
+    people = space.read(TIMELINES).withColumn("hash", person_hash(conf.seed, "skipgrams")).toArrow()
+    for finder, stored in (
+        (
+            Skipgrams(codes, space.collect(VOCABULARY), conf.embedding),
+            skipgrams.eval(f"part = fold * {len(TASKS)} + task"),
+        ),
+        (Histories(codes, conf.embedding.days, ["sex"]), space.collect(HISTORY_COUNTS)),
+    ):
+        recount = pa.Table.from_batches(partial_counts(people.to_batches(), finder)).to_pandas()
+        assert cells(stored) == cells(recount) and len(stored) == len(recount)
+
+
+@settings(max_examples=max(SEQUENCES, 1), phases=[Phase.explicit, *[Phase.generate] * bool(SEQUENCES)])
+@given(
+    st.lists(st.lists(st.sampled_from([*chain(*CHANGES_OF_SOURCE)]), min_size=1, max_size=2), min_size=2, max_size=4),
+    st.integers(0, 1000),
+)
+@example(CHANGES_OF_SOURCE, 0)
+def test_any_sequence_of_changes_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path_factory, sequence, seed):
+    folder = tmp_path_factory.mktemp("refresh")
+    claims = Claims(folder / "data", seed)
+    given = {"source": {"path": "data"}, "embedding": {"min_people": 5}, "disproportionality": {"strata": "sex"}}
+    conf = parse_settings({"warehouse": "refreshed", **given}, folder)
+    refreshed, rebuilt = (Warehouse(spark, str(folder / name)) for name in ("refreshed", "rebuilt"))
+    with run_properties(spark):
+        run_steps(refreshed, plan(conf), COUNTING)
+        vocabulary = Workspace(refreshed, refreshed.entries()).collect(VOCABULARY)
+        for changes in sequence:
+            for change in changes:
+                getattr(claims, change)()
+            refresh(refreshed, conf, COUNTING)
+            shutil.rmtree(rebuilt.location, ignore_errors=True)
+            run_steps(rebuilt, plan(conf), ["ingest"])
+
+            space = Workspace(refreshed, refreshed.entries())
+            assert described(space) == described(Workspace(rebuilt, rebuilt.entries()))
+            assert space.collect(VOCABULARY).equals(vocabulary)
+            assert_counts_are_those_of_a_recount(space, conf)
+            if "add_claims_for_everyone" not in changes:
+                assert space.collect(CHANGES)["person_id"].nunique() < (
+                    1 if changes == ["copy_again"] else claims.people / 2
+                )

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from rxcohort import UserError
+from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.runner import Run, run_steps
 from rxcohort.stages.step import Step
 from rxcohort.tables.table import Column, Table
@@ -134,8 +135,8 @@ def test_what_a_refresh_carried_stands_until_a_full_run_and_is_never_built_in_pa
 
     def carry():
         run_ = Run(warehouse, steps(1), warehouse.entries(), "refresh")
-        first = run_.wanted(steps(1)[0], []).as_carried()
-        stamps = {"a": first, "b": run_.wanted(steps(1)[1], [first]).as_carried()}
+        first = run_.wanted(steps(1)[0], []).carried_from(Fingerprint())
+        stamps = {"a": first, "b": run_.wanted(steps(1)[1], [first]).carried_from(Fingerprint())}
         warehouse.publish([entry._replace(fingerprint=str(stamps[entry.step])) for entry in run_.published])
 
     run(warehouse, *steps(1))

@@ -20,7 +20,7 @@ class Fingerprint(NamedTuple):
     inputs: str = ""
     outside: str = ""
     carried: str = ""
-    """Set if a refresh updated or kept the tables, and did not build them."""
+    """If a refresh updated or kept the tables, a digest of what it began from, on which such tables depend too."""
 
     @classmethod
     def of(cls, step: Step, inputs: Sequence[object], outside: str) -> Self:
@@ -30,11 +30,11 @@ class Fingerprint(NamedTuple):
     def parse(cls, text: str) -> Self:
         return cls(*text.split("."))
 
-    def as_carried(self) -> Self:
-        return self._replace(carried="carried")
+    def carried_from(self, earlier: Self) -> Self:
+        return self._replace(carried=digest(earlier))
 
     def matches(self, wanted: Self) -> bool:
-        return self in (wanted, wanted.as_carried())
+        return self._replace(carried="") == wanted
 
     def __str__(self) -> str:
         return ".".join(self)

@@ -60,7 +60,8 @@ class _Carrying:
                 with suppress(UserError):  # The step will meet it again when it is built.
                     self._decide(step)
             if failed := [draft for draft in self._drafts if draft.error]:
-                self._run.record(failed[0], "failed")
+                for draft in self._drafts:
+                    self._run.record(draft, "failed" if draft.error else "skipped")
                 raise_failures(failed)
         if self._entries:
             self._run.publish(self._entries)
@@ -70,7 +71,7 @@ class _Carrying:
     def _decide(self, step: Step) -> None:
         run, needs = self._run, needed_keys(step, self._run.plan)
         found, wanted = run.found(step.key), run.wanted(step, [self._final[key] for key in needs])
-        self._final[step.key] = wanted.as_carried()
+        self._final[step.key] = wanted.carried_from(found)
         if found.matches(wanted):
             self._final[step.key] = found
             self._unchanged.add(step.key)

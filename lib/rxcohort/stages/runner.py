@@ -119,9 +119,8 @@ class Run:
         space = self.workspace(drafted, step.scope)
         with progress(self.warehouse.spark, f"{step.scope}: {step.name}" if step.scope else step.name):
             task(space)
-        draft.entries += [
-            Entry(table, step.scope, name, step.name, str(result)) for table, name in space.written.items()
-        ]
+        written = [Entry(table, step.scope, name, step.name, str(result)) for table, name in space.written.items()]
+        draft.entries = _replace(draft.entries, written)
 
     def publish(self, entries: Sequence[Entry]) -> None:
         updated = _replace(self.published, entries)

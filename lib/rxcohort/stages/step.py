@@ -20,10 +20,15 @@ class Workspace:
         self.spark = warehouse.spark
         self.written: dict[str, str] = {}
         self._warehouse = warehouse
-        self._visible = {entry.table: entry.generation for entry in entries if entry.scope in ("", scope)}
+        self._entries = {entry.table: entry for entry in entries if entry.scope in ("", scope)}
+        self._visible = {name: entry.generation for name, entry in self._entries.items()}
 
     def has(self, table: Table) -> bool:
         return table.name in self._visible | self.written
+
+    def fingerprint(self, table: Table) -> str:
+        """That of the earlier step that wrote a table."""
+        return self._entries[table.name].fingerprint
 
     def count(self, table: Table) -> int:
         return self._warehouse.count(self._generation(table))

@@ -70,8 +70,8 @@ class _Study:
             "study",
             build,
             needs,
-            settings=[self.seed, self.settings.model_dump(include=reads)],
-            code=("claims", "stats", "cohorts", "study", "tables", "stages.study"),
+            settings=[self.seed, self.settings.model_dump(include=reads, exclude_defaults=True)],
+            code=("claims", "stats", "cohorts", "study", "tables", "settings.study", "stages.study"),
             scope=self.name,
         )
 

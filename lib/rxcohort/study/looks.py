@@ -4,11 +4,11 @@ from datetime import date
 
 import pandas as pd
 
-_CRUDE_COUNTS = [f"{arm}_{count}" for arm in ("target", "comparator") for count in ("people", "events", "days")]
+_COUNTS = [f"{arm}_{count}" for arm in ("target", "comparator") for count in ("people", "events", "days")]
 
 
 def with_look(earlier: pd.DataFrame, estimates: pd.DataFrame, data_through: date, source_version: str) -> pd.DataFrame:
-    """The `earlier` looks with these estimates as a new one, or in the place of the last if the data are the same."""
+    """The `earlier` looks with these estimates as a new one, or in the place of the last if it saw the same."""
     look = max(earlier["look"], default=1)
     last = earlier[earlier["look"] == look]
     if len(last) and not (last["source_version"] == source_version).all() and _seen(last) != _seen(estimates):
@@ -19,5 +19,6 @@ def with_look(earlier: pd.DataFrame, estimates: pd.DataFrame, data_through: date
 
 
 def _seen(estimates: pd.DataFrame) -> set[tuple]:
-    crude = estimates.loc[estimates["method"] == "crude", ["follow_up", "outcome", *_CRUDE_COUNTS]]
-    return set(crude.itertuples(index=False, name=None))
+    ratios = estimates["hazard_ratio"].astype(float).round(9).fillna(0)
+    rows = estimates[["method", "follow_up", "outcome", *_COUNTS]].assign(hazard_ratio=ratios)
+    return set(rows.itertuples(index=False, name=None))

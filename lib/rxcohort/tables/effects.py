@@ -56,7 +56,7 @@ LOOKS = Table(
     "One estimate as it stood at one look at the data. The last look is `estimates`; any after the first is repeated.",
     ("look", *_KEY),
     (
-        Column("look", "int", "1, 2 and so on. A look is new if the source and the study's crude counts both changed."),
+        Column("look", "int", "1, 2 and so on. A look is new if the source and the estimates both changed."),
         Column("data_through", "date", "The last day of claims that it used, or null if that is not on record."),
         Column("source_version", "string", "As in `intake`."),
         *ESTIMATES.columns,

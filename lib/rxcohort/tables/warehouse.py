@@ -24,7 +24,11 @@ RUNS = Table(
         Column("run", "string", "When the run began, in UTC."),
         Column("stage", "string", "The stage."),
         Column("scope", "string", "The study or analysis, if the stage has several."),
-        Column("status", "string", "`published`, `failed`, or `skipped` because a stage that it needs failed."),
+        Column(
+            "status",
+            "string",
+            "`published`, `failed`, or `skipped` because a stage that it needs, or is published with, failed.",
+        ),
         Column("seconds", "double", "Time spent on the stage."),
         Column("command", "string", "`run` or `refresh`."),
         Column("version", "string", "Of rxcohort."),

@@ -56,7 +56,10 @@ class Source:
             added = tuple(file for file in part.files if _digest(file) not in files)
             return [replace(part, files=added, whole=False)] if added and part.format not in _TABLES else []
 
-        return stack(frame for feed in self.layout.feeds for frame in self._read(feed, new))
+        try:
+            return stack(frame for feed in self.layout.feeds for frame in self._read(feed, new))
+        except UserError:  # Such as a column that only the folder's other files have.
+            return None
 
     @property
     def is_slow_to_read(self) -> bool:

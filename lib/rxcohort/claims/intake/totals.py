@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.claims.intake.records import DAY, DAY_ZERO
+from rxcohort.claims.intake.records import DAY, DAY_ZERO, FAR_FUTURE
 from rxcohort.claims.timelines import list_offsets, list_values
 
 SCHEMA = "total string, key int, part int, count bigint, first_day int, last_day int"
@@ -49,6 +49,8 @@ def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFr
 
 def last_claim_day(counted: pd.DataFrame) -> int:
     events = counted[counted["total"] == "day"].set_index("key")["count"].sort_index(ascending=False)
+    if 2 * (near := events[events.index < FAR_FUTURE]).sum() > events.sum():  # The others are placeholders.
+        events = near
     return int((events.cumsum() > _STRAY_SHARE * events.sum()).idxmax())
 
 

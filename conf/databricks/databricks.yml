@@ -1,0 +1,62 @@
+# From this folder:  databricks bundle deploy --var workers=4  &&  databricks bundle run full_run
+# docs/clusters.md gives starting sizes. On Azure or Google Cloud, also set node_type.
+bundle:
+  name: rxcohort
+
+variables:
+  workers:
+    description: An estimate is 1 for a million people, 4 for 10 million and 32 for 150 million.
+    default: 1
+  node_type:
+    description: A machine with 8 cores, 64 GB and a local disk.
+    default: r6id.2xlarge
+
+artifacts:
+  rxcohort:
+    type: whl
+    path: ../..
+    build: python3 -m pip wheel --no-deps --wheel-dir dist .
+
+resources:
+  jobs:
+    full_run:
+      name: rxcohort run
+      max_concurrent_runs: 1
+      job_clusters: &clusters
+        - job_cluster_key: main
+          new_cluster:
+            spark_version: 17.3.x-cpu-ml-scala2.13   # An ML runtime has a TensorFlow that suits its NumPy.
+            data_security_mode: SINGLE_USER
+            node_type_id: ${var.node_type}
+            num_workers: ${var.workers}
+            spark_conf:
+              spark.executor.memory: 24g             # The rest is for Python, which does most of the work.
+      tasks:
+        - task_key: run
+          job_cluster_key: main
+          libraries: &libraries
+            - whl: ../../dist/*.whl
+          python_wheel_task:
+            package_name: rxcohort
+            entry_point: rxcohort
+            parameters: [run, "${workspace.file_path}/study.yaml"]
+
+    weekly_refresh:
+      name: rxcohort refresh
+      max_concurrent_runs: 1
+      schedule:
+        quartz_cron_expression: 0 0 2 ? * SUN
+        timezone_id: UTC
+      job_clusters: *clusters
+      tasks:
+        - task_key: refresh
+          job_cluster_key: main
+          libraries: *libraries
+          python_wheel_task:
+            package_name: rxcohort
+            entry_point: rxcohort
+            parameters: [refresh, "${workspace.file_path}/study.yaml"]
+
+targets:
+  default:
+    default: true

@@ -119,6 +119,18 @@ def test_nor_from_two_studies_of_the_same_people(people):
     assert_nothing_follows(people, findings.studies.values())
 
 
+@pytest.mark.parametrize(
+    "people",
+    [
+        {7: 183, 8: 45, 12: 8, 14: 86, 19: 246},  # A method without events shares nobody with the crude events.
+        {4: 1, 10: 134, 13: 229, 16: 12, 17: 165},  # The cohort's size stands in for the people at risk.
+    ],
+)
+def test_nor_from_counts_that_are_only_implied(people):
+    people = np.array([np.bincount([*people], [*people.values()], len(KINDS)).astype(int)] * 2)
+    assert_nothing_follows(people, [shown_of(people)])
+
+
 def test_counts_stay_exact_where_that_is_safe():
     people = np.random.default_rng(0).permutation(np.arange(1, 2 * len(KINDS) + 1)).reshape(2, -1) * 37
     study = shown_of(people)

@@ -124,7 +124,7 @@ def calibration(study: Study) -> Figure:
         axes.set(ylim=(0, errors[-1]), xlabel="Hazard ratio", ylabel="Standard error")
         legend(canvas, handles)
 
-    estimable = controls.dropna(subset="hazard_ratio")
+    estimable = controls[controls["side"] != ""]
     caption = (
         f"Neither drug should affect these outcomes. In the primary analysis {len(estimable)} of {len(controls)} are "
         f"estimable, and the 95% interval includes 1 for {(estimable['side'] == 'includes 1').sum()} of them."
@@ -161,7 +161,8 @@ def scan(study: Study) -> Figure:
 
     caption = (
         f"Every diagnosis group as an outcome of the primary analysis, uncalibrated. Signals at a false-discovery "
-        f"rate of 5%, in orange: {rows['signal'].sum() or 'none'}. A signal is a lead for a study of its own, not a "
-        "finding. Groups with few events, and those withheld by their diagnostics, are not drawn."
+        f"rate of 5%, in orange: {rows['signal'].sum() or 'none'}. The test discounts what the arms already "
+        "differed in before the index date. A signal is a lead for a study of its own, not a finding. Groups with few "
+        "events, and those withheld by their diagnostics, are not drawn."
     )
     return Figure(title, caption, rows, draw, (FULL, 2.8))

@@ -35,7 +35,8 @@ def composition(rows: pd.DataFrame, binary: Collection[str]) -> pd.DataFrame:
     # Blurring the rarer answer keeps a share of everybody at exactly 1.
     rarer = blur(np.minimum(mean, 1 - mean).clip(0) * rows["people"]) / blur(rows["people"])
     share = np.where(mean > 0.5, 1 - rarer, rarer).round(2)
-    return rows[["k", "cluster", "feature"]].assign(is_share=is_share, mean=_three_digits(mean).mask(is_share, share))
+    measure = _three_digits(mean).mask(is_small(mean * rows["people"]))  # It may be a number of visits or fills.
+    return rows[["k", "cluster", "feature"]].assign(is_share=is_share, mean=measure.mask(is_share, share))
 
 
 def checks(rows: pd.DataFrame, described: Collection[str]) -> pd.DataFrame:

@@ -9,17 +9,18 @@ import pandas as pd
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.report.privacy import Ledger, is_small
 from rxcohort.report.results import Missing, Results
-from rxcohort.report.shareable import SIDES, sizes
+from rxcohort.report.shareable import sizes
 from rxcohort.report.shareable.codes import Codes
+from rxcohort.report.shareable.counts import EVENTS, PEOPLE, Counts, Elsewhere, counts_of
 from rxcohort.report.shareable.covariates import Arms
-from rxcohort.report.shareable.estimates import EVENTS, PEOPLE, estimates, ratios
+from rxcohort.report.shareable.estimates import estimates, ratios
 from rxcohort.report.shareable.study import Study, chain_of, drugs_topic, outcome_codes
 from rxcohort.report.shareable.subgroups import Subgroups
 from rxcohort.tables.claims import QUALITY
 from rxcohort.tables.effects import ESTIMATES
 from rxcohort.tables.subgroups import SUBGROUP_SUMMARY
 
-_EVERYBODY = ("crude", "overlap")
+_EVERYBODY = {"crude", "overlap"}
 
 
 class _Counted(NamedTuple):
@@ -27,7 +28,7 @@ class _Counted(NamedTuple):
 
     drugs: tuple
     codes: set[str]
-    estimates: pd.DataFrame
+    counts: Counts
 
 
 class Findings:
@@ -71,26 +72,29 @@ class Findings:
         settings, rows = self.settings.studies[name], self._results.read(ESTIMATES, name)
         tables = []
         for outcome, codes in outcome_codes(self._results, name).items():
-            clashes = partial(self._clashes, chain.drugs, codes)
-            tables.append(estimates(rows[rows["outcome"] == outcome], settings.unblind, clashes))
-            self._counted.append(_Counted(chain.drugs, codes, tables[-1]))
+            related = [earlier for earlier in self._counted if codes & earlier.codes]
+            same = [earlier.counts for earlier in related if earlier.drugs == chain.drugs]
+            elsewhere = Elsewhere(partial(self._clashes, chain.drugs, related), same)
+            tables.append(estimates(rows[rows["outcome"] == outcome], settings.unblind, elsewhere))
+            self._counted.append(_Counted(chain.drugs, codes, counts_of(tables[-1])))
         nothing = ratios(rows[:0], False).join(rows[["is_primary", *PEOPLE, *EVENTS]]).astype({"is_primary": bool})
         table = pd.concat(tables or [nothing], ignore_index=True)
         attrition = sizes.attrition(reasons, np.where(is_shown, chain.remaining, np.nan), table[table["is_primary"]])
         arms = Arms(chain.remaining[-2:], is_shown[-2:, 0] & is_shown[-2:, 1], settings.method)
         return Study(name, settings, attrition, table, arms, self._results)
 
-    def _clashes(self, drugs: tuple, codes: set[str], method: str, counts: np.ndarray) -> bool:
-        """With a size of that drug's users, or a count shown for them under an outcome that shares a code."""
+    def _clashes(self, drugs: tuple, related: list[_Counted], method: str, counts: np.ndarray) -> bool:
+        """With a size of that drug's users, or a count shown for them under a `related` outcome."""
         for drug, count in zip(drugs, counts, strict=True):
-            if self._ledger.clashes(drug, count):
+            nested = [
+                shown[earlier.drugs.index(drug)]
+                for earlier in related
+                if drug in earlier.drugs
+                for (other, _), shown in earlier.counts.items()
+                if other == method or {other, method} & _EVERYBODY
+            ]
+            if self._ledger.clashes(drug, count) or is_small(np.subtract(nested, count)).any():
                 return True
-            for earlier in self._counted:
-                if drug in earlier.drugs and codes & earlier.codes:
-                    rows, side = earlier.estimates, SIDES[earlier.drugs.index(drug)]
-                    nested = rows[rows["method"].isin([method, *_EVERYBODY]) | (method in _EVERYBODY)]
-                    if is_small(nested[[f"{side}_people", f"{side}_events"]].astype(float) - count).any():
-                        return True
         return False
 
 

@@ -145,7 +145,8 @@ class Study:
         """Their primary estimates. They are a diagnostic, and so are never withheld."""
         if not self.settings.negative_controls:
             raise Missing(f"The study {self.name} has no `negative_controls`. Ten or more calibrate its estimates.")
-        return ratios(self._controls, unblind=True)[["outcome", "few", "hazard_ratio", *LIMITS[:2], "side"]]
+        rows = ratios(self._controls, unblind=True)[["outcome", "few", "hazard_ratio", *LIMITS[:2], "side"]]
+        return rows.assign(hazard_ratio=rows["hazard_ratio"].mask(rows["few"]))
 
     def null_limits(self, errors: np.ndarray) -> np.ndarray | None:
         """[low or high, error]: the hazard ratios beyond which a calibrated p-value is under 0.05, if there is one."""

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from IPython.core.formatters import DisplayFormatter
 from IPython.core.interactiveshell import InteractiveShell
 
 import rxcohort
+from rxcohort.stages.plan import plan
 from rxcohort.warehouse import Warehouse
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
@@ -77,6 +79,19 @@ def test_what_python_makes_leaves_the_settings_own_results_alone(execute, conf, 
     assert study.name in (conf.parent / "seizures-in-adults/report.html").read_text()
     with pytest.raises(rxcohort.UserError, match="Give another folder"):
         study.report(to=project.settings.report)
+
+
+def test_a_changed_source_is_left_for_a_refresh(execute, conf, spark, monkeypatch):
+    warehouse = Warehouse(spark, str(conf.parent / "warehouse"))
+    study, before, warnings = execute(STUDY)[0]["study"], set(warehouse.entries()), []
+    steps = [
+        replace(step, outside=lambda _: "changed") if step.name == "ingest" else step
+        for step in plan(study._workshop.settings)
+    ]
+    monkeypatch.setattr("rxcohort.api.workshop.plan", lambda _: steps)
+    monkeypatch.setattr("rxcohort.api.workshop.log.warning", lambda *parts: warnings.append(parts))
+    again = rxcohort.open(conf).study(study.name, **study.settings.model_dump(exclude_defaults=True))
+    assert set(warehouse.entries()) == before and str(again) == str(study) and len(warnings) == 1
 
 
 def test_a_study_is_blinded_and_never_shows_another_of_its_name(execute, conf):

@@ -47,7 +47,7 @@ class Published:
         parts = [self._warehouse.read(entry.generation) for entry in self._parts(name)]
         if len({dict(part.dtypes).get("person_id") for part in parts}) > 1:  # analyses of different sources
             parts = [part.withColumn("person_id", part["person_id"].cast("string")) for part in parts]
-        return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), parts)
+        return reduce(lambda upper, lower: upper.unionByName(lower, allowMissingColumns=True), parts)
 
     def collect(self, table: Table) -> pd.DataFrame:
         """A small table, on the driver."""

@@ -15,12 +15,17 @@ from rxcohort.errors import UserError, did_you_mean
 from rxcohort.report import Results
 from rxcohort.session import run_properties
 from rxcohort.settings import Settings
+from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.plan import plan
+from rxcohort.stages.refresh import refresh
 from rxcohort.stages.report import current_results, write_report
-from rxcohort.stages.runner import run_steps
+from rxcohort.stages.runner import Run, run_steps
+from rxcohort.stages.step import Step
 from rxcohort.tables.claims import TIMELINES
 from rxcohort.tables.table import Table
 from rxcohort.warehouse import Warehouse
+
+log = logging.getLogger(__name__)
 
 REPORT = "report"
 
@@ -51,12 +56,9 @@ class Workshop:
     def run_scope(self, scope: str) -> None:
         """Bring one study or analysis up to date, with what its figures need."""
         steps = [step for step in self._steps if step.scope == scope or step.stage != REPORT]
-        with self._changing() as warehouse:
-            run_steps(warehouse, steps, {step.stage for step in steps if step.scope == scope})
+        self._run_aside(steps, {step.stage for step in steps if step.scope == scope})
 
     def refresh(self) -> None:
-        from rxcohort.stages.refresh import refresh
-
         self._with_report(lambda warehouse: refresh(warehouse, self.settings))
 
     def report(self) -> str:
@@ -80,7 +82,8 @@ class Workshop:
 
     def check_comparators(self, drug: str, count: int) -> pd.DataFrame:
         """Publishes nothing, so that the `comparators` table stays that of the settings."""
-        self.run(["train"])  # The vectors' code ids must be those of the timelines.
+        if ("train", "") in self.published().outdated:  # The vectors' code ids must be those of the timelines.
+            self._run_aside(self._steps, {"train"})
         lookup, timelines = self.lookup(), self.published().read(TIMELINES.name)
         candidates = lookup.candidates(drug, count)
         with run_properties(timelines.sparkSession):
@@ -95,9 +98,13 @@ class Workshop:
         """A small table as it is published. `stage` is run only if there is none."""
         published = self.published()
         if table.name not in published.names:
-            self.run([stage])
+            self._run_aside(self._steps, {stage})
             published = self.published()
         return published.collect(table)
+
+    def _run_aside(self, steps: Sequence[Step], stages: set[str]) -> None:
+        with self._changing() as warehouse, warehouse.writing() as published:
+            _Aside(warehouse, steps, published, "run").build(stages)
 
     def _with_report(self, work: Callable[[Warehouse], None]) -> str | None:
         """The studies that succeed are reported even when one fails."""
@@ -123,9 +130,21 @@ class Workshop:
         return Warehouse(self.spark, self.settings.warehouse)
 
 
+class _Aside(Run):
+    """A run that leaves a changed source for later, since taking it in would outdate every published study."""
+
+    def wanted(self, step: Step, inputs: Sequence[Fingerprint]) -> Fingerprint:
+        found, present = self.found(step.key), super().wanted(step, inputs)
+        as_published = present._replace(outside=found.outside)
+        if step.scope or present == as_published or not found.matches(as_published):
+            return present
+        log.warning("Warning: what %s reads has changed. This uses it as published; refresh to take it in.", step.name)
+        return as_published
+
+
 def show_progress() -> None:
     """Log what is running, unless the program has set up logging itself."""
-    log = logging.getLogger("rxcohort")
-    if not log.hasHandlers():
-        log.addHandler(logging.StreamHandler())
-        log.setLevel(log.level or logging.INFO)
+    ours = logging.getLogger("rxcohort")
+    if not ours.hasHandlers():
+        ours.addHandler(logging.StreamHandler())
+        ours.setLevel(ours.level or logging.INFO)

@@ -179,7 +179,7 @@ def test_no_small_count_follows_from_the_age_bands_of_table_one(counts):
     having = np.stack([people.sum(axis=1), people[:, 1]]).transpose(2, 0, 1)
     starts, names = np.array([0, 6, 11, 16]), ["age: 0-5", "age: 6-10", "age: 11-15", "age: 16+"]
     arms = covariates.Arms(having.sum(axis=0), np.array([True, True]), PRIMARY)
-    table = covariates.table_one(covariate_rows(having, arms.people, names), arms, [])
+    table = covariates.table_one(covariate_rows(having, arms.people, names), arms, [], [])
     times = {"before": [True, True], "after": [False, True]}
     asked = [np.outer(rows, bands).ravel() for rows in ([1, 1], [0, 1], [1, 0]) for bands in product([0, 1], repeat=4)]
     for arm, side in enumerate(SIDES):
@@ -192,12 +192,24 @@ def test_no_small_count_follows_from_the_age_bands_of_table_one(counts):
         assert not derivable_small_counts(people[arm].ravel(), published, asked)
 
 
+def test_one_studys_table_one_does_not_show_what_anothers_hides():
+    people = np.array([np.arange(1, len(KINDS) + 1) * 37] * 2)
+    sizes = np.array([people @ STEPS[3], people @ STEPS[4]])
+    tables = study_tables(people, "one") | study_tables(people, "two")
+    for name, matched_women in ("one", 500), ("two", 997):
+        having = np.array([[[1000, 1000], [matched_women, 500]], [[2000, 2000], [900, 900]]])
+        tables["table_one", name] = covariate_rows(having, sizes, ["sex: female", "drug local x, ever"])
+    for study in Findings(made_up(tables, studies={"one": design(), "two": design()})).studies.values():
+        assert study.table_one["before_target"].isna().tolist() == [True, False]
+        assert study.table_one["after_target"].notna().all()
+
+
 @given(st.integers(11, 900), st.integers(11, 900), st.integers(1, 10), st.floats(0, 1))
 def test_an_smd_does_not_single_out_a_small_count(targets, comparators, count, share):
     sizes = np.array([[targets, comparators]] * 2)
     having = np.array([[[count, round(share * comparators)]] * 2])
     arms = covariates.Arms(sizes, np.array([True, True]), PRIMARY)
-    row = covariates.table_one(covariate_rows(having, sizes, ["sex: female"]), arms, []).iloc[0]
+    row = covariates.table_one(covariate_rows(having, sizes, ["sex: female"]), arms, [], []).iloc[0]
     assert row.filter(regex="_target|_comparator").isna().all()
     if pd.notna(smd := row["before_smd"]):
         one, other = np.arange(1, targets)[:, None] / targets, np.arange(comparators + 1) / comparators

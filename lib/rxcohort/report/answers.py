@@ -127,7 +127,7 @@ def _sentences(study: Study, row: Any) -> list[str]:
         ]
         way = f"{words.METHODS[row.method]}, {words.FOLLOW_UPS[row.follow_up]}".lower()
         sentences.append(f"There were {' and '.join(arms)} ({way}).")
-    if row.verdict == "fail":
+    if row.verdict == "fail" and pd.notna(row.hazard_ratio):
         sentences.insert(0, "This estimate is shown only because the settings unblind it. Do not rely on it.")
     return sentences
 

@@ -10,15 +10,16 @@ from rxcohort.cohorts.new_users import arm_sizes
 from rxcohort.embedding.vectors import cosine_similarity
 from rxcohort.report.privacy import LEAST
 from rxcohort.settings.study import StudySettings
+from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.step import Workspace
 from rxcohort.stats.umap import umap
 from rxcohort.study import analyses
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
-from rxcohort.tables.report import MAP_CELLS, PREFERENCE_BINS, TALLIES
+from rxcohort.tables.report import PREFERENCE_BINS, TALLIES
 from rxcohort.tables.study import ARMS, ENROLMENT, FOLLOW_UP, PROFILES, SCORES
 
-_MAPPED_PER_ARM = 2_500
+_MAPPED_PER_ARM, _PEOPLE_A_CELL = 2_500, 8
 
 
 def tallies(name: str, settings: StudySettings, seed: int, space: Workspace) -> None:
@@ -57,14 +58,16 @@ def _map(space: Workspace, sizes: tuple[int, int], seed: int) -> pd.DataFrame:
     if len(sample) < LEAST:
         return pd.DataFrame()
     vectors = matrix(sample.to_pandas())
-    x, y = np.minimum(umap(vectors, seed) * MAP_CELLS, MAP_CELLS - 1).astype(int).T
+    width = max(int((min(*sizes, _MAPPED_PER_ARM) / _PEOPLE_A_CELL) ** 0.5), 2)
+    x, y = np.minimum(umap(vectors, seed) * width, width - 1).astype(int).T
     people = pd.DataFrame({"treated": values(sample, "treated"), "x": x, "y": y})
     cells = people.value_counts().rename("people").reset_index()
 
     codes, embeddings = space.collect(CODES), space.collect(EMBEDDINGS)
     common = codes["code_id"][(codes["kind"] == "diagnosis") & (codes["people"] >= LEAST)]
     diagnoses = embeddings[(embeddings["role"] == INDICATION) & embeddings["code_id"].isin(common)]
-    if diagnoses.empty:
+    # A study that a refresh kept as published may have the vectors of an older model.
+    if diagnoses.empty or Fingerprint.parse(space.fingerprint(PROFILES)).carried:
         return cells
     # What all the people share would name every cell alike.
     centres = pd.DataFrame(vectors - vectors.mean(axis=0)).groupby([people["x"], people["y"]]).mean()

@@ -3,8 +3,7 @@
 from rxcohort.tables.study import ARM, STUDY
 from rxcohort.tables.table import Column, Table
 
-#: The bars of the histogram of preference scores, and the cells along a side of the map of patients.
-PREFERENCE_BINS, MAP_CELLS = 100, 16
+PREFERENCE_BINS = 100
 
 CODE_MAP = Table(
     "code_map",

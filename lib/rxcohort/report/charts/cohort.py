@@ -13,7 +13,6 @@ from rxcohort.report.charts.figure import COLOURS, FAINT, FULL, INK, MUTED, Figu
 from rxcohort.report.shareable import SIDES
 from rxcohort.report.shareable.study import Study
 from rxcohort.report.words import HIDDEN, METHODS, number, shorten
-from rxcohort.tables.report import MAP_CELLS
 
 _LOVE_ROWS, _MAP_LABELS = 16, 7
 _TOLERATED_SMD = 0.1
@@ -92,9 +91,11 @@ def balance(study: Study) -> Figure:
     points = sizes[rows["is_fine"] & np.isfinite(sizes).all(axis=1)]
     # A code comes in three windows; the plot names it once.
     worst = (
-        rows.assign(size=sizes.max(axis=1)).dropna(subset="size").sort_values("size", ascending=False, kind="stable")
+        rows.assign(size=sizes.max(axis=1))
+        .dropna(subset=["before_smd", "after_smd"])
+        .sort_values("size", ascending=False, kind="stable")
     )
-    worst = worst.drop_duplicates(["covariate", "kind"]).head(_LOVE_ROWS).drop(columns=["size", "is_fine"])
+    worst = worst.drop_duplicates(["covariate", "kind", "code"]).head(_LOVE_ROWS).drop(columns=["size", "is_fine"])
     if worst.empty:
         return Figure("Balance", "The cohort is too small to show its balance without revealing small counts.", worst)
     after = "After weighting" if study.settings.method == "overlap" else "After matching"
@@ -122,7 +123,8 @@ def balance(study: Study) -> Figure:
 
     caption = (
         f"Differences are target less comparator, in SDs pooled before matching; 0.1 is the usual limit. The "
-        f"diagnostic judges all {(~rows['excluded']).sum():,} covariates, including those too rare to draw."
+        f"diagnostic judges all {(~rows['excluded']).sum():,} covariates, including those too rare to draw. Where "
+        "their counts are small, differences are rounded to 0.1."
         + " * Excluded from the scores by the settings, and not judged."
         * bool(worst["excluded"].any())
     )
@@ -133,17 +135,18 @@ def patient_map(study: Study) -> Figure:
     cells, title = study.patient_map, "Map of patients"
     if cells["arm"].nunique() < len(SIDES):
         return Figure(title, "There are too few people to map without showing cells of 10 or fewer.", cells)
+    width = cells[["x", "y"]].to_numpy().max() + 1
 
     def draw(canvas: Canvas) -> None:
         for axes, (side, name) in zip(canvas.subplots(1, 2), arm_names(study).items(), strict=True):
-            own, grid = cells[cells["arm"] == side], np.zeros((MAP_CELLS + 4, MAP_CELLS + 4))
+            own, grid = cells[cells["arm"] == side], np.zeros((width + 4, width + 4))
             grid[own["y"] + 2, own["x"] + 2] = own["share"]
             smooth = zoom(gaussian_filter(grid, 0.6), 4, order=2)
-            places = np.linspace(-2, MAP_CELLS + 1, len(smooth))
+            places = np.linspace(-2, width + 1, len(smooth))
             shades = LinearSegmentedColormap.from_list(side, ["white", COLOURS[side]])
             levels = np.linspace(0.04, 0.7, 7) * cells["share"].max()
             axes.contourf(places, places, smooth, levels, cmap=shades, vmin=-levels[1], extend="max")
-            for cell in _landmarks(cells).itertuples():
+            for cell in _landmarks(cells, width).itertuples():
                 axes.text(cell.x, cell.y, shorten(cell.label, 24), ha="center", va="center", size=8, bbox=_PLAQUE)
             axes.set(title=name, xticks=[], yticks=[])
             axes.spines[:].set(visible=True, color=FAINT)
@@ -155,7 +158,7 @@ def patient_map(study: Study) -> Figure:
     return Figure(title, caption, cells, draw, (FULL, 3.7))
 
 
-def _landmarks(cells: pd.DataFrame) -> pd.DataFrame:
+def _landmarks(cells: pd.DataFrame, width: int) -> pd.DataFrame:
     """The fullest cell of each label, first of those where the arms differ most, as long as the labels keep apart."""
     labelled = cells[cells["label"] != ""]
     lead = labelled["share"].where(labelled["arm"] == "target", -labelled["share"])
@@ -163,7 +166,7 @@ def _landmarks(cells: pd.DataFrame) -> pd.DataFrame:
     fullest = ranked.sort_values(["interest", "share"], ascending=False).drop_duplicates("label")
     kept = fullest[:0]
     for index, cell in fullest.iterrows():
-        if not (((kept["x"] - cell["x"]).abs() < 8) & ((kept["y"] - cell["y"]).abs() < 2)).any():
+        if not (((kept["x"] - cell["x"]).abs() < width / 2) & ((kept["y"] - cell["y"]).abs() < width / 10)).any():
             kept = fullest.loc[[*kept.index, index]]
     return kept.head(_MAP_LABELS)
 

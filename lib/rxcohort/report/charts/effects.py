@@ -21,8 +21,8 @@ def kaplan_meier(study: Study, outcome: str) -> Figure:
     title, (points, at_risk) = f"Kaplan-Meier curves: {outcome}", study.incidence(outcome)
     if study.primary.set_index("outcome").loc[outcome, "withheld"]:
         return Figure(title, "Withheld, since the curves would show the estimate.", points)
-    if points.empty or not points["day"].any():
-        return Figure(title, "Not drawn, since the curves would reveal a count of 10 or fewer.", points)
+    if points.empty or not points.groupby("arm")["day"].any().all() or not points["incidence"].any():
+        return Figure(title, "Not drawn: there are too few events for curves that reveal no count of 1 to 10.", points)
 
     def draw(canvas: Canvas) -> None:
         (axes, table), handles = canvas.subplots(2, sharex=True, height_ratios=[6, 1]), {}
@@ -55,6 +55,7 @@ def kaplan_meier(study: Study, outcome: str) -> Figure:
 
 def forest(study: Study, outcome: str) -> Figure:
     rows = study.estimates[study.estimates["outcome"] == outcome]
+    is_calibrated = bool(rows["calibrated_hazard_ratio"].notna().any())
 
     def draw(canvas: Canvas) -> None:
         canvas.set_layout_engine("none")
@@ -65,7 +66,10 @@ def forest(study: Study, outcome: str) -> Figure:
             plot.text(x, y, text, transform=across, va="center", **style)
 
         for follow_up, group in rows.groupby("follow_up", sort=False):
-            headings = [FOLLOW_UPS[follow_up], *(("Hazard ratio (95% CI)", "Calibrated", "Verdict") if not y else ())]
+            headings = [
+                FOLLOW_UPS[follow_up],
+                *(("Hazard ratio (95% CI)", "Calibrated" * is_calibrated, "Verdict") if not y else ()),
+            ]
             for x, heading in zip((-0.99, 1.06, 1.74, 2.37), headings, strict=False):
                 write(x, heading, weight="bold")
             for row in group.itertuples():
@@ -88,7 +92,7 @@ def forest(study: Study, outcome: str) -> Figure:
 
     caption = (
         f"Above 1, the hazard is higher with {study.drugs['target']}. The primary analysis is in bold."
-        + " Thin lines are calibrated on the negative controls." * bool(rows["calibrated_hazard_ratio"].notna().any())
+        + " Thin lines are calibrated on the negative controls." * is_calibrated
         + f" {HIDDEN} The limits would reveal a count of 10 or fewer."
         * bool((rows["few"] & rows["hazard_ratio"].notna()).any())
     )

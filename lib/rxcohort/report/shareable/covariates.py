@@ -1,6 +1,6 @@
 """Table 1 and the balance of covariates, before matching and after it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,9 @@ _MEASURES = {
     "diagnoses": "Earlier diagnoses",
     "procedures": "Earlier procedures",
 }
-_CODE = r"(?s)^(?P<kind>\w+) (?P<system>\S+) (?P<name>.*), (?P<window>last month|last year|ever)$"
+_CODE = (
+    r"(?s)^(?P<kind>\w+) (?P<system>\S+) (?:(?P<code>\S*\d\S*) )?(?P<name>.*), (?P<window>last month|last year|ever)$"
+)
 _AGE_BAND = "age: "
 #: Where the counts are hidden, the last digit of an SMD must stand for at least this many people.
 _PEOPLE_A_DIGIT = 3
@@ -31,6 +33,20 @@ class Arms(NamedTuple):
     method: str
 
 
+class Rival(NamedTuple):
+    """Users of one arm's drug whom another study's Table 1 describes. They may be part of the cohort, or hold it."""
+
+    arm: int
+    cells: pd.DataFrame
+    """[covariate, having or lacking it]"""
+
+
+def cells_of(rows: pd.DataFrame, arms: Arms, time: int, arm: int) -> pd.DataFrame:
+    """The exact `cells` of one column of a `table_one`."""
+    wide = _side_by_side(rows, arms.method)
+    return pd.DataFrame(_cells(wide, arms)[:, time, arm], wide.index)
+
+
 def round_smd(smd: pd.Series, people_per_unit: pd.Series | np.ndarray) -> pd.Series:
     """To as many of two decimals as hide the counts behind it, if a difference of 1 stands for that many people."""
     coarse = smd.round(1).where(0.1 * people_per_unit >= _PEOPLE_A_DIGIT)
@@ -43,22 +59,29 @@ def balance(rows: pd.DataFrame, arms: Arms, outcome_codes: Collection[str]) -> p
     # These counts are also parts of sums in Table 1, or differences in the attrition.
     is_linked = wide.index.str.startswith((_AGE_BAND, "sex: unknown")) | _is_of(wide.index, outcome_codes)
     table = _protect(wide, arms, _is_safe(wide, arms) & ~is_linked[:, None])
-    return table[["covariate", "kind", "window", "excluded", "before_smd", "after_smd", "is_fine"]]
+    return table[["covariate", "kind", "code", "window", "excluded", "before_smd", "after_smd", "is_fine"]]
 
 
-def table_one(rows: pd.DataFrame, arms: Arms, outcome_codes: Collection[str]) -> pd.DataFrame:
+def table_one(rows: pd.DataFrame, arms: Arms, outcome_codes: Collection[str], rivals: Sequence[Rival]) -> pd.DataFrame:
     """The rows of `table_one`, with thin age bands joined. Shares are from 0 to 1."""
     wide = _side_by_side(rows.sort_values("position"), arms.method)
     wide = wide[(wide.index != "sex: unknown") & ~_is_of(wide.index, outcome_codes)]
-    if (is_band := wide.index.str.startswith(_AGE_BAND)).any():
+    cohort, is_band = _cells(wide, arms)[:, 0], wide.index.str.startswith(_AGE_BAND)
+    is_near = np.zeros(len(wide), bool)
+    for arm, cells in rivals:
+        is_near |= is_small(cohort[:, arm] - cells.reindex(wide.index).to_numpy()).any(axis=1)
+        is_near |= is_band & is_small(cohort[:, arm]).any(axis=1)  # The other study may join other bands.
+    near, has_near_band = wide.index[is_near], is_near[is_band].any()
+    if is_band.any():
         first, last = np.flatnonzero(is_band)[[0, -1]]
         wide = pd.concat([wide[:first], _join_bands(wide[is_band], arms), wide[last + 1 :]])
     is_safe, is_band = _is_safe(wide, arms), wide.index.str.startswith(_AGE_BAND)
     is_safe[is_band] = is_safe[is_band].all(axis=0)  # The bands add up to everybody.
+    is_safe[wide.index.isin(near) | (is_band & has_near_band), 0] = False
     table = _protect(wide, arms, is_safe).drop(columns=["window", "is_fine"])
     if (unmatched := arms.people[0, 0] - arms.people[1, 0]) == 0:
         return table.assign(unmatched_target=np.nan)
-    before, after = _counts(wide, arms)[..., 0].T
+    before, after = _cells(wide, arms)[:, :, 0, 0].T
     means = _round_means(pd.Series((before - after) / unmatched, wide.index))
     return table.assign(unmatched_target=means.where(is_safe.all(axis=1)).to_numpy())
 
@@ -73,25 +96,24 @@ def _side_by_side(rows: pd.DataFrame, method: str) -> pd.DataFrame:
     return halves[0].join(halves[1]).assign(excluded=before["excluded"])
 
 
-def _counts(wide: pd.DataFrame, arms: Arms) -> np.ndarray:
-    """[covariate, before or after, arm]. Weighting leaves the same people behind each mean."""
+def _cells(wide: pd.DataFrame, arms: Arms) -> np.ndarray:
+    """[covariate, before or after, arm, having or lacking it]. Weighting leaves the same people behind each mean."""
     times = ("before", "before") if arms.method == "overlap" else _TIMES
     means = wide[[f"{time}_{side}" for time in times for side in SIDES]].fillna(0).to_numpy()
-    return means.reshape(-1, 2, 2) * arms.people
+    having = means.reshape(-1, 2, 2) * arms.people
+    return np.stack([having, np.where(wide.index.isin([*_MEASURES])[:, None, None], 0, arms.people - having)], axis=3)
 
 
 def _is_safe(wide: pd.DataFrame, arms: Arms) -> np.ndarray:
     """[covariate, before or after]. The matched come first; the cohort must then not give the unmatched away."""
-    having = _counts(wide, arms)
-    lacking = np.where(wide.index.isin([*_MEASURES])[:, None, None], 0, arms.people - having)
-    cells = np.concatenate([having, lacking], axis=2)
+    cells = _cells(wide, arms).reshape(len(wide), 2, 4)
     is_safe = ~is_small(cells).any(axis=2) & arms.is_shown
     is_safe[:, 0] &= ~(is_safe[:, 1] & is_small(cells[:, 0] - cells[:, 1]).any(axis=1))
     return is_safe
 
 
 def _join_bands(bands: pd.DataFrame, arms: Arms) -> pd.DataFrame:
-    groups = pool(_counts(bands, arms).reshape(len(bands), -1))
+    groups = pool(_cells(bands, arms)[..., 0].reshape(len(bands), -1))
     joined = bands.groupby(groups).sum(min_count=1).astype({"excluded": bool})
     spread = _spread(joined)
     for time in _TIMES:
@@ -120,6 +142,7 @@ def _protect(wide: pd.DataFrame, arms: Arms, is_safe: np.ndarray) -> pd.DataFram
         {
             "covariate": code["name"].fillna(labels.str.replace(_AGE_BAND, "Aged ")),
             "kind": code["kind"].fillna(is_measure.map({True: "mean", False: "share"})),
+            "code": code["code"].fillna(""),
             "window": code["window"].fillna(""),
             "excluded": wide["excluded"],
             "is_fine": True,

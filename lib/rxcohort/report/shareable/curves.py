@@ -81,7 +81,7 @@ def _spaced(events: np.ndarray, total: int) -> np.ndarray:
     later = total
     for position in reversed(range(len(events))):
         count = events[position]
-        is_news = not chosen or 0 < count < later
+        is_news = 0 < count < later if chosen else count > 0 or total == 0
         if is_news and not is_small([count, later - count]).any():
             chosen.append(position)
             later = count

@@ -43,7 +43,8 @@ class Findings:
         self.subgroups = {
             name: self._subgroups(name) for name in self.settings.subgroups if results.has(SUBGROUP_SUMMARY, name)
         }
-        self.studies = {name: self._study(name, *chains[name], shown[name]) for name in chains}
+        self.studies: dict[str, Study] = {}
+        self.studies |= {name: self._study(name, *chains[name], shown[name]) for name in chains}
 
     def study(self, name: str | None) -> Study:
         name = the_one("study", name, [*self.settings.studies])
@@ -81,7 +82,7 @@ class Findings:
         table = pd.concat(tables or [nothing], ignore_index=True)
         attrition = sizes.attrition(reasons, np.where(is_shown, chain.remaining, np.nan), table[table["is_primary"]])
         arms = Arms(chain.remaining[-2:], is_shown[-2:, 0] & is_shown[-2:, 1], settings.method)
-        return Study(name, settings, attrition, table, arms, self._results)
+        return Study(name, settings, attrition, table, arms, self._results, self.studies)
 
     def _clashes(self, drugs: tuple, related: list[_Counted], method: str, counts: np.ndarray) -> bool:
         """With a size of that drug's users, or a count shown for them under a `related` outcome."""

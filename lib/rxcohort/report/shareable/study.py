@@ -1,8 +1,9 @@
 """All that may be shown of one study."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -55,14 +56,16 @@ class Study:
     """Of the outcomes that are no negative controls."""
     _arms: covariates.Arms
     _results: Results
+    _studies: "dict[str, Study]" = field(repr=False)
+    """All on the page, in order."""
 
     @cached_property
     def drugs(self) -> dict[str, str]:
-        """What to call each arm: the names of its drugs if they are few, else its entries in the settings."""
-        rows, called = self._read(tables.CODE_MATCHES).dropna(subset="name"), {}
+        """What to call each arm. An entry goes by its drug's name if it matches just one."""
+        rows, called = self._read(tables.CODE_MATCHES), {}
         for side in SIDES:
-            names = [*dict.fromkeys(rows["name"][rows["list"] == side])]
-            names = names if 0 < len(names) <= _MOST_NAMES else getattr(self.settings, side)
+            found = rows[rows["list"] == side].groupby("entry")["name"].unique()
+            names = [*dict.fromkeys(n[0] if len(n) == 1 and n[0] else entry.rstrip("*") for entry, n in found.items())]
             called[side] = " or ".join(names[:_MOST_NAMES]) + " or others" * (len(names) > _MOST_NAMES)
         return called
 
@@ -103,7 +106,7 @@ class Study:
 
     @cached_property
     def table_one(self) -> pd.DataFrame:
-        return covariates.table_one(self._read(tables.TABLE_ONE), self._arms, self._outcome_codes)
+        return covariates.table_one(self._read(tables.TABLE_ONE), self._arms, self._outcome_codes, [*self._rivals()])
 
     @cached_property
     def balance(self) -> pd.DataFrame:
@@ -175,9 +178,20 @@ class Study:
     def _controls(self) -> pd.DataFrame:
         return self._of_primary(self._read(effects.ESTIMATES)).query("negative_control")
 
-    @property
+    @cached_property
     def _outcome_codes(self) -> set[str]:
-        return set().union(*outcome_codes(self._results, self.name).values())
+        return set().union(*(codes for name in self._studies for codes in outcome_codes(self._results, name).values()))
+
+    def _rivals(self) -> Iterator[covariates.Rival]:
+        """The matched of every other study of either drug, and the cohorts of the earlier ones."""
+        names = [*self._studies]
+        for other, (arm, side), (other_arm, other_side) in product(self._studies.values(), *[[*enumerate(SIDES)]] * 2):
+            is_same_drug = drugs_topic(getattr(self.settings, side)) == drugs_topic(getattr(other.settings, other_side))
+            if is_same_drug and other is not self:
+                is_claimed = names.index(other.name) < names.index(self.name), other.settings.method != "overlap"
+                for time in np.flatnonzero(is_claimed):
+                    cells = covariates.cells_of(other._read(tables.TABLE_ONE), other._arms, time, other_arm)
+                    yield covariates.Rival(arm, cells)
 
     def _of_primary(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[(rows["method"] == self.settings.method) & (rows["follow_up"] == self.settings.follow_up)]

@@ -27,7 +27,7 @@ RUNS = Table(
         Column(
             "status",
             "string",
-            "`published`, `failed`, or `skipped` because a stage that it needs, or is published with, failed.",
+            "`published`, `failed`, or `skipped` because another stage failed.",
         ),
         Column("seconds", "double", "Time spent on the stage."),
         Column("command", "string", "`run` or `refresh`."),

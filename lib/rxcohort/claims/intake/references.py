@@ -109,7 +109,7 @@ def apply_ccs(spellings: pd.DataFrame, spark: SparkSession, part: Part) -> pd.Da
         "CCS CATEGORY DESCRIPTION",
         "ICD* CODE DESCRIPTION?",
     ]
-    table = read_reference(spark, [part], columns).map(lambda text: text.strip("' "), na_action="ignore")
+    table = read_reference(spark, [part], columns).replace(r"^[' ]+|[' ]+$", "", regex=True)
     icd9, icd10, number, group, name = (table[column] for column in columns)
     known = ("icd9:" + icd9.astype("string")).fillna("icd10:" + icd10.astype("string")).str.replace(".", "").str.upper()
     rows = _diagnoses(spellings, part).str.upper().map(_first_rows(known.dropna())).dropna().astype(int)

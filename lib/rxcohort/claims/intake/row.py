@@ -55,7 +55,7 @@ class Row:
 
 def record(fields: Mapping[bits.Bits, Column | int]) -> Column:
     """A null field is 0."""
-    values = (field.write(_long(value) if isinstance(value, Column) else value) for field, value in fields.items())
+    values = (field.write(value if isinstance(value, int) else _long(value)) for field, value in fields.items())
     return sum(values, F.lit(0).cast("bigint"))
 
 

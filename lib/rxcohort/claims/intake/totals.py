@@ -38,7 +38,9 @@ def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFr
         np.maximum.at(last, ids, days)
         years = days[unmapped[ids]].astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
         others.update({("unmapped", year, 0): fills for year, fills in pd.Series(years).value_counts().items()})
-        remarks = pa.Table.from_struct_array(batch["remarks"].flatten()).to_pandas()
+        remarks = pd.DataFrame(
+            {name: batch["remarks"].flatten().field(name).to_numpy() for name in ("source", "remark", "rows")}
+        )
         others.update({("remark", *key): n for key, n in remarks.groupby(["source", "remark"])["rows"].sum().items()})
     rows: list[tuple] = [("code", code, 0, people[code], first[code], last[code]) for code in np.flatnonzero(people)]
     rows += [("day", day + DAY_ZERO, 0, by_day[day], 0, 0) for day in np.flatnonzero(by_day)]

@@ -124,6 +124,7 @@ def test_nor_from_two_studies_of_the_same_people(people):
     [
         {7: 183, 8: 45, 12: 8, 14: 86, 19: 246},  # A method without events shares nobody with the crude events.
         {4: 1, 10: 134, 13: 229, 16: 12, 17: 165},  # The cohort's size stands in for the people at risk.
+        {5: 100, 6: 3, 7: 80, 17: 200, 18: 40, 19: 60},  # Four counts of events give the late ones of the unmatched.
     ],
 )
 def test_nor_from_counts_that_are_only_implied(people):

@@ -101,7 +101,7 @@ def cluster_composition(analysis: Subgroups) -> Figure:
             for (y, x), mean in np.ndenumerate(
                 means.loc[features, k].to_numpy() if widths.sum() <= _MOST_COLUMNS else []
             ):
-                text = "" if np.isnan(mean) else f"{mean:.0%}" if is_share[features[y]] else f"{mean:g}"
+                text = "" if np.isnan(mean) else _share(mean) if is_share[features[y]] else f"{mean:g}"
                 axes.text(
                     x, y, text, ha="center", va="center", size=7, color="white" if shades[k].iat[y, x] > 0.6 else INK
                 )
@@ -110,8 +110,13 @@ def cluster_composition(analysis: Subgroups) -> Figure:
 
     caption = (
         "The features that differ most between clusters: the share of a cluster with each, or its mean. Shares "
-        f"are blurred by a few people, 10 or fewer count as none, and clusters under {LEAST_PROFILED} are left out."
+        "are blurred by a few people. Few means 10 or fewer, and most means all but that many. Clusters of under "
+        f"{LEAST_PROFILED} are left out."
         + " No k beats shuffled data, so these divisions may be chance."
         * bool(analysis.summary["k"] == 1)
     )
     return Figure(title, caption, rows, draw, (FULL, 0.9 + 0.22 * len(features)))
+
+
+def _share(share: float) -> str:
+    return "few" if share == 0 else "most" if share == 1 else f"{share:.0%}"

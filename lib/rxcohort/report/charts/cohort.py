@@ -149,7 +149,8 @@ def patient_map(study: Study) -> Figure:
             for cell in _landmarks(cells, width).itertuples():
                 axes.text(cell.x, cell.y, shorten(cell.label, 24), ha="center", va="center", size=8, bbox=_PLAQUE)
             axes.set(title=name, xticks=[], yticks=[])
-            axes.spines[:].set(visible=True, color=FAINT)
+            axes.spines[:].set_visible(True)
+            axes.spines[:].set_color(FAINT)
 
     caption = (
         "UMAP of the health summary vectors of a sample of each arm, before matching, as a density. Each name is the "

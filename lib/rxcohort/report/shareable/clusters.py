@@ -34,7 +34,7 @@ def composition(rows: pd.DataFrame, binary: Collection[str]) -> pd.DataFrame:
     is_share, mean = rows["feature"].isin(binary), rows["mean"]
     # Blurring the rarer answer keeps a share of everybody at exactly 1.
     rarer = blur(np.minimum(mean, 1 - mean).clip(0) * rows["people"]) / blur(rows["people"])
-    share = np.where(mean > 0.5, 1 - rarer, rarer).round(2)
+    share = np.where(mean > 0.5, 1 - rarer, rarer).round(4)
     measure = _three_digits(mean).mask(is_small(mean * rows["people"]))  # It may be a number of visits or fills.
     return rows[["k", "cluster", "feature"]].assign(is_share=is_share, mean=measure.mask(is_share, share))
 

@@ -78,12 +78,14 @@ def table_one(rows: pd.DataFrame, arms: Arms, outcome_codes: Collection[str], ri
     is_safe, is_band = _is_safe(wide, arms), wide.index.str.startswith(_AGE_BAND)
     is_safe[is_band] = is_safe[is_band].all(axis=0)  # The bands add up to everybody.
     is_safe[wide.index.isin(near) | (is_band & has_near_band), 0] = False
-    table = _protect(wide, arms, is_safe).drop(columns=["window", "is_fine"])
-    if (unmatched := arms.people[0, 0] - arms.people[1, 0]) == 0:
-        return table.assign(unmatched_target=np.nan)
-    before, after = _cells(wide, arms)[:, :, 0, 0].T
-    means = _round_means(pd.Series((before - after) / unmatched, wide.index))
-    return table.assign(unmatched_target=means.where(is_safe.all(axis=1)).to_numpy())
+    table = _protect(wide, arms, is_safe).assign(unmatched_target=np.nan)
+    if unmatched := arms.people[0, 0] - arms.people[1, 0]:
+        before, after = _cells(wide, arms)[:, :, 0, 0].T
+        means = _round_means(pd.Series((before - after) / unmatched, wide.index))
+        table["unmatched_target"] = means.where(is_safe.all(axis=1)).to_numpy()
+    # A code of which nothing can be shown would still tell that a few of these people have it.
+    is_blank = (table["window"] != "") & table[["before_smd", "after_smd"]].isna().all(axis=1)
+    return table[~is_blank].drop(columns=["window", "is_fine"])
 
 
 def _side_by_side(rows: pd.DataFrame, method: str) -> pd.DataFrame:

@@ -26,7 +26,7 @@
     Object.assign(pen, { font: "24px sans-serif", fillStyle: "#1c2530", strokeStyle: "#fff", lineWidth: 6, lineJoin: "round" });
     const taken = [];
     for (const at of chosen) {
-      const text = points.name[at].slice(0, 40), width = pen.measureText(text).width;
+      const text = points.name[at].replace(/^(.{34}).{2,}$/su, "$1…"), width = pen.measureText(text).width;
       const x = xs[at] + width + 14 > canvas.width ? xs[at] - width - 14 : xs[at] + 14, y = ys[at] + 8;
       if (taken.some((box) => x < box.x + box.width + 20 && box.x < x + width + 20 && Math.abs(box.y - y) < 34)) continue;
       pen.strokeText(text, x, y);

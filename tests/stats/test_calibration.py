@@ -78,3 +78,12 @@ def test_p_values_from_thirty_controls_hold_their_level_in_the_tail(sd):
 def test_unusable_controls_are_refused(estimates, errors):
     with pytest.raises(ValueError, match="finite"):
         fit_null(estimates, errors)
+
+
+def test_the_null_does_not_magnify_rounding():
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        errors = random.uniform(0.1, 0.4, 36)
+        estimates = random.normal(0.2, np.hypot(errors, 0.2))
+        null, reordered = fit_null(estimates, errors), fit_null(estimates[::-1], errors[::-1])
+        assert reordered[:2] == pytest.approx(null[:2], rel=0, abs=1e-12)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq
 from scipy.special import erf, ndtr, ndtri, softmax
 
 _TAIL = 0.025
@@ -81,6 +81,10 @@ def fit_null(log_ratios: ArrayLike, errors: ArrayLike) -> Null:
         loss = (precisions * (estimates - mean[..., None]) ** 2 - np.log(precisions)).sum(axis=-1) / 2
         return mean, 1 / precisions.sum(axis=-1), loss
 
+    def slope(sd: float) -> float:
+        precisions = 1 / (variances + sd**2)
+        return (precisions - (precisions * (estimates - profile(sd)[0])) ** 2).sum()
+
     smallest = np.sqrt(variances.min()) / 1000
     grid = np.geomspace(smallest, 10 * (np.ptp(estimates) + np.sqrt(np.median(variances))), _GRID_POINTS)
     means, mean_variances, losses = profile(grid)
@@ -88,8 +92,9 @@ def fit_null(log_ratios: ArrayLike, errors: ArrayLike) -> Null:
     peak = int(losses.argmin())
     sd = 0.0
     if peak > 0:
-        around = grid[peak - 1], grid[peak + 1]
-        sd = float(minimize_scalar(lambda sd: profile(sd)[2], bounds=around, options={"xatol": 1e-9}).x)
+        # A search on the loss itself finds only half the digits, and the rest would vary with the order of sums.
+        low, high = grid[peak - 1], grid[peak + 1]
+        sd = float(brentq(slope, low, high, xtol=1e-15) if slope(low) < 0 < slope(high) else grid[peak])
     shares = softmax(np.log(grid) + np.log(mean_variances) / 2 - losses)
     kept = shares > 1e-16
     return Null(float(profile(sd)[0]), sd, Mixture(shares[kept], means[kept], (grid**2 + mean_variances)[kept]))

@@ -40,6 +40,10 @@ def primary_of(results):
     return results.read(ESTIMATES, "bupropion").query("is_primary and outcome == 'seizure'").iloc[0]
 
 
+def study_alone(results):
+    return replace(results, readers={key: read for key, read in results.readers.items() if key[1] == "bupropion"})
+
+
 def with_verdict(verdict):
     return lambda name, rows: (
         rows.assign(verdict=verdict) if name in ("estimates", "diagnostics", "scan", "looks") else rows
@@ -120,11 +124,8 @@ def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path):
             return swapped.mask(rows.get("negative_control", rows["outcome"] == ""), rows, axis=0)
         return rows.assign(survival=0.5, events=99) if name == "survival" else rows
 
-    study_alone = replace(
-        results, readers={key: read for key, read in results.readers.items() if key[1] == "bupropion"}
-    )
-    one, tables = written(altered(study_alone, with_verdict("fail")), tmp_path / "one")
-    other, other_tables = written(altered(study_alone, swap_arms), tmp_path / "other")
+    one, tables = written(altered(study_alone(results), with_verdict("fail")), tmp_path / "one")
+    other, other_tables = written(altered(study_alone(results), swap_arms), tmp_path / "other")
     assert re.sub(r"\d\d:\d\d", "", one.read_text()) == re.sub(r"\d\d:\d\d", "", other.read_text())
     assert all(rows.equals(other_tables[name]) for name, rows in tables.items())
     assert "Equipoise fails" in one.read_text() and "Try another comparator" in one.read_text()
@@ -133,13 +134,14 @@ def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path):
     assert f"{primary_of(results).hazard_ratio:.2f}" in unblinded.text and "Do not rely on it" in unblinded.html
 
 
-def test_a_repeated_look_says_so_and_blinds_the_earlier_ones(results):
+def test_a_repeated_look_says_so_and_blinds_the_earlier_ones(results, tmp_path):
     rows = results.read(ESTIMATES, "bupropion").assign(data_through=datetime.date(2014, 1, 1), verdict="pass")
     looks = pd.concat([rows.assign(look=1, hazard_ratio=7.77, verdict="fail"), rows.assign(look=2)], ignore_index=True)
     assert "repeated look" not in answer(results, "bupropion").text
-    twice = replace(results, readers={**results.readers, ("looks", "bupropion"): lambda _: looks})
-    assert "repeated look: look 2" in answer(twice, "bupropion").text
-    shown = Findings(twice).study(None).looks
+    twice = replace(results, readers={**study_alone(results).readers, ("looks", "bupropion"): lambda _: looks})
+    path, tables = written(twice, tmp_path)
+    assert "repeated look: look 2" in path.read_text() and "<td>2014-01-01</td><td>withheld</td>" in path.read_text()
+    shown = tables["looks"]
     assert shown["hazard_ratio"].isna().tolist() == [True, False] and not shown.filter(regex="events|people").size
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 import pandas as pd
@@ -185,13 +185,14 @@ class Study:
     def _rivals(self) -> Iterator[covariates.Rival]:
         """The matched of every other study of either drug, and the cohorts of the earlier ones."""
         names = [*self._studies]
-        for other, (arm, side), (other_arm, other_side) in product(self._studies.values(), *[[*enumerate(SIDES)]] * 2):
+        for other, side, other_side in product(self._studies.values(), SIDES, SIDES):
             is_same_drug = drugs_topic(getattr(self.settings, side)) == drugs_topic(getattr(other.settings, other_side))
             if is_same_drug and other is not self:
                 is_claimed = names.index(other.name) < names.index(self.name), other.settings.method != "overlap"
-                for time in np.flatnonzero(is_claimed):
-                    cells = covariates.cells_of(other._read(tables.TABLE_ONE), other._arms, time, other_arm)
-                    yield covariates.Rival(arm, cells)
+                for time in compress(range(2), is_claimed):
+                    rows = other._read(tables.TABLE_ONE)
+                    cells = covariates.cells_of(rows, other._arms, time, SIDES.index(other_side))
+                    yield covariates.Rival(SIDES.index(side), cells)
 
     def _of_primary(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[(rows["method"] == self.settings.method) & (rows["follow_up"] == self.settings.follow_up)]

@@ -1,0 +1,31 @@
+"""What a user of Spark Connect does, in a process that has no JVM. Its working directory holds conf.yaml."""
+
+import sys
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+import rxcohort
+from rxcohort.cli import main
+
+claims, *tables = sys.argv[1:]
+spark = SparkSession.builder.getOrCreate()
+spark.sql("CREATE SCHEMA claims")
+spark.sql("CREATE SCHEMA results")
+for name in "persons", "coverage":
+    spark.read.parquet(f"{claims}/{name}.parquet").write.saveAsTable(f"claims.{name}")
+events = spark.read.parquet(f"{claims}/events.parquet").withColumn("is_wrong", F.lit(False))
+wrong = events.where("hash(person_id) % 50 = 0").withColumns({"date": F.date_add("date", 9), "is_wrong": F.lit(True)})
+events.union(wrong).write.saveAsTable("claims.events", "delta")
+spark.conf.set("spark.sql.session.timeZone", "Pacific/Kiritimati")
+before = sorted(spark.sql("SET").collect())
+
+main(["skipgrams", "conf.yaml"])
+spark.sql("DELETE FROM claims.events WHERE is_wrong")
+main(["refresh", "conf.yaml"])
+project = rxcohort.open("conf.yaml")
+project.export(*tables, to="results")
+project.export("estimates", to="results", format="csv")
+
+assert sorted(spark.sql("SET").collect()) == before
+print("Spark", spark.version)

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-all lint docs
 
 demo: .venv/has-product
 	$(BIN)/rxcohort demo
@@ -9,6 +10,10 @@ demo: .venv/has-product
 test: .venv/has-tools
 	scripts/build-horovod $(BIN)/python || [ -z "$$CI" ]
 	$(BIN)/pytest
+
+# Also on Spark 3.5, and each kind of platform on both lines of Spark.
+test-all: .venv/has-oldest
+	ALL_SPARKS=1 $(MAKE) test
 
 lint: .venv/has-tools
 	$(BIN)/ruff check .
@@ -24,9 +29,16 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/has-product: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[local]'
+	$(INSTALL) --editable '.[local]'
 	touch $@
 
 .venv/has-tools: .venv/has-product
-	$(BIN)/python -m pip install --quiet --editable '.[local,test]'
+	$(INSTALL) --editable '.[local,test]'
+	touch $@
+
+# Spark 3.5, with the oldest release of each library that pyproject.toml allows.
+.venv/has-oldest: .venv/has-tools
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --only-binary :all: \
+	    --no-binary pyspark --requirement pyproject.toml 'pyspark[connect]==3.5.7' delta-spark==3.3.2
 	touch $@

@@ -205,6 +205,30 @@ def test_one_studys_table_one_does_not_show_what_anothers_hides():
         assert study.table_one["after_target"].notna().all()
 
 
+def test_fully_matched_arms_of_two_studies_do_not_differ_by_a_few():
+    def two_studies(fewer_targets):
+        tables = {}
+        for name, fewer, fewer_women in ("one", 0, 0), ("two", fewer_targets, 1):
+            people = np.zeros((2, len(KINDS)), int)
+            people[:, 17], people[1, 5] = 500 - fewer, 300
+            sizes, having = np.array([people @ STEPS[3], people @ STEPS[4]]), np.array([[[60 - fewer_women, 90]] * 2])
+            tables |= study_tables(people, name) | {("table_one", name): covariate_rows(having, sizes, ["sex: female"])}
+        return Findings(made_up(tables, studies={"one": design(), "two": design()})).study("two")
+
+    assert two_studies(3).attrition["target_people"].isna().all()
+    assert two_studies(50).attrition["target_people"].notna().all()
+    assert two_studies(50).table_one["after_target"].isna().all()
+
+
+@pytest.mark.parametrize(("more", "is_shown"), [(4, False), (20, True)])
+def test_the_users_of_either_drug_keep_apart_from_the_sum_of_the_arms(more, is_shown):
+    people = np.array([np.arange(1, len(KINDS) + 1) * 37] * 2)
+    summary = pd.DataFrame({"people": [(people @ STEPS[3]).sum() + more]})
+    tables = study_tables(people) | {("subgroup_summary", "users"): summary}
+    findings = Findings(made_up(tables, studies={"study": design()}, subgroups={"users": {"drugs": ["B", "a"]}}))
+    assert (findings.analysis("users").people is not None) == is_shown
+
+
 @given(st.integers(11, 900), st.integers(11, 900), st.integers(1, 10), st.floats(0, 1))
 def test_an_smd_does_not_single_out_a_small_count(targets, comparators, count, share):
     sizes = np.array([[targets, comparators]] * 2)

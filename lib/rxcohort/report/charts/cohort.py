@@ -14,7 +14,7 @@ from rxcohort.report.shareable import SIDES
 from rxcohort.report.shareable.study import Study
 from rxcohort.report.words import HIDDEN, METHODS, number, shorten
 
-_LOVE_ROWS, _MAP_LABELS = 16, 7
+_LOVE_ROWS, _LEFT_ROWS, _MAP_LABELS = 16, 5, 7
 _TOLERATED_SMD = 0.1
 _PLAQUE = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1.5}
 
@@ -46,7 +46,7 @@ def attrition(study: Study) -> Figure:
     if study.settings.method != "overlap":
         cohort, matched = steps["target_people"][is_common].iloc[-2:]
         if pd.notna(share := matched / cohort):
-            caption += f" The estimate is about the {share:.0%} of the targets who were matched."
+            caption += f" Of the eligible targets, {share:.0%} were matched."
         caption += " An earlier outcome removes a whole matched set." * bool(len(rows) > is_common.sum())
     if rows[[f"{side}_people" for side in SIDES]].isna().any(axis=None):
         caption += f" {HIDDEN} marks a count hidden for privacy; the next loss shown covers that rule too."
@@ -89,13 +89,12 @@ def balance(study: Study) -> Figure:
     rows = study.balance
     sizes = rows[["before_smd", "after_smd"]].abs()
     points = sizes[rows["is_fine"] & np.isfinite(sizes).all(axis=1)]
-    # A code comes in three windows; the plot names it once.
-    worst = (
-        rows.assign(size=sizes.max(axis=1))
-        .dropna(subset=["before_smd", "after_smd"])
-        .sort_values("size", ascending=False, kind="stable")
-    )
-    worst = worst.drop_duplicates(["covariate", "kind", "code"]).head(_LOVE_ROWS).drop(columns=["size", "is_fine"])
+    known = rows.assign(size=sizes.max(axis=1), left=sizes["after_smd"]).dropna(subset=["before_smd", "after_smd"])
+    # The worst that adjustment leaves comes first. A code comes in three windows; the plot names it once.
+    left = known[~known["excluded"].astype(bool)].nlargest(_LEFT_ROWS, "left")
+    worst = pd.concat([left, known.sort_values("size", ascending=False, kind="stable")])
+    worst = worst.drop_duplicates(["covariate", "kind", "code"]).head(_LOVE_ROWS)
+    worst = worst.sort_values("size", ascending=False, kind="stable").drop(columns=["size", "left", "is_fine"])
     if worst.empty:
         return Figure("Balance", "The cohort is too small to show its balance without revealing small counts.", worst)
     after = "After weighting" if study.settings.method == "overlap" else "After matching"
@@ -113,7 +112,7 @@ def balance(study: Study) -> Figure:
             love,
             worst["covariate"].map(lambda name: shorten(name, 28)) + windows + np.where(worst["excluded"], " *", ""),
         )
-        love.set(xlabel="Standardised mean difference", title="The largest differences")
+        love.set(xlabel="Standardised mean difference", title="The largest, before or after")
         limit = 1.05 * max(0.2, points.to_numpy().max(initial=0))
         scatter.plot([0, limit], [0, limit], color=FAINT, linewidth=0.8)
         scatter.axhline(_TOLERATED_SMD, color=MUTED, linewidth=0.8, linestyle="--")

@@ -19,8 +19,11 @@ _NAMED_SIGNALS = 5
 
 def kaplan_meier(study: Study, outcome: str) -> Figure:
     title, (points, at_risk) = f"Kaplan-Meier curves: {outcome}", study.incidence(outcome)
-    if study.primary.set_index("outcome").loc[outcome, "withheld"]:
+    estimate = study.primary.set_index("outcome").loc[outcome]
+    if estimate["withheld"]:
         return Figure(title, "Withheld, since the curves would show the estimate.", points)
+    if points.empty and not estimate["few"]:
+        return Figure(title, "Not drawn: the events differ by 1 to 10 from another count on this page.", points)
     if points.empty or not points.groupby("arm")["day"].any().all() or not points["incidence"].any():
         return Figure(title, "Not drawn: there are too few events for curves that reveal no count of 1 to 10.", points)
 

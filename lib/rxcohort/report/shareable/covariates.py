@@ -67,17 +67,20 @@ def table_one(rows: pd.DataFrame, arms: Arms, outcome_codes: Collection[str], ri
     wide = _side_by_side(rows.sort_values("position"), arms.method)
     wide = wide[(wide.index != "sex: unknown") & ~_is_of(wide.index, outcome_codes)]
     cohort, is_band = _cells(wide, arms)[:, 0], wide.index.str.startswith(_AGE_BAND)
-    is_near = np.zeros(len(wide), bool)
+    is_near = pd.DataFrame(False, wide.index, _TIMES)
     for arm, cells in rivals:
-        is_near |= is_small(cohort[:, arm] - cells.reindex(wide.index).to_numpy()).any(axis=1)
-        is_near |= is_band & is_small(cohort[:, arm]).any(axis=1)  # The other study may join other bands.
-    near, has_near_band = wide.index[is_near], is_near[is_band].any()
+        clashes = is_small(cohort[:, arm] - cells.reindex(wide.index).to_numpy()).any(axis=1)
+        clashes |= is_band & is_small(cohort[:, arm]).any(axis=1)  # The other study may join other bands.
+        is_near["before"] |= clashes
+        if arms.method != "overlap" and arms.people[0, arm] == arms.people[1, arm]:  # The whole arm is matched.
+            is_near["after"] |= clashes
+    is_any_band_near = is_near[is_band].any().to_numpy()
     if is_band.any():
         first, last = np.flatnonzero(is_band)[[0, -1]]
         wide = pd.concat([wide[:first], _join_bands(wide[is_band], arms), wide[last + 1 :]])
     is_safe, is_band = _is_safe(wide, arms), wide.index.str.startswith(_AGE_BAND)
-    is_safe[is_band] = is_safe[is_band].all(axis=0)  # The bands add up to everybody.
-    is_safe[wide.index.isin(near) | (is_band & has_near_band), 0] = False
+    is_safe &= ~is_near.reindex(wide.index, fill_value=False).to_numpy(bool)
+    is_safe[is_band] = is_safe[is_band].all(axis=0) & ~is_any_band_near  # The bands add up to everybody.
     table = _protect(wide, arms, is_safe).assign(unmatched_target=np.nan)
     if unmatched := arms.people[0, 0] - arms.people[1, 0]:
         before, after = _cells(wide, arms)[:, :, 0, 0].T

@@ -1,6 +1,6 @@
 """Counts of people along a chain of rules, and of source rows."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ _WHOLE = object()
 class Chain(NamedTuple):
     """One study's people."""
 
-    drugs: tuple[Hashable, Hashable]
+    drugs: tuple[frozenset[str], frozenset[str]]
     """The ledger's topic for each arm."""
     remaining: np.ndarray
     """[step, arm]: those left after each rule of the cohort, and last after matching."""
@@ -26,9 +26,12 @@ class Chain(NamedTuple):
 def shown_steps(chains: Mapping[str, Chain], ledger: Ledger) -> dict[str, np.ndarray]:
     """[step, arm] for each study: whether that count may be shown. The later a step, the more it matters."""
     shown = {name: np.zeros(chain.remaining.shape, bool) for name, chain in chains.items()}
-    for name, (drugs, remaining) in chains.items():
-        # One study's matched people are no part of another's, so these need not keep apart.
-        if not is_small(remaining[-1]).any():
+    keeps_an_arm = {name: (remaining[-1] == remaining[-2]).any() for name, (_, remaining) in chains.items()}
+    for name, (drugs, remaining) in sorted(chains.items(), key=lambda chain: keeps_an_arm[chain[0]]):
+        if keeps_an_arm[name]:
+            shown[name][-1] = ledger.admit(*zip(drugs, remaining[-1], strict=True))
+        elif not is_small(remaining[-1]).any():
+            # One study's matched people are no part of another's, so these need not keep apart.
             shown[name][-1] = True
             for topic, count in zip(drugs, remaining[-1], strict=True):
                 ledger.record(topic, count)
@@ -38,6 +41,8 @@ def shown_steps(chains: Mapping[str, Chain], ledger: Ledger) -> dict[str, np.nda
         for step in range(len(remaining) - 2):
             # Both or neither: people who fill both drugs on one day leave both arms.
             shown[name][step] = ledger.admit(*zip(drugs, remaining[step], strict=True))
+        for total in remaining[shown[name].all(axis=1)].sum(axis=1):
+            ledger.record(drugs[0] | drugs[1], total)  # A search for subgroups may count the users of either drug.
     return shown
 
 

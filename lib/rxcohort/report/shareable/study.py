@@ -1,6 +1,6 @@
 """All that may be shown of one study."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress, product
@@ -23,7 +23,7 @@ from rxcohort.tables.table import Table
 _MOST_NAMES, _EXAMPLES = 3, 4
 
 
-def drugs_topic(entries: list[str]) -> Hashable:
+def drugs_topic(entries: list[str]) -> frozenset[str]:
     return frozenset(entry.casefold() for entry in entries)
 
 

@@ -83,7 +83,8 @@ def kill(spark, command, conf, variables, point, steps):
 def half_published(conf, before, after):
     """The stages of which one manifest has replaced some of another's tables, but not all."""
     stages = {step.key: step.stage for step in plan(rxcohort.open(conf).settings)}
-    rows = after.assign(is_new=~after["generation"].isin(before["generation"])).reset_index()
+    # By fingerprint, since a refresh keeps some generations, such as the vocabulary's.
+    rows = after.assign(is_new=after["fingerprint"] != before["fingerprint"].reindex(after.index)).reset_index()
     rows["stage"] = [stages[key] for key in zip(rows["step"], rows["scope"], strict=True)]
     kinds = rows.groupby(["stage", "scope"])["is_new"].nunique()
     return kinds.index[kinds > 1].tolist()

@@ -17,16 +17,9 @@ import pyreadstat
 from pyspark.sql import SparkSession
 
 import rxcohort
+from benchmarks.floor import TABLES, floor
 from rxcohort.claims.simulator import simulate
 from rxcohort.session import spark_session
-
-TABLES = ("persons", "coverage", "events")
-
-
-def floor(spark: SparkSession, source: Path, out: Path) -> None:
-    for table in TABLES:
-        rows = spark.read.parquet(str(source / f"{table}.parquet")).repartition("person_id")
-        rows.write.format("delta").save(str(out / table))
 
 
 def ingest(spark: SparkSession, source: Path, out: Path) -> None:

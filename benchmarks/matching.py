@@ -1,6 +1,6 @@
 """Time the greedy Mahalanobis match of one 50-dimensional bin against R MatchIt and scikit-learn.
 
-    python benchmarks/matching.py            # Rscript on PATH, with MatchIt
+    python -m benchmarks.matching            # Rscript on PATH, with MatchIt
 
 Everything runs on one thread, and the timings include the covariance. The two slow peers run once.
 """
@@ -17,6 +17,7 @@ from sklearn.metrics import pairwise_distances_chunked
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
+from benchmarks.results import store_times
 from rxcohort.stats.matching import Caliper, greedy_match, whiten, whitener
 
 TARGETS, CONTROLS, DIMENSIONS = 6_700, 22_980, 50
@@ -90,6 +91,8 @@ def main() -> None:
 
     def show(name: str, seconds: float, controls: np.ndarray, expected: np.ndarray = our_controls) -> None:
         print(f"{name:<36}{seconds:>9.2f}{seconds / our_seconds:>8.1f}{(controls == expected).sum():>12,}", flush=True)
+        if name != "rxcohort":
+            store_times("matching", "matching one bin", our_seconds, {name: seconds})
 
     print(f"{TARGETS:,} targets x {CONTROLS:,} controls x {DIMENSIONS} dimensions")
     print(f"{'tool':<36}{'seconds':>9}{'ratio':>8}{'same pairs':>12}")

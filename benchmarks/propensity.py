@@ -1,6 +1,6 @@
 """Time an elastic-net penalty path on a simulated cohort against scikit-learn's saga, skglm and R glmnet.
 
-    python benchmarks/propensity.py            # Rscript on PATH, with glmnet
+    python -m benchmarks.propensity            # Rscript on PATH, with glmnet
 
 Every tool fits the same penalties to the same people on one thread, with warm starts. Times are processor time.
 """
@@ -21,6 +21,7 @@ from skglm.solvers import ProxNewton
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
+from benchmarks.results import store_times
 from rxcohort.claims.simulator import COMPARATOR, TARGET, Scenario, build_world, draw_population
 from rxcohort.stats.descent import Columns, Penalty, log_losses
 from rxcohort.stats.elastic_net import fit_logistic, fit_path, penalty_path
@@ -128,6 +129,9 @@ def main() -> None:
             equal = (losses <= our_losses + EQUAL_LOSS).all()
             row = f"{tool.__name__:<10}{tolerance:>10g}{seconds:>9.3f}{seconds / our_seconds:>7.1f}"
             print(f"{row}{losses.min():>20.5f}  {'yes' if equal else 'no'}", flush=True)
+            # A peer that never gets there is given its loosest tolerance.
+            if equal or tolerance == tolerances[0]:
+                store_times("propensity", "an elastic-net path", our_seconds, {tool.__name__: seconds})
             if equal:
                 break
 

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from benchmarks.results import store_times
 from benchmarks.worlds import sample
 from rxcohort.claims.simulator import Scenario
 from rxcohort.claims.timelines import person_hash
@@ -100,13 +101,17 @@ def main() -> None:
         "kernel, with companions": (kernel, EmbeddingSettings(min_people=0)),
         "range join": (range_join, papers),
     }
+    seconds = {}
     with spark_session({}) as spark, tempfile.TemporaryDirectory() as root:
         for folder, timelines in ((Path(root, "few"), drawn.timelines[:2000]), (Path(root, "all"), drawn.timelines)):
             prepare(spark, timelines, folder)
             for name, (count, settings) in sides.items():
                 began = time.perf_counter()
                 count(spark, folder, drawn.codes, settings).write.format("delta").save(str(folder / name))
-                print(f"{timelines.num_rows:,} people, {name}: {time.perf_counter() - began:.1f} s", flush=True)
+                seconds[name] = time.perf_counter() - began
+                print(f"{timelines.num_rows:,} people, {name}: {seconds[name]:.1f} s", flush=True)
+        task = f"skip-grams of {drawn.timelines.num_rows:,} people"
+        store_times("skipgrams", task, seconds["kernel"], {"a Spark SQL range join": seconds["range join"]})
         ours, theirs = (spark.read.format("delta").load(f"{root}/all/{name}") for name in ("kernel", "range join"))
         cells = ours.select("fold", "code_id", F.inline(F.arrays_zip("labels", "counts")))
         found = digest(cells.withColumnsRenamed({"labels": "drug", "counts": "count"}))

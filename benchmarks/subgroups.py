@@ -21,6 +21,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import calinski_harabasz_score, silhouette_score
 
 from benchmarks.planted_groups import planted_groups
+from benchmarks.results import store_times
 from rxcohort.settings.subgroups import SubgroupSettings
 from rxcohort.subgroups import autoencoder, resampling
 from rxcohort.subgroups.scaling import Scale, shuffled
@@ -123,6 +124,7 @@ def main(every: int) -> None:
     parts = {"autoencoder grid": (our_grid, their_grid), "resamples": (our_clusters, their_clusters)}
     for name, (mine, loops) in {**parts, "whole protocol": np.sum([*parts.values()], axis=0)}.items():
         print(f"{name:<18}{mine:>10.1f}{loops:>10.1f}{loops / mine:>8.1f}")
+        store_times("subgroups", f"subgroups: {name}", mine, {"Keras and scikit-learn loops": loops})
     print(f"{'city-block too':<18}{timed(our_criteria, selected, resamples, True)[0]:>10.1f}")
     our_errors = grid["rmse"][::every]
     print(f"Held-out RMSE of those autoencoders, best and mean: {our_errors.min():.4f} and {our_errors.mean():.4f}")

@@ -19,6 +19,7 @@ import pyarrow as pa
 from scipy import special
 
 import rxcohort
+from benchmarks.results import store_times
 from benchmarks.word2vec_peers import gensim_vectors, spark_ml_vectors
 from rxcohort.claims.simulator import Scenario, simulate
 from rxcohort.claims.timelines import list_array
@@ -120,6 +121,7 @@ def against_keras(seconds: float) -> None:
         loss = theirs["loss"][theirs["seconds"] <= budget].min()
         fast, slow = (curve["seconds"][curve["loss"] <= loss].min() for curve in (ours, theirs))
         print(f"loss {loss:.4f}: on counts {fast:.2f} s, per pair {slow:.1f} s, {slow / fast:.0f} times as long")
+        store_times("training", f"training to Keras's best loss within {budget:g} s", fast, {"Keras, per pair": slow})
 
 
 def against_word2vec(people: int) -> None:
@@ -144,6 +146,7 @@ def against_word2vec(people: int) -> None:
             run()
             seconds = time.perf_counter() - began
             print(f"{name}: {seconds:.1f} s, {seconds / ours:.1f} times as long", flush=True)
+            store_times("training", f"embeddings from the timelines of {people:,} people", ours, {name: seconds})
 
 
 def memory(drugs: int = 3_014) -> None:

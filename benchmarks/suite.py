@@ -1,0 +1,64 @@
+"""The parts of the benchmark suite."""
+
+from typing import NamedTuple
+
+
+class Part(NamedTuple):
+    measures: str
+    page: str
+    """Where its method is told, from docs/."""
+    commands: list[str]
+    """Each is a module of `benchmarks` and its arguments."""
+
+
+def _page(name: str) -> str:
+    return f"performance/{name}.md"
+
+
+_EVERY_STUDY = "--studies usual rare_drug common_drug one_bin"
+
+PARTS = {
+    "scale": Part(
+        "every stage at 20,000 and 200,000 people", _page("scale"), ["scale 20000", f"scale 200000 {_EVERY_STUDY}"]
+    ),
+    "scale-shapes": Part(
+        "long histories, spark-submit and Python",
+        _page("scale"),
+        ["scale 20000 --shape long_histories", "scale 20000 --through submit", "scale 20000 --through python"],
+    ),
+    "scale-large": Part("every stage at 2 million people", _page("scale"), [f"scale 2000000 {_EVERY_STUDY}"]),
+    "demo": Part("the demo's estimates on ten seeds", _page("demo"), ["demo_seeds"]),
+    "ingest": Part("ingest against the floor, and each format's rate", _page("ingest"), ["ingest", "layouts"]),
+    "refresh": Part("a refresh against a rebuild", _page("refresh"), ["refresh"]),
+    "indications": Part("how well indications are recovered", _page("embeddings"), ["indications"]),
+    "skipgrams": Part("counting skip-grams", _page("embeddings"), ["skipgrams"]),
+    "training": Part(
+        "the speed and memory of training",
+        _page("embeddings"),
+        ["training word2vec", "training keras --seconds 160", "training memory"],
+    ),
+    "matching": Part("matching one bin, and a million against a million", _page("study"), ["matching", "large_cohort"]),
+    "propensity": Part("the propensity model", _page("study"), ["propensity"]),
+    "validity": Part(
+        "bias, coverage and the scan's errors",
+        _page("validity"),
+        [
+            "simulation_study methods recorded",
+            "simulation_study methods poorly_coded",
+            "simulation_study methods harm_causes_switch 20",
+            "simulation_study scan poorly_coded",
+            "simulation_study scan no_harm",
+        ],
+    ),
+    "subgroups": Part(
+        "the search for subgroups",
+        _page("subgroups"),
+        ["subgroups_recovery planted noise reasons", "subgroups", "subgroups_memory"],
+    ),
+    "report": Part(
+        "the map of codes and a large page, after `make demo`",
+        _page("report"),
+        ["report map out/demo/conf.yaml", "report page out/demo/conf.yaml"],
+    ),
+    "lookups": Part("look-ups from Python", _page("lookups"), ["lookups"]),
+}

@@ -90,3 +90,12 @@ def test_export_gives_paths_for_a_folder_and_text_for_a_store(project, tmp_path,
     assert (tmp_path / "bucket/quality.csv").read_bytes() == path.read_bytes()
     with pytest.raises(rxcohort.UserError, match=r"Cannot write s3://absent/quality\.csv"):
         project.export("quality", to="s3://absent", format="csv")
+
+
+def test_the_report_is_written_after_any_failure(project, monkeypatch):
+    written = []
+    monkeypatch.setattr("rxcohort.api.workshop.run_steps", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("rxcohort.api.workshop.write_report", lambda *parts: written.append(parts))
+    with pytest.raises(ZeroDivisionError):
+        project.run()
+    assert len(written) == 1

@@ -91,6 +91,7 @@ def test_a_changed_source_is_left_for_a_refresh(execute, conf, spark, monkeypatc
     monkeypatch.setattr("rxcohort.api.workshop.plan", lambda _: steps)
     monkeypatch.setattr("rxcohort.api.workshop.log.warning", lambda *parts: warnings.append(parts))
     again = rxcohort.open(conf).study(study.name, **study.settings.model_dump(exclude_defaults=True))
+    again.report(to=conf.parent / "again")
     assert set(warehouse.entries()) == before and str(again) == str(study) and len(warnings) == 1
 
 

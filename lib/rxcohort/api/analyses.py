@@ -38,6 +38,15 @@ class _Analysis:
         """Its rows of a table, neither blinded nor suppressed."""
         return self._published().read(name)
 
+    def report(self, to: "str | Path") -> str:
+        """Write a report of it alone into a folder, and return the location of `report.html`."""
+        self._published()
+        settings = self._workshop.settings
+        folder = _parse(settings, report=to).report
+        if folder == settings.report:
+            raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
+        return self._workshop.with_settings(report=folder).report_as_published()
+
     def _results(self) -> "Results":
         self._published()
         return self._workshop.results()
@@ -62,15 +71,6 @@ class Study(_Analysis):
 
     def _repr_html_(self) -> str:
         return self._answer().html
-
-    def report(self, to: "str | Path") -> str:
-        """Write a report of this study alone into a folder, and return the location of `report.html`."""
-        self._published()
-        settings = self._workshop.settings
-        folder = _parse(settings, report=to).report
-        if folder == settings.report:
-            raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
-        return self._workshop.with_settings(report=folder).report()
 
     def _answer(self) -> "Answer":
         from rxcohort.report import answer

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pandas as pd
 from pyspark.sql import SparkSession
@@ -22,6 +23,8 @@ from rxcohort.stages.report import current_results, write_report
 from rxcohort.stages.runner import Run, run_steps
 from rxcohort.stages.step import Step
 from rxcohort.tables.claims import TIMELINES
+from rxcohort.tables.embedding import EMBEDDINGS
+from rxcohort.tables.report import CODE_MAP
 from rxcohort.tables.table import Table
 from rxcohort.warehouse import Warehouse
 
@@ -62,15 +65,20 @@ class Workshop:
         self._with_report(lambda warehouse: refresh(warehouse, self.settings))
 
     def report(self) -> str:
-        location = self._with_report(lambda warehouse: run_steps(warehouse, self._steps, self._usual_stages))
-        assert location, "a run that succeeds has published something"
-        return location
+        return self._with_report(lambda warehouse: run_steps(warehouse, self._steps, self._usual_stages))
+
+    def report_as_published(self) -> str:
+        return self._with_report(lambda warehouse: None)
 
     def published(self) -> Published:
         return Published(self._warehouse(), self._steps)
 
     def results(self) -> Results:
-        return current_results(self._warehouse(), self.settings, self._steps)
+        """Its map of codes is built when it is first read, if no report has needed it yet."""
+        results = current_results(self._warehouse(), self.settings, self._steps)
+        if not results.has(EMBEDDINGS):
+            return results
+        return replace(results, readers={(CODE_MAP.name, ""): self._build_code_map, **results.readers})
 
     def lookup(self) -> Lookup:
         """It keeps what it has loaded until the next run."""
@@ -102,22 +110,29 @@ class Workshop:
             published = self.published()
         return published.collect(table)
 
+    def _build_code_map(self, table: Table) -> pd.DataFrame:
+        self._run_aside([step for step in self._steps if not step.scope], {REPORT})
+        return self.published().collect(table)
+
     def _run_aside(self, steps: Sequence[Step], stages: set[str]) -> None:
         with self._changing() as warehouse, warehouse.writing() as published:
             _Aside(warehouse, steps, published, "run").build(stages)
 
-    def _with_report(self, work: Callable[[Warehouse], None]) -> str | None:
-        """The studies that succeed are reported even when one fails."""
+    def _with_report(self, work: Callable[[Warehouse], None]) -> str:
+        """The report is written after a failure too, so that it keeps no earlier result of the study that failed."""
         with self._changing() as warehouse:
             try:
                 work(warehouse)
-            except UserError as failure:
+            except Exception:
                 try:
                     write_report(warehouse, self.settings, self._steps)
-                except UserError as another:
-                    raise UserError(f"{failure}\nreport: {another}") from None
+                except Exception as error:  # The first failure is the one to raise. Spark's messages can quote rows.
+                    why = error if isinstance(error, UserError) else type(error).__name__
+                    log.warning("Warning: the report was not written, and may show earlier results: %s", why)
                 raise
-            return write_report(warehouse, self.settings, self._steps)
+            location = write_report(warehouse, self.settings, self._steps)
+        assert location, "work that succeeds leaves something to report"
+        return location
 
     @contextmanager
     def _changing(self) -> Iterator[Warehouse]:

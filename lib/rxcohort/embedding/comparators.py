@@ -104,9 +104,8 @@ def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFra
                 # Enrolling is the cost, so it is spared for those whom `draw` would drop from either arm.
                 members = enrol(batch.filter(lots < shares.max() * LOTS), design, period).select(columns)
                 arms = members["treated"].cast(pa.int8()).to_numpy()
-                yield members.append_column("sampled", pa.array(shares[arms])).append_column(
-                    "pair", pa.array(np.full(len(arms), number))
-                )
+                added = pa.array(shares[arms]), pa.array(np.full(len(arms), number))
+                yield pa.RecordBatch.from_arrays([*members.columns, *added], [*columns, "sampled", "pair"])
 
     types = {column.name: column.type for column in MEMBERS.columns} | dict(timelines.dtypes)
     schema = ", ".join([*(f"{name} {types[name]}" for name in columns), "sampled double", "pair bigint"])

@@ -25,7 +25,7 @@ def conf(tmp_path):
 def test_check_imports_no_heavy_library(conf):
     done = rxcohort("check", conf, PYTHONPROFILEIMPORTTIME="1")
     assert done.returncode == 0 and "valid" in done.stdout
-    assert {line.split("|")[-1].strip() for line in done.stderr.splitlines()}.isdisjoint({"pyspark", "numpy"})
+    assert {line.split("|")[-1].strip() for line in done.stderr.splitlines()}.isdisjoint({"pyspark", "pandas"})
 
 
 def test_a_misspelt_setting_is_one_message(conf):

@@ -8,6 +8,7 @@ source:
     table: patients
     person_id: pat_id
     birth_date: birth_date
+    death_date: death_date
     sex: gender
   events:
     - table: conditions
@@ -28,3 +29,9 @@ source:
       name: med_description
 embedding:
   min_people: 20
+studies:
+  naproxen:
+    target: [naproxen]
+    comparator: [Ibuprofen 200 MG*]
+    follow_up: intention_to_treat
+    outcomes: {bronchitis: [acute bronchitis*]}

@@ -9,7 +9,7 @@ from benchmarks.worlds import sample_from
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.packing import Rows, pack
 from rxcohort.claims.intake.records import DAY_ZERO, Remark
-from rxcohort.claims.intake.totals import totals
+from rxcohort.claims.intake.totals import moved, totals
 from rxcohort.claims.simulator import Scenario, build_world, draw_population
 
 PEOPLE, LAST_DAY = 3, 500
@@ -142,6 +142,24 @@ def test_totals_count_people_and_dates(persons, events):
     assert set(counted.loc[counted["total"] == "code", "key"]) == set(seen)
     unmapped = counted[counted["total"] == "unmapped"].set_index("key")["count"].to_dict()
     assert unmapped == Counter(1969 if day < 0 else 1970 for _, day in seen[1])
+
+
+@given(st.data())
+def test_totals_moved_by_a_change_are_those_counted_again(data):
+    def counted(events):
+        timelines = packed([(person, 1950, "F", None) for person in range(3)], [], events)
+        return totals([timelines], np.array([False, True]))
+
+    def events(people):
+        event = st.tuples(st.sampled_from(people), st.integers(0, 4), st.integers(0, 1))
+        return [(*each, 30, 0, False, 2) for each in data.draw(st.lists(event, min_size=1, max_size=6))]
+
+    others, old, new = events([0, 1]), events([2]), events([2])
+    found = moved(counted(others + old), counted(old), counted(new))
+    if set(old) <= set(new):
+        assert found is not None
+    if found is not None:
+        assert sorted(found.to_numpy().tolist()) == sorted(counted(others + new).to_numpy().tolist())
 
 
 def test_care_keeps_the_principal_position_of_each_setting():

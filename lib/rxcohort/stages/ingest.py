@@ -17,13 +17,13 @@ from rxcohort.claims.intake.records import FAR_FUTURE
 from rxcohort.claims.intake.shuffle import count_timelines, pack_timelines
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.intake.survey import Survey
-from rxcohort.claims.intake.totals import last_claim_day, with_counts
+from rxcohort.claims.intake.totals import last_claim_day, moved, with_counts
 from rxcohort.settings import Settings
 from rxcohort.settings.source import SourceSettings
 from rxcohort.stages.fingerprint import digest
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables.claims import CODES, COVERAGE, EVENTS, PERSONS, QUALITY, REJECTED, STAGED, TIMELINES
-from rxcohort.tables.refresh import CENSUS, CHANGED_PEOPLE, CHANGES, INTAKE, UNUSABLE
+from rxcohort.tables.refresh import CENSUS, CHANGED_PEOPLE, CHANGES, INTAKE, TOTALS, UNUSABLE
 from rxcohort.tables.table import Table
 
 log = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ class _Intake:
     def _account_for(self, everyone: DataFrame) -> pd.DataFrame:
         """Write the tables that describe the timelines and the source, and return the totals."""
         space, source, survey = self._space, self._source, self._survey
-        totals = count_timelines(everyone, survey.codes["unmapped"].to_numpy(bool))
+        totals = self._totals(everyone)
         counts = quality.quality_table(survey.census, totals, source.labels, source.layout.notes)
         quality.refuse_lost_tables(counts, source.layout.feeds)
         space.write(CODES, with_counts(survey.codes, totals))
@@ -177,7 +177,16 @@ class _Intake:
         }
         space.write(INTAKE, pd.DataFrame([state]))
         space.write(CENSUS, self._census)
+        space.write(TOTALS, totals)
         return totals
+
+    def _totals(self, everyone: DataFrame) -> pd.DataFrame:
+        space, unmapped = self._space, self._survey.codes["unmapped"].to_numpy(bool)
+        if self._added is not None and CHANGES.name in space.written:
+            old, new = (count_timelines(space.read(CHANGES).where(F.col("sign") == sign), unmapped) for sign in (-1, 1))
+            if (totals := moved(space.collect(TOTALS), old, new)) is not None:
+                return totals
+        return count_timelines(everyone, unmapped)
 
     def _rejected_on_reading(self) -> list[DataFrame]:
         """Reads again only new files, or the tables that have rejected rows."""

@@ -40,6 +40,20 @@ CENSUS = Table(
     ),
 )
 
+TOTALS = Table(
+    "totals",
+    "One count over all timelines, from which `codes` and `quality` are filled in.",
+    ("total", "key", "part"),
+    (
+        Column("total", "string", "People by `code`, events by `day`, `unmapped` fills by year, or rows by `remark`."),
+        Column("key", "int", "The code's id, the day, the year, or the number of the source table."),
+        Column("part", "int", "The number of the remark, or 0."),
+        Column("count", "bigint", "How many."),
+        Column("first_day", "int", "Of a code, or 0."),
+        Column("last_day", "int", "Of a code, or 0."),
+    ),
+)
+
 UNUSABLE = Table(
     "unusable",
     "One id that is no usable person, with the remarks that reject its rows.",

@@ -116,8 +116,8 @@ class Warehouse:
         if not self._store.has(RUNS.name):
             return None
         rows = self._store.read(RUNS.name)
-        added = {name: F.lit(None).cast(kind) for name, kind, _ in RUNS.columns if name not in rows.columns}
-        return rows.withColumns(added).select(RUNS.names)
+        added = [F.lit(None).cast(kind).alias(name) for name, kind, _ in RUNS.columns if name not in rows.columns]
+        return rows.select("*", *added).select(RUNS.names)
 
     def record_runs(self, rows: pd.DataFrame) -> None:
         self._confirm_lock()

@@ -58,7 +58,7 @@ class Store(ABC):
         return True
 
     def count(self, name: str) -> int:
-        return self.read(name).count()
+        return int(self.read(name).count())  # Spark Connect 3.5 gives a NumPy integer.
 
     def collect(self, name: str) -> pd.DataFrame:
         return self.read(name).toPandas()
@@ -72,7 +72,13 @@ class Schema(Store):
         return self.spark.table(f"{self.location}.{name}")
 
     def write(self, name: str, rows: DataFrame, mode: Mode = "error") -> None:
-        rows.write.saveAsTable(f"{self.location}.{name}", "delta", mode, mergeSchema="true")
+        table = f"{self.location}.{name}"
+        if mode != "overwrite":
+            rows.write.saveAsTable(table, "delta", mode, mergeSchema="true")
+        elif self.has(name):  # Delta 3.3.2 cannot replace a table on Spark 3.5.6 and later.
+            rows.write.insertInto(table, overwrite=True)
+        else:
+            rows.write.saveAsTable(table, "delta")
 
     def drop(self, name: str) -> None:
         self.spark.sql(f"DROP TABLE IF EXISTS {self.location}.{name}")

@@ -15,6 +15,7 @@ from rxcohort.claims.intake.row import spelling_key
 from rxcohort.claims.intake.survey import Survey
 from rxcohort.errors import UserError
 from rxcohort.tables.claims import TIMELINES
+from rxcohort.tables.refresh import TOTALS
 
 #: A task holds its records in memory, at about 150 bytes each.
 TASK_RECORDS = 4_000_000
@@ -76,9 +77,9 @@ def count_timelines(timelines: DataFrame, unmapped: np.ndarray) -> pd.DataFrame:
     def count_task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from pa.Table.from_pandas(totals.totals(batches, unmapped), preserve_index=False).to_batches()
 
-    partial = timelines.select(*totals.COLUMNS).mapInArrow(count_task, totals.SCHEMA)
+    partial = timelines.select(*totals.COLUMNS).mapInArrow(count_task, TOTALS.schema())
     sums = F.sum("count").alias("count"), F.min("first_day").alias("first_day"), F.max("last_day").alias("last_day")
-    return partial.groupBy("total", "key", "part").agg(*sums).toPandas()
+    return partial.groupBy(*TOTALS.key).agg(*sums).toPandas()
 
 
 def _tasks(records: int) -> int:

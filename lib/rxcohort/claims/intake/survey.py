@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import pandas as pd
 
 from rxcohort.claims.intake.census import end_of_data, refuse_unreadable, with_cleaned_codes
+from rxcohort.claims.intake.records import CODE
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.intake.vocabulary import number
 
@@ -36,4 +37,5 @@ class Survey(NamedTuple):
     def meanings(self, keys: Iterable[int]) -> str:
         """A digest of the codes that some spellings stand for."""
         lookup = self.lookup[self.lookup["key"].isin(keys)]
+        lookup = lookup.assign(unmapped=self.codes["unmapped"].to_numpy(bool)[CODE.read(lookup["bits"].to_numpy())])
         return f"{pd.util.hash_pandas_object(lookup, index=False).sum():x}"

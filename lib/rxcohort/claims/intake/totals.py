@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from rxcohort.claims.intake.records import DAY, DAY_ZERO, FAR_FUTURE
 from rxcohort.claims.timelines import list_offsets, list_values
+from rxcohort.tables.refresh import TOTALS
 
-SCHEMA = "total string, key int, part int, count bigint, first_day int, last_day int"
 COLUMNS = ("days", "codes", "remarks")
 #: So small a share of the events may have a mistyped date that is later than the data.
 _STRAY_SHARE = 1e-4
@@ -45,8 +45,23 @@ def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFr
     rows: list[tuple] = [("code", code, 0, people[code], first[code], last[code]) for code in np.flatnonzero(people)]
     rows += [("day", day + DAY_ZERO, 0, by_day[day], 0, 0) for day in np.flatnonzero(by_day)]
     rows += [(*key, count, 0, 0) for key, count in others.items()]
-    frame = pd.DataFrame(rows, columns=["total", "key", "part", "count", "first_day", "last_day"])
+    frame = pd.DataFrame(rows, columns=TOTALS.names)
     return frame.astype(dict.fromkeys(["key", "part", "first_day", "last_day"], np.int32) | {"count": np.int64})
+
+
+def moved(earlier: pd.DataFrame, removed: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame | None:
+    """The totals once some timelines are exchanged; None if a code may have lost its first or last day."""
+    parts = [counted.set_index(list(TOTALS.key)) for counted in (earlier, removed, added)]
+    keys = parts[0].index.union(parts[2].index)
+    old, out, new = (part.reindex(keys) for part in parts)
+    counts = (old["count"].fillna(0) - out["count"].fillna(0) + new["count"].fillna(0)).astype(np.int64)
+    ends = {}
+    for name, extreme in {"first_day": np.fmin, "last_day": np.fmax}.items():
+        ends[name] = extreme(old[name], new[name])
+        is_lost = (out[name] == ends[name]) & (new[name] != ends[name]) & (counts > 0)
+        if is_lost["code"].any():
+            return None
+    return pd.DataFrame({"count": counts, **ends})[counts > 0].astype(np.int64).reset_index()
 
 
 def last_claim_day(counted: pd.DataFrame) -> int:

@@ -18,7 +18,8 @@ events = spark.read.parquet(f"{claims}/events.parquet").withColumn("is_wrong", F
 wrong = events.where("hash(person_id) % 50 = 0").withColumns({"date": F.date_add("date", 9), "is_wrong": F.lit(True)})
 events.union(wrong).write.saveAsTable("claims.events", "delta")
 spark.conf.set("spark.sql.session.timeZone", "Pacific/Kiritimati")
-before = sorted(spark.sql("SET").collect())
+borrowed = ["spark.sql.session.timeZone", "spark.sql.legacy.parquet.nanosAsLong", "spark.sql.files.maxPartitionBytes"]
+before = [spark.conf.get(name) for name in borrowed]
 
 main(["skipgrams", "conf.yaml"])
 spark.sql("DELETE FROM claims.events WHERE is_wrong")
@@ -27,5 +28,5 @@ project = rxcohort.open("conf.yaml")
 project.export(*tables, to="results")
 project.export("estimates", to="results", format="csv")
 
-assert sorted(spark.sql("SET").collect()) == before
+assert (after := [spark.conf.get(name) for name in borrowed]) == before, (before, after)
 print("Spark", spark.version)

@@ -35,9 +35,7 @@ def page() -> str:
         "## Against the floor",
         "The floor is a bare Spark read, shuffle by person and write of the same claims. Times are in seconds. "
         f"[The method]({PARTS['scale'].page}).",
-        _table(pd.DataFrame([{"population": title, **_against_floor(stages)} for title, stages in cases.items()]))
-        if cases
-        else "No population has been measured yet.",
+        _table(pd.DataFrame([{"population": title, **_against_floor(stages)} for title, stages in cases.items()])),
         *(f"### {title}\n\n{_table(_measures(stages))}" for title, stages in cases.items()),
         "## The suite",
         "`python -m benchmarks` runs every part, which takes hours, and writes this page; `python -m benchmarks "

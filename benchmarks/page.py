@@ -7,6 +7,7 @@ from benchmarks.metered import PEAKS, SUMS, WHOLE
 from benchmarks.scale import FIRST_RUN, FLOOR, NOTHING_TO_DO, STUDIES
 from benchmarks.suite import PARTS
 
+_MISSING = "not measured"
 _CASE = ["people", "shape", "through"]
 _TO_ESTIMATES = ["ingest", "skipgrams", "train", "study"]
 _REPORT_STEPS = ("code_map", "tallies")
@@ -87,15 +88,16 @@ def _stage(command: str, step: str) -> str | None:
 
 def _against_floor(stages: pd.DataFrame) -> dict[str, str]:
     seconds = stages["seconds"]
+    idle = seconds.get(f"{NOTHING_TO_DO}, {WHOLE}")
 
     def in_floors(taken: float | None) -> str:
-        return "" if taken is None else f"{taken:.0f}, or {taken / seconds[FLOOR]:.1f} floors"
+        return _MISSING if taken is None else f"{taken:.0f}, or {taken / seconds[FLOOR]:.1f} floors"
 
     return {
         "floor": f"{seconds[FLOOR]:.1f}",
         "source to estimates": in_floors(seconds[_TO_ESTIMATES].sum()),
         "a further study": in_floors(seconds.get("further study: usual")),
-        NOTHING_TO_DO: f"{seconds[f'{NOTHING_TO_DO}, {WHOLE}']:.1f}",
+        NOTHING_TO_DO: _MISSING if idle is None else f"{idle:.1f}",
     }
 
 

@@ -11,9 +11,9 @@ test: .venv/has-tools
 	scripts/build-horovod $(BIN)/python || [ -z "$$CI" ]
 	$(BIN)/pytest
 
-# Also on Spark 3.5, and each kind of platform on both lines of Spark.
+# Also each kind of platform on both lines of Spark, more kills, and random sequences of refreshes.
 test-all: .venv/has-oldest
-	ALL_SPARKS=1 $(MAKE) test
+	ALL_SPARKS=1 ALL_KILLS=1 RXCOHORT_SEQUENCES=5 $(MAKE) test
 
 lint: .venv/has-tools
 	$(BIN)/ruff check .

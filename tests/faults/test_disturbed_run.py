@@ -19,7 +19,7 @@ from rxcohort.session import SHORT_JOB
 from tests.faults.kills import finish, half_published, kill, random_points, titles
 from tests.faults.support import differences, manifest, published
 
-#: 15 kills of `run` and 5 of `refresh`, in place of 2. They take ten minutes.
+#: 15 kills of `run` and 5 of `refresh`, in place of 1. They take ten minutes.
 ALL_KILLS = bool(os.environ.get("ALL_KILLS"))
 #: What a refresh updates by a difference, and so must publish in one commit.
 MOVED_TOGETHER = ("timelines", "codes", "skipgrams", "history_counts", "embeddings")
@@ -69,7 +69,7 @@ def conf(simulated, tmp_path_factory):
 def test_a_killed_run_leaves_whole_stages_and_blocks_nobody(spark, conf, undisturbed):
     warehouse, harm = conf.with_name("warehouse"), {}
     steps = titles(conf, warehouse)
-    for point in random_points(steps, 15 if ALL_KILLS else 2, seed=4):
+    for point in random_points(steps, 15 if ALL_KILLS else 1, seed=4):
         before = manifest(warehouse)
         kill(spark, "run", conf, FAR_EAST, point, steps)
         harm[point] = half_published(conf, before, manifest(warehouse)) + differences(published(warehouse), undisturbed)

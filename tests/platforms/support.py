@@ -44,9 +44,11 @@ EXACT = {
 }
 
 
-def spark_lines(usual):
-    """Each kind of run takes minutes, so it is made on one line of Spark unless all are asked for."""
-    return pytest.mark.parametrize("line", ["3.5", "4.1"] if os.environ.get("ALL_SPARKS") else [usual], scope="module")
+def spark_lines(*usual):
+    """Each kind of run takes minutes, so it is made on the `usual` lines of Spark unless all are asked for."""
+    left_out = pytest.mark.skipif(not os.environ.get("ALL_SPARKS"), reason="takes minutes: make test-all")
+    lines = [pytest.param(line, marks=[] if line in usual else left_out) for line in ("3.5", "4.1")]
+    return pytest.mark.parametrize("line", lines, scope="module")
 
 
 def require(is_there, what):

@@ -18,7 +18,7 @@ from tests.embedding.marks import needs_horovod
 from tests.platforms import support
 from tests.platforms.support import ROOT, free_port, started
 
-pytestmark = [needs_horovod, support.spark_lines("4.1")]
+pytestmark = [needs_horovod, support.spark_lines()]
 
 HADOOP = {"3.5": "3.3.4", "4.1": "3.4.2"}
 START = ROOT / "docker" / "start"

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from benchmarks.planted_groups import planted_groups
 from rxcohort.claims.simulator import simulate
 from rxcohort.tables import subgroups as tables
 from rxcohort.tables.table import Table
+from rxcohort.warehouse import Warehouse
 
 QUICK = {"nodes": [6], "sparsity": [0.01], "resamples": 5, "resample_size": 300, "max_k": 6}
 
@@ -64,8 +67,14 @@ def test_every_new_user_is_assigned_and_the_others_are_counted(project):
 
 def test_each_declared_table_is_published_but_the_working_one(project):
     declared = {table.name for table in vars(tables).values() if isinstance(table, Table)}
-    published = {entry.table for entry in project._warehouse().entries() if entry.scope == "quit"}
+    entries = Warehouse(project.spark, project.settings.warehouse).entries()
+    published = {entry.table for entry in entries if entry.scope == "quit"}
     assert declared - published == {"subgroup_users"}
+
+
+def test_an_analysis_of_a_ready_table_has_a_report_of_its_own(project, tmp_path):
+    page = Path(project.subgroups("survey").report(tmp_path)).read_text()
+    assert "survey" in page and "density" in page and "tobacco" not in page
 
 
 def test_real_users_of_osteoporosis_drugs(spark, shared_data, tmp_path):

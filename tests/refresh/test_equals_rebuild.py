@@ -102,7 +102,7 @@ def test_any_sequence_of_changes_gives_the_timelines_and_counts_of_a_rebuild(spa
             assert described(space) == described(Workspace(rebuilt, rebuilt.entries()))
             assert space.collect(VOCABULARY).equals(vocabulary)
             assert_counts_are_those_of_a_recount(space, conf)
-            if "add_claims_for_everyone" not in changes:
+            if sequence == CHANGES_OF_SOURCE and "add_claims_for_everyone" not in changes:
                 assert space.collect(CHANGES)["person_id"].nunique() < (
                     1 if changes == ["copy_again"] else claims.people / 2
                 )

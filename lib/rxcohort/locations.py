@@ -43,6 +43,11 @@ def read_bytes(location: str, most: int) -> bytes:
     return content
 
 
+def without_wildcards(location: str) -> str:
+    """For Spark's file readers, which take a path for a pattern."""
+    return re.sub(r"([\[\]{}*?\\])", r"\\\1", location)
+
+
 def file_system(location: str) -> tuple["FileSystem", str]:
     """The file system that holds `location`, and its path there. AWS_ENDPOINT_URL names an S3-compatible server."""
     from pyarrow import ArrowException

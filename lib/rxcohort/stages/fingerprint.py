@@ -24,7 +24,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, step: Step, inputs: Sequence[object], outside: str) -> Self:
-        return cls(digest(step.settings), digest([_code_version(part) for part in step.code]), digest(inputs), outside)
+        return cls(digest(step.settings), digest([code_version(part) for part in step.code]), digest(inputs), outside)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -70,7 +70,7 @@ def with_needs(plan: Sequence[Step], units: Collection[Key]) -> list[Step]:
 
 
 @cache
-def _code_version(part: str) -> str:
+def code_version(part: str) -> str:
     path = files("rxcohort").joinpath(*part.split("."))
     if not path.is_dir():
         path = files("rxcohort").joinpath(part.replace(".", "/") + ".py")

@@ -15,7 +15,7 @@ from rxcohort.export import defuse_formulas
 from rxcohort.report import Results
 from rxcohort.report.folder import PAGE, Folder
 from rxcohort.settings import Settings
-from rxcohort.stages.fingerprint import Fingerprint, digest, outdated_steps
+from rxcohort.stages.fingerprint import code_version, digest, outdated_steps
 from rxcohort.stages.report_tallies import tallies
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.stats.umap import umap
@@ -54,9 +54,9 @@ def write_report(warehouse: Warehouse, settings: Settings, plan: Sequence[Step])
     """
     if not (entries := _current_entries(warehouse, plan)):
         return None
-    folder, page_code = Folder(settings.report), Step("page", "report", print, code=("report",))
+    folder = Folder(settings.report)
     shown = settings.model_dump(exclude={"spark", "report", "warehouse"})
-    made_from = digest([sorted(entries), shown, Fingerprint.of(page_code, [], ""), version("rxcohort")])
+    made_from = digest([sorted(entries), shown, code_version("report"), version("rxcohort")])
     if not folder.is_of(made_from):
         publish(_results(warehouse, settings, entries), folder, made_from, warehouse.spark.version)
     log.info("Report: %s/%s", folder.location, PAGE)

@@ -14,6 +14,7 @@ from deltalake import DeltaTable, convert_to_deltalake, write_deltalake
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from rxcohort.locations import without_wildcards
 from rxcohort.tables.table import Table
 from rxcohort.warehouse.stores import Folder, Mode
 
@@ -22,7 +23,7 @@ class LocalFolder(Folder):
     def read(self, name: str) -> DataFrame:
         table = DeltaTable(self._path(name))
         schema = StructType.fromJson(json.loads(table.schema().to_json()))
-        if files := [re.sub(r"([\[\]{}*?\\])", r"\\\1", file) for file in sorted(table.file_uris())]:
+        if files := [without_wildcards(file) for file in sorted(table.file_uris())]:
             return self.spark.read.schema(schema).parquet(*files)
         return self.spark.createDataFrame([], schema)
 

@@ -18,6 +18,7 @@ from rxcohort.claims.intake.files.listing import File, Part
 from rxcohort.claims.intake.files.sas import SasPiece, sas_pieces
 from rxcohort.claims.intake.files.text import TextPiece, text_pieces
 from rxcohort.errors import UserError
+from rxcohort.locations import without_wildcards
 
 #: The column that is true for a row with the wrong number of fields.
 BROKEN = "rxcohort_broken"
@@ -132,7 +133,7 @@ def _parquet_sheet(spark: SparkSession, schema: pa.Schema, parts: Sequence[Part]
     if first.is_partitioned and not first.whole:
         reader = reader.option("basePath", first.location)
     paths = [each.location for part in parts for each in ([part] if part.whole else part.files)]
-    frame = reader.parquet(*(re.sub(r"([\[\]{}*?\\])", r"\\\1", path) for path in paths))
+    frame = reader.parquet(*map(without_wildcards, paths))
     # Spark reads nanoseconds only as numbers, under a property that `run_properties` sets.
     for name in (column.name for column in schema if getattr(column.type, "unit", "") == "ns"):
         if dict(frame.dtypes)[name] == "bigint":

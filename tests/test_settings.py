@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from rxcohort import UserError
-from rxcohort.settings import load_settings
+from rxcohort.settings import load_settings, parse_settings
 
 BASE = "warehouse: out/warehouse\nsource: {layout: tables, path: data}\n"
 STUDY = BASE + "studies:\n  bleed:\n    target: celecoxib\n    comparator: [diclofenac]\n"
@@ -76,3 +76,23 @@ def test_all_mistakes_come_at_once(load):
     with pytest.raises(UserError) as caught:
         load("sede: 1\nsource: {path: data}\nstudies: {a: {target: [], comparator: b, ratio: x}}")
     assert len(str(caught.value).splitlines()) == 1 + 4
+
+
+@pytest.mark.parametrize(
+    ("content", "entries"),
+    [
+        ("\ufeff# ICD-9\n578.0\n578.1\n# Procedure\n44.43\n", ["578.0", "578.1", "44.43"]),
+        ("code,system,kind\n578.0,icd9,diagnosis\n0002-30,ndc,drug\n", ["diagnosis:icd9:578.0", "drug:ndc:0002-30"]),
+        ("Bleeds\n#,code\n1,578.0\n#,\n2,578.1\n", ["578.0", "578.1"]),
+        ("Statins\nlabel,ndc\nlipitor,0071-0155\n", ["0071-0155"]),
+    ],
+)
+def test_no_comment_or_row_of_a_code_file_passes_for_its_header(load, tmp_path, content, entries):
+    (tmp_path / "list.csv").write_text(content, "utf-8")
+    assert load(STUDY + "    require: {it: {file: list.csv}}").studies["bleed"].require["it"].codes == entries
+
+
+def test_a_system_given_as_a_number_in_python_reads_as_in_a_file(load, tmp_path):
+    study = {"target": "celecoxib", "comparator": "diclofenac", "outcomes": {"it": {9: "578*"}}}
+    given = parse_settings({"warehouse": "w", "source": {"path": "data"}, "studies": {"bleed": study}}, tmp_path)
+    assert given.studies == load(STUDY + "    outcomes: {it: {9: 578*}}").studies

@@ -1,5 +1,7 @@
 """Spells out a code list that is given by code system, or as a file."""
 
+import codecs
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ MOST_BYTES = 20 << 20
 #: A file's entries are in the first of these columns that it has.
 _COLUMNS = ("code", "codes", "icd_code", "concept_id", "ndc", "drug", "diagnosis", "procedure", "name")
 _SYSTEM_COLUMNS = ("system", "code_system", "icd_version")
+#: A header may begin with a column called `#`.
+_COMMENT = re.compile(rb"#(?![,;\t|].*\w)")
 
 
 def spell_out(given: Any, info: ValidationInfo) -> Any:
@@ -26,8 +30,13 @@ def spell_out(given: Any, info: ValidationInfo) -> Any:
 
 def read_code_file(path: str | Path) -> list[str]:
     """The entries of a CSV file with a column `code`, and perhaps `system` and `kind`; or of a file of one a line."""
-    content = read_bytes(str(path), MOST_BYTES)
-    header = find_header(content, _COLUMNS, str(path))
+    # Comments go first: `# Procedure` would pass for a header, and the entries above it for a title.
+    saved = read_bytes(str(path), MOST_BYTES).removeprefix(codecs.BOM_UTF8)
+    content = b"\n".join(line for line in saved.splitlines() if not _COMMENT.match(line))
+    # A row such as `0002-3227-30,ndc,drug` has more of the other column names than its header does.
+    header = find_header(content, ["code"], str(path))
+    if "code" not in map(plain_name, header.names):
+        header = find_header(content, _COLUMNS, str(path))
     names = [plain_name(name) for name in header.names]
 
     def position(*columns: str) -> int | None:
@@ -35,8 +44,8 @@ def read_code_file(path: str | Path) -> list[str]:
 
     code = position(*_COLUMNS)
     # Only descriptions have letters beyond ASCII, so a Windows file reads as well as a UTF-8 one.
-    lines = content[0 if code is None else header.size :].decode("utf-8-sig", "replace").splitlines()
-    rows = [row for line in lines if not line.startswith("#") and any(row := split_line(line, header.separator))]
+    lines = content[0 if code is None else header.size :].decode("utf-8", "replace").splitlines()
+    rows = [row for line in lines if any(row := split_line(line, header.separator))]
     if any(any(row[1 if code is None else len(names) :]) for row in rows):
         raise UserError(f"{path} should have one entry a line, or a header that names every column, `code` among them.")
     entries = []

@@ -8,7 +8,8 @@ from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Sect
 
 
 def _list_is_codes(value: Any) -> Any:
-    is_group = isinstance(value, Section) or (isinstance(value, dict) and "codes" in map(str.lower, value))
+    names = {str(name).lower() for name in value} if isinstance(value, dict) else ()
+    is_group = isinstance(value, Section) or "codes" in names
     return value if is_group else {"codes": value}
 
 

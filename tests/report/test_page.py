@@ -14,7 +14,7 @@ import yaml
 
 import rxcohort
 from rxcohort import figures
-from rxcohort.report import answer
+from rxcohort.report.answers import answer_of
 from rxcohort.report.folder import Folder
 from rxcohort.report.shareable.findings import Findings
 from rxcohort.settings import parse_settings
@@ -130,14 +130,14 @@ def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path):
     assert all(rows.equals(other_tables[name]) for name, rows in tables.items())
     assert "Equipoise fails" in one.read_text() and "Try another comparator" in one.read_text()
 
-    unblinded = answer(altered(results, with_verdict("fail"), unblind=True), "bupropion")
+    unblinded = answer_of(Findings(altered(results, with_verdict("fail"), unblind=True)), "bupropion")
     assert f"{primary_of(results).hazard_ratio:.2f}" in unblinded.text and "Do not rely on it" in unblinded.html
 
 
 def test_a_repeated_look_says_so_and_blinds_the_earlier_ones(results, tmp_path):
     rows = results.read(ESTIMATES, "bupropion").assign(data_through=datetime.date(2014, 1, 1), verdict="pass")
     looks = pd.concat([rows.assign(look=1, hazard_ratio=7.77, verdict="fail"), rows.assign(look=2)], ignore_index=True)
-    assert "repeated look" not in answer(results, "bupropion").text
+    assert "repeated look" not in answer_of(Findings(results), "bupropion").text
     twice = replace(results, readers={**study_alone(results).readers, ("looks", "bupropion"): lambda _: looks})
     path, tables = written(twice, tmp_path)
     assert "repeated look: look 2" in path.read_text() and "<td>2014-01-01</td><td>withheld</td>" in path.read_text()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rxcohort.api.workshop import Workshop
     from rxcohort.report import Results
     from rxcohort.report.answers import Answer
+    from rxcohort.report.shareable.findings import Findings
 
 
 class _Analysis:
@@ -51,6 +52,11 @@ class _Analysis:
         self._published()
         return self._workshop.results()
 
+    def _findings(self) -> "Findings":
+        from rxcohort.report.shareable.findings import Findings
+
+        return Findings(self._results())
+
     def _published(self) -> "Published":
         published = self._workshop.published()
         if any(entry.scope and (entry.step, entry.scope) in published.outdated for entry in published.entries):
@@ -73,9 +79,9 @@ class Study(_Analysis):
         return self._answer().html
 
     def _answer(self) -> "Answer":
-        from rxcohort.report import answer
+        from rxcohort.report.answers import answer_of
 
-        return answer(self._results(), self.name)
+        return answer_of(self._findings(), self.name)
 
 
 class Subgroups(_Analysis):
@@ -92,9 +98,7 @@ class Subgroups(_Analysis):
         return f"<p>{escape(finding)}</p>{clusters.to_html(index=False, border=0)}"
 
     def _describe(self) -> tuple[str, "pd.DataFrame"]:
-        from rxcohort.report.shareable.findings import Findings
-
-        found = Findings(self._results()).analysis(self.name)
+        found = self._findings().analysis(self.name)
         return f"{self.name}: {found.summary['finding']}", found.clusters[["cluster", "label", "people", "stability"]]
 
 

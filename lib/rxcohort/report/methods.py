@@ -63,6 +63,7 @@ def _cohort(study: Study) -> str:
         settings.exclude and f"Those with a history of {_criteria(settings.exclude, 'or')} were excluded.",
         settings.later_use_of_other_drug == "exclude" and "Those who ever filled the other drug were excluded.",
         settings.data_through and f"Data after {settings.data_through} were ignored.",
+        settings.claims_lag_days and f"The last {settings.claims_lag_days} days of claims were ignored as incomplete.",
     )
 
 

@@ -3,8 +3,10 @@
 `columns` is [feature, point], so that the inner loops run along the points. `centres` is [cluster, feature].
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
-from numba import njit
+from numba import config, njit
 
 _MOST_ROUNDS = 300
 _SEED_TRIALS = 4
@@ -22,7 +24,8 @@ def settle_centres(
 ) -> list[np.ndarray]:
     """Each point's cluster after Lloyd's rounds, from each of several starts."""
     order = np.argsort(columns, axis=1) if city_block else np.empty((0, 0), np.int64)
-    return [_settle(columns, weights, start.copy(), order, city_block) for start in starts]
+    with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as threads:  # type: ignore[attr-defined]
+        return list(threads.map(lambda start: _settle(columns, weights, start.copy(), order, city_block), starts))
 
 
 def centres_of(columns: np.ndarray, weights: np.ndarray, labels: np.ndarray, city_block: bool) -> np.ndarray:
@@ -77,7 +80,7 @@ def _seed(columns: np.ndarray, weights: np.ndarray, draws: np.ndarray, city_bloc
     return centres
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _settle(
     columns: np.ndarray, weights: np.ndarray, centres: np.ndarray, order: np.ndarray, city_block: bool
 ) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import pdist, squareform
 
 
 class Indices(NamedTuple):
@@ -19,7 +19,7 @@ class Indices(NamedTuple):
 
 def cluster_indices(points: np.ndarray, weights: np.ndarray, partitions: np.ndarray, city_block: bool) -> Indices:
     """`partitions` is [partition, point]. Silhouettes are Euclidean and dispersion squared, or both are city-block."""
-    distances = cdist(points, points, "cityblock" if city_block else "euclidean").astype(np.float32)
+    distances = squareform(pdist(points, "cityblock" if city_block else "euclidean").astype(np.float32))
     centred = points - np.average(points, axis=0, weights=weights)
     silhouette, dispersion, within, clusters = _summarise(distances, centred, weights, partitions.astype(np.int64))
     between = weights @ np.square(centred).sum(axis=1) - within

@@ -118,6 +118,11 @@ def test_marketscan_needs_every_table_of_every_year():
         latest_versions([name for name in names if name[4] != "t"], "here")
 
 
+def test_marketscan_years_before_2000_predate_table_f():
+    names = [f"ccae{letter}{year}1" for letter in "dot" for year in ("99", "04")]
+    assert latest_versions([*names, "ccaef041"], "here")[0]["F"] == ["ccaef041"]
+
+
 @pytest.mark.parametrize("block_bytes", [64, 1 << 20])
 @pytest.mark.parametrize("is_odd", [lambda n: n % 7 < 2, lambda n: n > 90, lambda n: 20 < n < 70, lambda n: True])
 def test_rows_with_spare_separators_keep_their_places(tmp_path, monkeypatch, block_bytes, is_odd):

@@ -86,7 +86,13 @@ def latest_versions(names: Iterable[str], path: str) -> tuple[dict[str, list[str
             raise UserError(f"{path} has no MarketScan table {letter} ({meaning}), named like ccae{letter.lower()}151.")
     # Without one of its tables, a year would look like covered time in which nothing happened.
     for (database, year), letter in product(sorted({key[1:] for key in versions}), tables):
-        predates_f = letter == "F" and year < min(key[2] for key in versions if key[0] == "F")
+        predates_f = letter == "F" and _with_century(year) < min(
+            _with_century(key[2]) for key in versions if key[0] == "F"
+        )
         if (letter, database, year) not in versions and not predates_f:
             raise UserError(f"{path} has tables of {database}{year}, but not {database}{letter.lower()}{year}*.")
     return tables, notes
+
+
+def _with_century(year: str) -> str:
+    return year and ("19" if year >= "80" else "20") + year

@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import re
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -92,8 +93,8 @@ class Shelf:
                     f"{self._locate(folder)} has no table {name}: no Parquet, CSV, SAS or Delta table has that name."
                     + did_you_mean(name, self.names(folder))
                 )
-            stems = [_stem(match).casefold() for match in matches]
-            if twice := [match for match, stem in zip(matches, stems, strict=True) if stems.count(stem) > 1]:
+            uses = Counter(_stem(match).casefold() for match in matches)
+            if twice := [match for match in matches if uses[_stem(match).casefold()] > 1]:
                 raise UserError(f"{' and '.join(twice)} are the same table in {self.location}. Remove or rename one.")
             parts += [part for match in matches for part in self._parts(match)]
         return list(dict.fromkeys(parts))

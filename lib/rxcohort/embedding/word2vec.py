@@ -1,4 +1,4 @@
-"""Reads and writes vectors in word2vec's text format.
+"""Reads and writes vectors in word2vec's text format, and matches them to the source's codes.
 
 A key is `role|kind|system|code`, with white space, `|` and `%` percent-encoded. Vectors published by others may have
 `kind|system|code`, `kind|code` or a bare code or drug name instead; those are indication vectors.
@@ -17,7 +17,8 @@ from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.listing import File
 from rxcohort.claims.spelling import LOCAL, system_name, words
-from rxcohort.embedding.vectors import matrix, vector_rows
+from rxcohort.cohorts.batches import matrix
+from rxcohort.embedding.vectors import vector_rows
 from rxcohort.errors import UserError
 from rxcohort.tables.embedding import INDICATION, NEW_DRUG
 

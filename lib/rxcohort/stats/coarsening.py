@@ -1,4 +1,4 @@
-"""Coarsened exact matching (Iacus, King and Porro, 2012)."""
+"""Bins, such as those of coarsened exact matching (Iacus, King and Porro, 2012)."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -39,7 +39,7 @@ def score_pairs(
 ) -> dict[str, np.ndarray]:
     """The scores that `evaluate` judges."""
     history = _count(timelines, Histories(codes, DEFAULTS.days, strata=()))
-    margins = Margins.of(pa.Table.from_batches(history).to_pandas(), codes)
+    margins = Margins.of(pa.concat_batches(history), codes)
     bins = pa.Table.from_batches(bin_cells(history, margins)).to_pandas()
     prior = prior_of(bins.groupby(["observed", "expected"], as_index=False).sum())
     return evaluation.score_pairs(embeddings, history, margins, prior, reference)

@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 
 from benchmarks.results import store_times
 from benchmarks.worlds import sample
+from rxcohort.claims.blobs import to_blobs, with_arrays
 from rxcohort.claims.simulator import Scenario
 from rxcohort.claims.timelines import person_hash
 from rxcohort.embedding.skipgrams import ONE, Skipgrams, count_skipgrams
@@ -55,8 +56,8 @@ HAVING count > 0
 def prepare(spark: SparkSession, timelines: pa.RecordBatch, folder: Path) -> None:
     (folder / "timelines").mkdir(parents=True)
     for half, rows in enumerate(np.array_split(np.arange(timelines.num_rows), 2)):
-        pq.write_table(pa.table(timelines.take(rows)), folder / f"timelines/{half}.parquet")
-    people = spark.read.parquet(str(folder / "timelines"))
+        pq.write_table(pa.table(to_blobs(timelines.take(rows))), folder / f"timelines/{half}.parquet")
+    people = with_arrays(spark.read.parquet(str(folder / "timelines")))
     events = people.select("person_id", F.inline(F.arrays_zip("days", "codes"))).toDF("person_id", "day", "code_id")
     fold = F.least(F.pmod(person_hash(0, "skipgrams"), 5), F.lit(1))
     spells = people.select("person_id", fold, F.inline(F.arrays_zip("spell_starts", "spell_ends")))
@@ -113,7 +114,7 @@ def main() -> None:
         task = f"skip-grams of {drawn.timelines.num_rows:,} people"
         store_times("skipgrams", task, seconds["kernel"], {"a Spark SQL range join": seconds["range join"]})
         ours, theirs = (spark.read.format("delta").load(f"{root}/all/{name}") for name in ("kernel", "range join"))
-        cells = ours.select("fold", "code_id", F.inline(F.arrays_zip("labels", "counts")))
+        cells = with_arrays(ours).select("fold", "code_id", F.inline(F.arrays_zip("labels", "counts")))
         found = digest(cells.withColumnsRenamed({"labels": "drug", "counts": "count"}))
         print(f"{found[0]:,} cells; the two sides are {'identical' if found == digest(theirs) else 'DIFFERENT'}")
 

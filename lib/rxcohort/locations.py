@@ -20,6 +20,10 @@ def is_uri(location: str) -> bool:
     return _URI.match(location) is not None
 
 
+def is_catalog_schema(location: str) -> bool:
+    return re.fullmatch(r"\w+\.\w+", location, re.ASCII) is not None
+
+
 def resolve(location: str, folder: str | Path) -> str:
     """`location` as an absolute path or a URI. A relative one starts from `folder`."""
     if is_uri(location):

@@ -1,4 +1,5 @@
 from collections import Counter, defaultdict
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from rxcohort.claims.intake.packing import Rows, pack
 from rxcohort.claims.intake.records import DAY_ZERO, Remark
 from rxcohort.claims.intake.totals import moved, totals
 from rxcohort.claims.simulator import Scenario, build_world, draw_population
+from rxcohort.days import day_number
 
 PEOPLE, LAST_DAY = 3, 500
 who, day = st.integers(0, PEOPLE - 1), st.integers(-50, 250)
@@ -174,7 +176,7 @@ def test_a_gap_of_45_days_is_bridged_and_an_open_end_stops_with_the_data():
 
 
 def test_a_death_before_birth_is_a_placeholder():
-    row = packed([(0, 1950, "F", bits.day_number(1900, 1, 1))], [(0, 0, 10)], []).to_pylist()[0]
+    row = packed([(0, 1950, "F", day_number(date(1900, 1, 1)))], [(0, 0, 10)], []).to_pylist()[0]
     assert (row["death_day"], row["spell_ends"]) == (None, [10])
     assert [remark["remark"] for remark in row["remarks"]] == [Remark.DEATH_BEFORE_BIRTH]
 

@@ -84,5 +84,13 @@ def cells(rows):
 
 
 def margins_of(rows, codes):
-    columns = ["part", "code_id", "labels", "counts"]
-    return Margins.of(pd.DataFrame([row for batch in rows for row in batch.to_pylist()], columns=columns), codes)
+    return Margins.of(
+        as_batch(pd.DataFrame([row for batch in rows for row in batch.to_pylist()], columns=[*_COUNTS])), codes
+    )
+
+
+def as_batch(rows):
+    return pa.RecordBatch.from_pandas(rows, pa.schema(_COUNTS), preserve_index=False)
+
+
+_COUNTS = {"part": pa.int32(), "code_id": pa.int32(), "labels": pa.list_(pa.int32()), "counts": pa.list_(pa.int64())}

@@ -10,9 +10,20 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from rxcohort.embedding.disproportionality import bin_cells, disproportionality, prior_of
-from rxcohort.embedding.history import RECENT, STRATA, Histories, Margins, as_batch
+from rxcohort.embedding.history import RECENT, STRATA, Histories, Margins
 from rxcohort.stats.shrinker import START, Prior, fit_prior, negative_log_likelihood, posterior
-from tests.embedding.people import COUGH, DRUG_A, DRUG_B, codes_table, count, margins_of, populations, starts, to_batch
+from tests.embedding.people import (
+    COUGH,
+    DRUG_A,
+    DRUG_B,
+    as_batch,
+    codes_table,
+    count,
+    margins_of,
+    populations,
+    starts,
+    to_batch,
+)
 
 CODES = codes_table()
 
@@ -61,7 +72,7 @@ def test_large_margins_do_not_overflow(scale):
     rows = pd.DataFrame(
         {"part": 0, "code_id": [-STRATA, COUGH], "labels": [[-STRATA, DRUG_A, DRUG_B]] * 2, "counts": list(counts)}
     )
-    (table,) = disproportionality([as_batch(rows)], Margins.of(rows, CODES), START, CODES)
+    (table,) = disproportionality([as_batch(rows)], Margins.of(as_batch(rows), CODES), START, CODES)
     assert table["expected"][0].as_py() == pytest.approx(3600 * scale)
     assert table["ebgm"][0].as_py() == pytest.approx(5000 / 3600, rel=1e-3)
 

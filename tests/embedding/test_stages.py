@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rxcohort
+from rxcohort.claims.blobs import with_arrays
 from rxcohort.claims.simulator import Scenario, simulate
 from rxcohort.embedding.ranks import train_on_spark
 from rxcohort.embedding.skipgrams import Skipgrams, count_skipgrams
@@ -74,7 +75,7 @@ def test_counts_and_vectors_do_not_depend_on_partitions(open_with, published):
     project = open_with()
     settings, vocabulary = project.settings.embedding, published["vocabulary"].sort_values("code_id")
     skipgrams = Skipgrams(published["codes"].sort_values("code_id"), vocabulary, settings)
-    counts = count_skipgrams(project.table("timelines").repartition(32), skipgrams, 0)
+    counts = with_arrays(count_skipgrams(project.table("timelines").repartition(32), skipgrams, 0))
     assert sorted(counts.collect()) == sorted(project.table("skipgrams").select(counts.columns).collect())
     embeddings, *_ = train_on_spark(project.table("skipgrams").repartition(32), vocabulary, settings, 0)
     first, second = (matrix(rows.sort_values(["role", "code_id"])) for rows in (embeddings, published["embeddings"]))

@@ -9,6 +9,7 @@ import pyarrow as pa
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
+from rxcohort.claims.blobs import collect_lists, with_arrays
 from rxcohort.claims.timelines import person_hash
 from rxcohort.embedding.history import Histories
 from rxcohort.embedding.pair_counts import partial_counts
@@ -45,7 +46,7 @@ def described(space):
             *(row[name] for name in ("birth_year", "sex", "death_day", "spell_starts", "spell_ends")),
             sorted(zip(row.days, (names[code] for code in row.codes), row.supplies, row.care, strict=True)),
         )
-        for row in space.read(TIMELINES).collect()
+        for row in with_arrays(space.read(TIMELINES)).collect()
     }
     in_use = codes[codes["people"] > 0].drop(columns="code_id").sort_values(["kind", "code"])
     tables = {table.name: space.collect(table).sort_values(table.names) for table in (QUALITY, REJECTED)}
@@ -63,16 +64,16 @@ def cells(rows):
 
 
 def assert_counts_are_those_of_a_recount(space, conf):
-    codes, skipgrams = space.collect(CODES), space.collect(SKIPGRAMS)
-    people = space.read(TIMELINES).withColumn("hash", person_hash(conf.seed, "skipgrams")).toArrow()
+    codes, skipgrams = space.collect(CODES), collect_lists(space.read(SKIPGRAMS)).to_pandas()
+    people = collect_lists(space.read(TIMELINES).withColumn("hash", person_hash(conf.seed, "skipgrams")))
     for finder, stored in (
         (
             Skipgrams(codes, space.collect(VOCABULARY), conf.embedding),
             skipgrams.eval(f"part = fold * {len(TASKS)} + task"),
         ),
-        (Histories(codes, conf.embedding.days, ["sex"]), space.collect(HISTORY_COUNTS)),
+        (Histories(codes, conf.embedding.days, ["sex"]), collect_lists(space.read(HISTORY_COUNTS)).to_pandas()),
     ):
-        recount = pa.Table.from_batches(partial_counts(people.to_batches(), finder)).to_pandas()
+        recount = pa.Table.from_batches(partial_counts([people], finder)).to_pandas()
         assert cells(stored) == cells(recount) and len(stored) == len(recount)
 
 

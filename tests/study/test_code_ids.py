@@ -7,8 +7,7 @@ import pyarrow as pa
 from benchmarks.kernel_study import KernelStudy
 from benchmarks.worlds import sample
 from rxcohort.claims.simulator import COMPARATOR, HARM, TARGET, Scenario
-from rxcohort.claims.timelines import list_array, list_offsets, list_values
-from rxcohort.cohorts.batches import owners_of
+from rxcohort.claims.timelines import list_array, list_offsets, list_values, owners_of
 from rxcohort.settings.study import StudySettings
 
 

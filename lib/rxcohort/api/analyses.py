@@ -59,7 +59,7 @@ class _Analysis:
 
     def _published(self) -> "Published":
         published = self._workshop.published()
-        if any(entry.scope and (entry.step, entry.scope) in published.outdated for entry in published.entries):
+        if any(entry.scope and entry.key in published.outdated for entry in published.entries):
             raise UserError(
                 f"{self.name!r}, or what it rests on, has since been run with other settings or data. Run it again; "
                 "to keep two variants, give each its own name."

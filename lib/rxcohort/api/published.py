@@ -2,22 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 
 import pandas as pd
 from pyspark.sql import DataFrame
 
+from rxcohort.claims.blobs import with_arrays
+from rxcohort.claims.frames import stack
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.stages.fingerprint import outdated_steps
-from rxcohort.stages.ingest import VIEWS
 from rxcohort.stages.step import Step, Workspace
+from rxcohort.stages.views import VIEWS
 from rxcohort.tables.table import Table
 from rxcohort.tables.warehouse import RUNS
 from rxcohort.warehouse import Entry, Warehouse
 
 log = logging.getLogger(__name__)
-
-_VIEWS = {table.name: view for table, view in VIEWS.items()}
 
 
 class Published:
@@ -25,29 +25,39 @@ class Published:
 
     def __init__(self, warehouse: Warehouse, steps: Sequence[Step]) -> None:
         self._warehouse, self._steps = warehouse, steps
-        planned = {(step.name, step.scope) for step in self._steps}
-        self.entries = [e for e in warehouse.entries() if not e.scope or (e.step, e.scope) in planned]
+        planned = {step.key for step in self._steps}
+        self.entries = [e for e in warehouse.entries() if not e.scope or e.key in planned]
 
     @property
     def names(self) -> list[str]:
         stored = {entry.table for entry in self.entries}
-        return sorted({*stored, RUNS.name, *(_VIEWS if "timelines" in stored else ())}) if stored else []
+        return sorted({*stored, RUNS.name, *self._views}) if stored else []
+
+    @property
+    def workspace(self) -> Workspace:
+        """The common tables, as they are stored."""
+        return Workspace(self._warehouse, self.entries)
+
+    @property
+    def _views(self) -> list[str]:
+        stored = {entry.table for entry in self.entries}
+        return [name for name, view in VIEWS.items() if view.base.name in stored]
 
     @cached_property
     def outdated(self) -> set[tuple[str, str]]:
         """The (name, scope) of the steps that these settings would run again, the source aside."""
-        fingerprints = {(entry.step, entry.scope): entry.fingerprint for entry in self.entries}
-        return outdated_steps(self._steps, fingerprints)
+        return outdated_steps(self._steps, self.entries)
 
     def read(self, name: str) -> DataFrame:
         if name == RUNS.name and (runs := self._warehouse.runs()) is not None:
             return runs
-        if name in _VIEWS and name in self.names:
-            return _VIEWS[name](Workspace(self._warehouse, self.entries))
-        parts = [self._warehouse.read(entry.generation) for entry in self._parts(name)]
+        if name in self._views:
+            self._warn_if_outdated(name, [entry for entry in self.entries if entry.table == VIEWS[name].base.name])
+            return VIEWS[name].read(self.workspace)
+        parts = [with_arrays(self._warehouse.read(entry.generation)) for entry in self._parts(name)]
         if len({dict(part.dtypes).get("person_id") for part in parts}) > 1:  # analyses of different sources
             parts = [part.withColumn("person_id", part["person_id"].cast("string")) for part in parts]
-        return reduce(lambda upper, lower: upper.unionByName(lower, allowMissingColumns=True), parts)
+        return stack(parts, fill_missing=True)
 
     def collect(self, table: Table) -> pd.DataFrame:
         """A small table, on the driver."""
@@ -59,6 +69,9 @@ class Published:
         if not parts:
             hint = did_you_mean(name, self.names) or " Run the stage that writes it first."
             raise UserError(f"The warehouse {self._warehouse.location} has no table {name!r}.{hint}")
-        if any((entry.step, entry.scope) in self.outdated for entry in parts):
-            log.warning("Warning: %s was published from other settings, data or code. Run again to update it.", name)
+        self._warn_if_outdated(name, parts)
         return parts
+
+    def _warn_if_outdated(self, name: str, parts: Sequence[Entry]) -> None:
+        if any(entry.key in self.outdated for entry in parts):
+            log.warning("Warning: %s was published from other settings, data or code. Run again to update it.", name)

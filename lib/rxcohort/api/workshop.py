@@ -17,7 +17,7 @@ from rxcohort.report import Results
 from rxcohort.session import run_properties
 from rxcohort.settings import Settings
 from rxcohort.stages.fingerprint import Fingerprint
-from rxcohort.stages.plan import plan
+from rxcohort.stages.plan import plan, usual_stages
 from rxcohort.stages.refresh import refresh
 from rxcohort.stages.report import current_results, write_report
 from rxcohort.stages.runner import Run, run_steps
@@ -53,7 +53,7 @@ class Workshop:
             with self._changing() as warehouse:
                 run_steps(warehouse, self._steps, stages)
         else:
-            wanted = {*stages, *self._usual_stages}
+            wanted = {*stages, *usual_stages(self._steps)}
             self._with_report(lambda warehouse: run_steps(warehouse, self._steps, wanted, rebuild=not stages))
 
     def run_scope(self, scope: str) -> None:
@@ -65,7 +65,7 @@ class Workshop:
         self._with_report(lambda warehouse: refresh(warehouse, self.settings))
 
     def report(self) -> str:
-        return self._with_report(lambda warehouse: run_steps(warehouse, self._steps, self._usual_stages))
+        return self._with_report(lambda warehouse: run_steps(warehouse, self._steps, usual_stages(self._steps)))
 
     def report_as_published(self) -> str:
         return self._with_report(lambda warehouse: None)
@@ -92,15 +92,11 @@ class Workshop:
         """Publishes nothing, so that the `comparators` table stays that of the settings."""
         if ("train", "") in self.published().outdated:  # The vectors' code ids must be those of the timelines.
             self._run_aside(self._steps, {"train"})
-        lookup, timelines = self.lookup(), self.published().read(TIMELINES.name)
+        lookup, timelines = self.lookup(), self.published().workspace.read(TIMELINES)
         candidates = lookup.candidates(drug, count)
         with run_properties(timelines.sparkSession):
             checked = propose_comparators(timelines, lookup.codes, candidates, SHORTLIST, self.settings.seed)
         return lookup.comparators(checked)
-
-    @property
-    def _usual_stages(self) -> set[str]:
-        return {step.stage for step in self._steps if step.by_default}
 
     def _collect(self, table: Table, stage: str) -> pd.DataFrame:
         """A small table as it is published. `stage` is run only if there is none."""
@@ -150,11 +146,10 @@ class _Aside(Run):
 
     def wanted(self, step: Step, inputs: Sequence[Fingerprint]) -> Fingerprint:
         found, present = self.found(step.key), super().wanted(step, inputs)
-        as_published = present._replace(outside=found.outside)
-        if step.scope or present == as_published or not found.matches(as_published):
+        if step.scope or found.matches(present) or not found.matches_within(present):
             return present
         log.warning("Warning: what %s reads has changed. This uses it as published; refresh to take it in.", step.name)
-        return as_published
+        return present._replace(outside=found.outside)
 
 
 def show_progress() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+import numpy as np
 import pandas as pd
 
 from rxcohort.claims.code_entries import Entry, Spellings, parse_entry
@@ -11,27 +12,26 @@ from rxcohort.claims.spelling import CONCEPT_SYSTEMS, LOCAL, drug_terms, ingredi
 from rxcohort.errors import UserError, did_you_mean
 
 _ICD = {"icd9", "icd10"}
+_INDEXED = "code_id", "kind", "system", "code", "name", "people", "classes", "translations"
 
 
 def code_index(codes: pd.DataFrame, kinds: Sequence[str]) -> "CodeIndex":
-    """A study matches dozens of lists, so equal tables share their index."""
-    texts = (
-        tuple(codes[name].tolist()) for name in ("code_id", "kind", "system", "code", "name", "people") if name in codes
-    )
-    # Copies of a frame share their lists, and the cache keeps those alive.
-    lists = (tuple(map(id, codes[name].tolist())) for name in ("classes", "translations") if name in codes)
-    return _cached_index(_Table((*texts, *lists), codes.copy()), frozenset(kinds))
+    """A study matches dozens of lists, so copies of a table share their index."""
+    # The bytes of a column of objects are their addresses. Copies share the objects, and the cache keeps those alive.
+    columns = {name: codes[name].to_numpy(copy=True) for name in _INDEXED if name in codes}
+    content = tuple((name, column.tobytes()) for name, column in columns.items())
+    return _cached_index(_Table(content, columns), frozenset(kinds))
 
 
 @dataclass(frozen=True)
 class _Table:
     content: tuple[tuple, ...]
-    codes: pd.DataFrame = field(compare=False)
+    columns: dict[str, np.ndarray] = field(compare=False)
 
 
 @lru_cache(maxsize=4)
 def _cached_index(table: _Table, kinds: frozenset[str]) -> "CodeIndex":
-    return CodeIndex(table.codes, kinds)
+    return CodeIndex(pd.DataFrame(table.columns), kinds)
 
 
 class CodeIndex:
@@ -40,11 +40,11 @@ class CodeIndex:
         self._procedures = Spellings((words(code), 0) for code in codes.loc[codes["kind"] == "procedure", "code"])
         self.kind = dict(self._column("kind"))
         self.system = dict(self._column("system"))
+        self.systems = set(self.system.values())
         self._by_code = Spellings((words(code), code_id) for code_id, code in self._column("code"))
 
     def find_all(self, entries: Sequence[str]) -> dict[Entry, set[int]]:
-        systems = set(self.system.values())
-        return {entry: self._find(entry) for entry in (parse_entry(text, systems) for text in entries)}
+        return {entry: self._find(entry) for entry in (parse_entry(text, self.systems) for text in entries)}
 
     def translate(self, found: dict[Entry, set[int]]) -> dict[Entry, set[int]]:
         """`found`, with the equivalent diagnoses of each system of which the list itself has no code."""
@@ -104,7 +104,7 @@ class CodeIndex:
 
     def _spans_concepts(self, entry: Entry) -> bool:
         is_pattern = bool(entry.span) or (entry.has_wildcard and entry.is_code_shaped)
-        return is_pattern and set(self.system.values()) <= set(CONCEPT_SYSTEMS)
+        return is_pattern and self.systems <= set(CONCEPT_SYSTEMS)
 
     def hint(self, entry: Entry) -> str:
         if self._spans_concepts(entry):

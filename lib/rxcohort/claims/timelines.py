@@ -72,6 +72,11 @@ def list_array(offsets: np.ndarray, values: np.ndarray) -> pa.ListArray:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
 
 
+def owners_of(offsets: np.ndarray) -> np.ndarray:
+    """For each element of some flattened lists, the position of its list."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
 def code_kinds(codes: pd.DataFrame) -> np.ndarray:
     """`DRUG`, `DIAGNOSIS` or `PROCEDURE` for each code id, from the `codes` table in the order of its ids."""
     return pd.Categorical(codes["kind"], KINDS).codes.astype(np.int8)

@@ -3,6 +3,7 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from rxcohort.claims.blobs import with_arrays
 from rxcohort.claims.timelines import PRINCIPAL_SHIFT, Care
 
 
@@ -19,7 +20,7 @@ def coverage(timelines: DataFrame) -> DataFrame:
 
 
 def events(timelines: DataFrame, codes: DataFrame) -> DataFrame:
-    rows = timelines.select("person_id", F.inline(F.arrays_zip("days", "codes", "supplies", "care")))
+    rows = with_arrays(timelines).select("person_id", F.inline(F.arrays_zip("days", "codes", "supplies", "care")))
     has = {care: F.col("care").bitwiseAND(int(care)) != 0 for care in (Care.INPATIENT, Care.EMERGENCY, Care.OUTPATIENT)}
     first = F.coalesce(*(F.when(coded, int(care)) for care, coded in has.items()), F.lit(int(Care.UNKNOWN)))
     return rows.join(F.broadcast(codes), F.col("codes") == F.col("code_id"), "inner").select(

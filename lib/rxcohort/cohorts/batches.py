@@ -8,22 +8,50 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from rxcohort.claims.timelines import list_array, person_hash
+from rxcohort.claims.blobs import collect_lists, map_lists
+from rxcohort.claims.timelines import list_array, list_offsets, person_hash
 
 #: Spark bounds a batch by its people, however long their histories. A function may need 20 times this.
 BATCH_BYTES = 32 * 2**20
 LOTS = 2**40
 
 
-def map_batches(rows: DataFrame, function: Callable[[pa.RecordBatch], pa.RecordBatch], schema: str) -> DataFrame:
-    return rows.mapInArrow(lambda batches: map(function, bounded(batches)), schema)
+def map_batches(
+    rows: DataFrame, function: Callable[[pa.RecordBatch], pa.RecordBatch], schema: str, drugs: np.ndarray | None = None
+) -> DataFrame:
+    """With `drugs`, the function is given only the people who have one of those code ids."""
+
+    def apply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return map(function, bounded(batches if drugs is None else (users_of(batch, drugs) for batch in batches)))
+
+    return map_lists(rows, apply, schema)
+
+
+def users_of(timelines: pa.RecordBatch, drugs: np.ndarray) -> pa.RecordBatch:
+    fills = np.flatnonzero(np.isin(timelines["codes"].flatten().to_numpy(), drugs))
+    return timelines.take(np.unique(np.searchsorted(list_offsets(timelines["codes"]), fills, "right") - 1))
 
 
 def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same rows, with each batch halved until it has at most `BATCH_BYTES` or one row."""
-    for batch in batches:
-        half = len(batch) // 2
-        yield from bounded([batch[:half], batch[half:]]) if half and batch.nbytes > BATCH_BYTES else [batch]
+    """The same rows, in few batches of at most `BATCH_BYTES` or one row. None is empty."""
+    waiting, size = list[pa.RecordBatch](), 0
+    for batch in (half for whole in batches if len(whole) for half in _halved(whole)):
+        if waiting and size + batch.nbytes > BATCH_BYTES:
+            yield _joined(waiting)
+            waiting, size = [], 0
+        waiting.append(batch)
+        size += batch.nbytes
+    if waiting:
+        yield _joined(waiting)
+
+
+def _halved(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    half = len(batch) // 2
+    return [*_halved(batch[:half]), *_halved(batch[half:])] if half and batch.nbytes > BATCH_BYTES else [batch]
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
 
 
 def sum_by(rows: DataFrame, *keys: str) -> pd.DataFrame:
@@ -47,7 +75,7 @@ def sample_arms(rows: DataFrame, arm_sizes: Sequence[int], per_arm: int, seed: i
     """A `draw` of about `per_arm` people of each arm, or all of a smaller one, on the driver and in random order."""
     comparators, targets = (min(1.0, per_arm / size) for size in arm_sizes)
     sample = draw(rows, F.when(F.col("treated"), targets).otherwise(comparators), seed)
-    return pa.RecordBatch.from_pandas(sample.toPandas().sort_values("draw"), preserve_index=False)
+    return collect_lists(sample).sort_by("draw")
 
 
 def values(batch: pa.RecordBatch, name: str) -> np.ndarray:
@@ -62,8 +90,3 @@ def matrix(rows: pd.DataFrame, column: str = "vector") -> np.ndarray:
 def as_lists(rows: np.ndarray) -> pa.ListArray:
     """A matrix as a column of vectors."""
     return list_array(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())
-
-
-def owners_of(offsets: np.ndarray) -> np.ndarray:
-    """For each element of some flattened lists, the position of its list."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

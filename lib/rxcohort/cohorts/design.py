@@ -13,6 +13,7 @@ from rxcohort.claims.code_lists import match_codes, require_every_system
 from rxcohort.claims.starts import WASHOUT_DAYS
 from rxcohort.claims.timelines import KINDS, code_kinds
 from rxcohort.cohorts.history import Criterion
+from rxcohort.days import day_number
 from rxcohort.errors import UserError
 from rxcohort.settings.study import CriterionSettings, StudySettings
 
@@ -61,6 +62,16 @@ class Design:
     require: dict[str, Criterion]
     exclude: dict[str, Criterion]
     exact: dict[str, Criterion]
+
+    @property
+    def drugs(self) -> np.ndarray:
+        """The code ids of both arms."""
+        return np.flatnonzero(self.arm_of_code >= 0)
+
+    @property
+    def last_day(self) -> int:
+        """Later data are ignored."""
+        return day_number(self.settings.data_through or date.max)
 
 
 def resolve_design(settings: StudySettings, codes: pd.DataFrame) -> Design:
@@ -127,7 +138,3 @@ def require_systems(settings: StudySettings, codes: pd.DataFrame, index_days: tu
     for group in ("outcomes", "negative_controls"):
         for name, outcome in getattr(settings, group).items():
             require_every_system(outcome.codes, codes, first_index, last_day, f"{group}.{name}")
-
-
-def day_number(day: date | None, default: int = NEVER) -> int:
-    return default if day is None else (day - date(1970, 1, 1)).days

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from rxcohort.claims.starts import covering_spell
 from rxcohort.claims.timelines import Timelines, list_array, list_values
 from rxcohort.cohorts.batches import map_batches, values
-from rxcohort.cohorts.design import NEVER, Design, day_number
+from rxcohort.cohorts.design import NEVER, Design
 from rxcohort.cohorts.outcomes import Outcomes, outcome_events
 from rxcohort.tables.study import FOLLOW_UP
 
@@ -26,7 +26,7 @@ def follow(members: pa.RecordBatch, design: Design, outcomes: Outcomes) -> pa.Re
     spell_ends, switches, stops = _exposure(timelines, index_days, arms, covered_days)
     ends = np.broadcast_arrays(
         members["death_day"].fill_null(NEVER).to_numpy(),
-        day_number(settings.data_through),
+        design.last_day,
         spell_ends,
         index_days + (settings.risk_window_days or NEVER // 2),
         switches,

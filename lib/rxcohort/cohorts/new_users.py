@@ -7,14 +7,14 @@ import pandas as pd
 import pyarrow as pa
 from numba import njit
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from rxcohort.claims.starts import is_washed_out
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines
 from rxcohort.cohorts.batches import map_batches, sum_by, values
 from rxcohort.cohorts.covariates import describe_history
-from rxcohort.cohorts.design import NEVER, Design, day_number
+from rxcohort.cohorts.design import NEVER, Design
 from rxcohort.cohorts.history import history_of
+from rxcohort.days import day_number, year_of
 from rxcohort.errors import UserError
 from rxcohort.tables.study import ARMS, MEMBERS
 
@@ -44,7 +44,7 @@ class Enrolment(NamedTuple):
 def screen(timelines: pa.RecordBatch, design: Design) -> Screening:
     settings, events = design.settings, Timelines.from_arrow(timelines)
     first_fills, washed_out = _first_fills(events, design.arm_of_code, settings.washout_days)
-    has_filled = first_fills < min(NEVER, day_number(settings.data_through) + 1)
+    has_filled = first_fills <= design.last_day
     index_days = first_fills.min(axis=0)
     in_arm = has_filled & (first_fills == index_days)
     ages = year_of(index_days) - values(timelines, "birth_year")
@@ -54,14 +54,10 @@ def screen(timelines: pa.RecordBatch, design: Design) -> Screening:
         f"Covered on the index date and for {settings.washout_days} days before it": washed_out,
     }
     is_start = np.all([*rules.values()], axis=0)
-    if settings.first_index_date:
-        rules[f"Index date on or after {settings.first_index_date}"] = index_days >= day_number(
-            settings.first_index_date
-        )
-    if settings.last_index_date:
-        rules[f"Index date on or before {settings.last_index_date}"] = index_days <= day_number(
-            settings.last_index_date
-        )
+    if first := settings.first_index_date:
+        rules[f"Index date on or after {first}"] = index_days >= day_number(first)
+    if last := settings.last_index_date:
+        rules[f"Index date on or before {last}"] = index_days <= day_number(last)
     if settings.min_age is not None:
         rules[f"Aged {settings.min_age} or more"] = ages >= settings.min_age
     if settings.max_age is not None:
@@ -135,27 +131,17 @@ def enrol(timelines: pa.RecordBatch, design: Design, period: tuple[int, int]) ->
 
 def new_users(timelines: DataFrame, design: Design) -> tuple[DataFrame, pd.DataFrame]:
     """The rows of `members`, and the attrition that leads to them."""
-    users = users_of(timelines, np.flatnonzero(design.arm_of_code >= 0))
     schema = pa.schema({"arm": "int64", "day": "int64", "is_start": "bool", "failed": "string", "people": "int64"})
     tallies = map_batches(
-        users.select("birth_year", *TIMELINE_COLUMNS),
+        timelines.select("birth_year", *TIMELINE_COLUMNS),
         lambda batch: pa.RecordBatch.from_pandas(tally(batch, design), schema, preserve_index=False),
         "arm bigint, day bigint, is_start boolean, failed string, people bigint",
+        design.drugs,
     )
     steps, period = enrolment(sum_by(tallies, "arm", "day", "is_start", "failed"), design)
     members_schema = MEMBERS.schema(dict(timelines.dtypes)["person_id"])
-    return map_batches(users, lambda batch: enrol(batch, design, period), members_schema), steps
-
-
-def users_of(timelines: DataFrame, drugs: np.ndarray) -> DataFrame:
-    """Narrow the timelines inside Spark, before they cross to Python."""
-    # As text, since `lit` would call the JVM once for each drug.
-    listed = F.expr(f"array({', '.join(map(str, drugs.tolist()))})").cast("array<int>")
-    return timelines.where(F.arrays_overlap("codes", listed)).drop("remarks")
-
-
-def year_of(days: np.ndarray) -> np.ndarray:
-    return days.astype("datetime64[D]").astype("datetime64[Y]").astype(np.int32) + 1970
+    people = timelines.drop("remarks", "digest")
+    return map_batches(people, lambda batch: enrol(batch, design, period), members_schema, design.drugs), steps
 
 
 _NOBODY = pa.RecordBatch.from_pylist(

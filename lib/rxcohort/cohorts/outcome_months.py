@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines
-from rxcohort.cohorts.batches import map_batches, owners_of, sum_by
+from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, owners_of
+from rxcohort.cohorts.batches import map_batches, sum_by
 from rxcohort.cohorts.outcomes import Outcomes, outcome_events
 
 #: Rates are per this many days.

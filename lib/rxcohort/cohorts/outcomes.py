@@ -9,9 +9,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
+from rxcohort.claims.blobs import with_arrays
 from rxcohort.claims.code_lists import diagnosis_groups
-from rxcohort.claims.timelines import PRINCIPAL_SHIFT, Care, list_offsets, list_values
-from rxcohort.cohorts.batches import owners_of
+from rxcohort.claims.timelines import PRINCIPAL_SHIFT, Care, list_offsets, list_values, owners_of
 from rxcohort.cohorts.design import code_lists
 from rxcohort.errors import UserError
 from rxcohort.settings.study import OutcomeSettings, StudySettings
@@ -76,7 +76,8 @@ def require_care(settings: StudySettings, members: DataFrame) -> None:
     """Refuse an outcome that needs a setting or position which no event has, as it would read as "no events"."""
     named = settings.outcomes | settings.negative_controls
     if restricted := {name: outcome for name, outcome in named.items() if outcome.setting or outcome.principal}:
-        recorded = members.agg(F.bit_or(F.aggregate("care", F.lit(0), lambda bits, more: bits.bitwiseOR(more))))
+        events = with_arrays(members.select("care"))
+        recorded = events.agg(F.bit_or(F.aggregate("care", F.lit(0), lambda bits, more: bits.bitwiseOR(more))))
         care = recorded.collect()[0][0]
         if unfindable := [name for name, outcome in restricted.items() if not care & _care_bits(outcome)]:
             raise UserError(

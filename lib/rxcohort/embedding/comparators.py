@@ -10,13 +10,15 @@ from pyspark.sql import functions as F
 from scipy import sparse
 from scipy.special import expit
 
+from rxcohort.claims.blobs import map_lists, to_lists
 from rxcohort.claims.starts import WASHOUT_DAYS, find_starts
-from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, code_kinds
-from rxcohort.cohorts.batches import LOTS, bounded, draw, lot, map_batches, owners_of, sum_by
+from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines, code_kinds, owners_of
+from rxcohort.cohorts.batches import LOTS, bounded, draw, lot, map_batches, sum_by, users_of
 from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
 from rxcohort.cohorts.design import Design, plain_design
-from rxcohort.cohorts.new_users import enrol, users_of, year_of
+from rxcohort.cohorts.new_users import enrol
 from rxcohort.cohorts.propensity import choose_terms, equipoise_range, fit_model
+from rxcohort.days import year_of
 from rxcohort.tables.study import MEMBERS
 
 _SAMPLE_PER_ARM, _MIN_PER_ARM = 5_000, 20
@@ -68,7 +70,7 @@ def separability(sample: pd.DataFrame, design: Design) -> tuple[float, float]:
     treated = sample["treated"].to_numpy()
     if min(treated.sum(), (~treated).sum()) < _MIN_PER_ARM:
         return np.nan, np.nan
-    members = pa.RecordBatch.from_pandas(sample, preserve_index=False)
+    members = to_lists(pa.RecordBatch.from_pandas(sample, preserve_index=False))
     _, logits = fit_model(members, choose_terms(members, design), treated)
     return roc_auc_score(treated, logits), pd.Series(expit(logits)).between(*equipoise_range(treated.mean())).mean()
 
@@ -77,16 +79,16 @@ def propose_comparators(
     timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFrame, checked: int, seed: int
 ) -> pd.DataFrame:
     """The rows of `comparators`, for a `shortlist`, with a propensity model for the ranks up to `checked`."""
-    ids, kinds = pairs[_PAIR].to_numpy(), code_kinds(codes)
-    users = users_of(timelines, np.unique(ids))
+    ids, kinds, people = pairs[_PAIR].to_numpy(), code_kinds(codes), timelines.select(*TIMELINE_COLUMNS)
     schema = "drug bigint, other bigint, day bigint, people bigint"
-    tallies = map_batches(users.select(*TIMELINE_COLUMNS), lambda batch: tally_use(batch, kinds, ids), schema)
+    tallies = map_batches(people, lambda batch: tally_use(batch, kinds, ids), schema, np.unique(ids))
     pairs = describe_use(pairs, sum_by(tallies, "drug", "other", "day"))
     return pairs.join(_separabilities(timelines, codes, pairs[pairs["rank"] <= checked], seed).set_index("pair"))
 
 
 def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFrame, seed: int) -> pd.DataFrame:
     columns: Sequence[str] = ["person_id", "treated", *COVARIATE_COLUMNS]
+    drugs = np.unique(pairs[_PAIR])
     studies = [
         (
             pair.Index,
@@ -98,7 +100,7 @@ def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFra
     ]
 
     def enrol_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in bounded(batches):
+        for batch in bounded(users_of(each, drugs) for each in batches):
             lots = batch["lot"].to_numpy()
             for number, design, period, shares in studies:
                 # Enrolling is the cost, so it is spared for those whom `draw` would drop from either arm.
@@ -107,9 +109,9 @@ def _separabilities(timelines: DataFrame, codes: pd.DataFrame, pairs: pd.DataFra
                 added = pa.array(shares[arms]), pa.array(np.full(len(arms), number))
                 yield pa.RecordBatch.from_arrays([*members.columns, *added], [*columns, "sampled", "pair"])
 
-    types = {column.name: column.type for column in MEMBERS.columns} | dict(timelines.dtypes)
+    types = {column.name: column.stored_type for column in MEMBERS.columns} | dict(timelines.dtypes)
     schema = ", ".join([*(f"{name} {types[name]}" for name in columns), "sampled double", "pair bigint"])
-    members = users_of(timelines, np.unique(pairs[_PAIR])).withColumn("lot", lot(seed)).mapInArrow(enrol_all, schema)
+    members = map_lists(timelines.drop("remarks", "digest").withColumn("lot", lot(seed)), enrol_all, schema)
     any_pair = plain_design(codes, [])
 
     def judge(sample: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Judges each score by how well it recovers a reference list of indications."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -26,20 +26,25 @@ def paper_score(embeddings: pd.DataFrame, reference: Reference) -> np.ndarray:
 
 
 def score_pairs(
-    embeddings: pd.DataFrame, history: Sequence[pa.RecordBatch], margins: Margins, prior: Prior, reference: Reference
+    embeddings: pd.DataFrame, history: Iterable[pa.RecordBatch], margins: Margins, prior: Prior, reference: Reference
 ) -> dict[str, np.ndarray]:
     """Each score, as diagnoses x drugs. `history` holds at least those diagnoses' rows of `history_counts`."""
     diagnoses, drugs = diagnosis_vectors(embeddings), drug_vectors(embeddings)
     similarity = diagnoses.loc[reference.diagnoses].to_numpy() @ drugs.loc[reference.drugs].to_numpy().T
-    ever, recent = (_cells(history, margins, part, reference) for part in (EVER, RECENT))
-    rrr, gps = ratios(ever, prior)
-    return {
-        "best": best_score(similarity, recent),
-        "embedding": paper_score(embeddings, reference),
-        "embedding_new_drug": similarity,
-        "rrr": rrr,
-        "gps": gps,
-    }
+    nothing = np.zeros((1, 1))
+    rrr, gps = (np.tile(ratio, similarity.shape) for ratio in ratios(Cells(*[nothing] * 4), prior))
+    best = similarity.astype(float)
+    for whole in history:
+        batch = whole.filter(np.isin(whole["code_id"], reference.diagnoses))
+        for part in EVER, RECENT:
+            for cells in margins.cells([batch], part, reference.drugs):
+                at = np.ix_(reference.diagnoses.searchsorted(cells.codes), reference.drugs.searchsorted(cells.drugs))
+                if part == EVER:
+                    rrr[at], gps[at] = ratios(cells, prior)
+                else:
+                    best[at] = best_score(similarity[at], cells)
+    embedding = paper_score(embeddings, reference)
+    return {"best": best, "embedding": embedding, "embedding_new_drug": similarity, "rrr": rrr, "gps": gps}
 
 
 def summarise(scores: dict[str, np.ndarray], reference: Reference, embeddings: pd.DataFrame) -> pd.DataFrame:
@@ -83,8 +88,8 @@ def areas(scores: np.ndarray, is_true: np.ndarray, judged: np.ndarray) -> np.nda
     """ROC AUC and average precision within each row, as scikit-learn has them; NaN without both kinds of pair."""
     # scikit-learn ranks every pair. True pairs are rare, and only their ranks are needed.
     found = np.full((len(scores), len(AREAS)), np.nan)
-    for row, lowered in enumerate(-scores):
-        true, false = np.sort(lowered[is_true[row]]), np.sort(lowered[judged[row] & ~is_true[row]])
+    for row, score in enumerate(scores):
+        true, false = np.sort(-score[is_true[row]]), np.sort(-score[judged[row] & ~is_true[row]])
         if len(true) and len(false):
             above, at_least = (np.searchsorted(false, true, side) for side in ("left", "right"))
             true_at_least = np.searchsorted(true, true, "right")
@@ -106,13 +111,3 @@ def neighbour_shares(diagnoses: pd.DataFrame, reference: Reference) -> np.ndarra
     is_true[rows] = reference.is_true
     diagnosis, drug = np.nonzero(reference.is_true)
     return is_true[neighbours[diagnosis], drug[:, None]].mean(axis=1)
-
-
-def _cells(history: Sequence[pa.RecordBatch], margins: Margins, part: int, reference: Reference) -> Cells:
-    counts = np.zeros((2, *reference.is_true.shape))
-    for cells in margins.cells(history, part, reference.drugs):
-        _, rows, from_rows = np.intersect1d(reference.diagnoses, cells.codes, return_indices=True)
-        _, columns, from_columns = np.intersect1d(reference.drugs, cells.drugs, return_indices=True)
-        for target, source in zip(counts, (cells.observed, cells.expected), strict=True):
-            target[np.ix_(rows, columns)] = source[np.ix_(from_rows, from_columns)]
-    return Cells(reference.diagnoses, reference.drugs, *counts)

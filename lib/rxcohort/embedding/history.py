@@ -11,11 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
+from pyspark.sql import DataFrame
 from scipy import sparse
 
+from rxcohort.claims.blobs import collect_lists
 from rxcohort.claims.starts import in_history
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, code_kinds
-from rxcohort.cohorts.new_users import year_of
+from rxcohort.days import year_of
 from rxcohort.embedding.events import Events
 from rxcohort.embedding.pair_counts import Contexts, count_rows, one_hot
 
@@ -76,14 +78,14 @@ class Margins(NamedTuple):
     shares: np.ndarray
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, codes: pd.DataFrame) -> Self:
+    def of(cls, rows: pa.RecordBatch, codes: pd.DataFrame) -> Self:
         """From rows of `history_counts`, of which it needs those with a negative `code_id`."""
-        rows = rows[(rows["code_id"] < 0) & (rows["part"] == EVER)].sort_values("code_id")
+        rows = rows.filter((rows["code_id"].to_numpy() < 0) & (rows["part"].to_numpy() == EVER)).sort_by("code_id")
         ids = history_ids(codes)
-        starts = count_rows(as_batch(rows), ids)[:, STRATA:]
+        starts = count_rows(rows, ids)[:, STRATA:]
         drugs = np.unique(starts.indices)
         counts = starts[:, drugs].toarray()
-        return cls(ids, rows["code_id"].to_numpy(int) + STRATA, drugs, counts / counts.sum(axis=1, keepdims=True))
+        return cls(ids, rows["code_id"].to_numpy() + STRATA, drugs, counts / counts.sum(axis=1, keepdims=True))
 
     def cells(self, batches: Iterable[pa.RecordBatch], part: int, drugs: np.ndarray | None = None) -> Iterator[Cells]:
         """The rows of `history_counts` that are of one part, a few codes at a time.
@@ -101,10 +103,8 @@ class Margins(NamedTuple):
                 yield Cells(some["code_id"].to_numpy(), used, counts[:, used + STRATA].toarray(), expected)
 
 
-def as_batch(rows: pd.DataFrame) -> pa.RecordBatch:
-    """Rows of `history_counts` that were collected."""
-    types = {"part": pa.int32(), "code_id": pa.int32(), "labels": pa.list_(pa.int32()), "counts": pa.list_(pa.int64())}
-    return pa.RecordBatch.from_pandas(rows, pa.schema(types), preserve_index=False)
+def margins_of(history_counts: DataFrame, codes: pd.DataFrame) -> Margins:
+    return Margins.of(collect_lists(history_counts.where(f"code_id < 0 AND part = {EVER}")), codes)
 
 
 @njit(cache=True)

@@ -13,9 +13,10 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from scipy import sparse
 
+from rxcohort.claims.blobs import map_lists
 from rxcohort.claims.timelines import list_array, list_offsets, list_values
 
-SCHEMA = "part int, code_id int, labels array<int>, counts array<bigint>"
+SCHEMA = "part int, code_id int, labels binary, counts binary"
 
 # Every task sends its own copy of the matrix through the shuffle, so tasks are few and long.
 MOST_TASKS = 256
@@ -63,10 +64,10 @@ def count_pairs(
     if earlier is not None:
         columns, find_contexts = [*columns, "sign"], Signed(find_contexts)
     ids, people = find_contexts.ids, timelines.select(*columns).coalesce(MOST_TASKS)
-    partial = people.mapInArrow(lambda batches: partial_counts(batches, find_contexts), SCHEMA)
+    partial = map_lists(people, lambda batches: partial_counts(batches, find_contexts), SCHEMA)
     if earlier is not None:
         partial = partial.unionByName(earlier)
-    return partial.repartition("code_id").mapInArrow(lambda batches: merge_counts(batches, ids), SCHEMA)
+    return map_lists(partial.repartition("code_id"), lambda batches: merge_counts(batches, ids), SCHEMA)
 
 
 def partial_counts(timelines: Iterable[pa.RecordBatch], find_contexts: FindContexts) -> Iterator[pa.RecordBatch]:

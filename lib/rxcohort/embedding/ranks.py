@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from rxcohort.claims.blobs import map_lists
 from rxcohort.embedding import horovod
 from rxcohort.embedding.shard import Layout, Shard, Trained
 from rxcohort.settings.embedding import EmbeddingSettings
@@ -46,9 +47,9 @@ def train_on_spark(
     rows: pd.DataFrame
     if ring:
         with horovod.explained_failures():
-            rows = skipgrams.repartition(ring.size, "code_id").mapInArrow(train_rank, _SCHEMA, barrier=True).toPandas()
+            rows = map_lists(skipgrams.repartition(ring.size, "code_id"), train_rank, _SCHEMA, barrier=True).toPandas()
     else:
-        rows = skipgrams.coalesce(1).mapInArrow(train_rank, _SCHEMA).toPandas()
+        rows = map_lists(skipgrams.coalesce(1), train_rank, _SCHEMA).toPandas()
     rows = rows.drop_duplicates(["role", "layer", "code_id"])  # Every rank has the same output layers.
     vectors = rows.dropna(subset="role")[["role", "code_id", "vector"]].merge(vocabulary, on="code_id")
     fits = pd.read_csv(io.StringIO(rows["fits"].dropna().item()), float_precision="round_trip")

@@ -1,22 +1,13 @@
-"""Chooses the codes to embed, and says when they should be chosen again."""
+"""Chooses the codes to embed, and says how well the embedded ones still cover the data."""
 
 import pandas as pd
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from rxcohort.errors import UserError
 from rxcohort.settings.embedding import EmbeddingSettings
+from rxcohort.tables.embedding import INDICATION
 
 #: Past either of these, a frozen vocabulary should be chosen again.
 MOST_SHIFT, MOST_GROWTH = 0.05, 2
-
-
-def recount_people(codes: pd.DataFrame, timelines: DataFrame, days: range) -> pd.DataFrame:
-    """`codes`, with `people` counting only those who have the code on one of `days`."""
-    inside = F.filter("codes", lambda _, event: F.col("days")[event].between(days[0], days[-1]))
-    counts = timelines.select(F.explode(F.array_distinct(inside)).alias("code_id")).groupBy("code_id").count()
-    people = dict(map(tuple, counts.collect()))
-    return codes.assign(people=[people.get(code_id, 0) for code_id in codes["code_id"]])
 
 
 def choose_vocabulary(codes: pd.DataFrame, settings: EmbeddingSettings) -> pd.DataFrame:
@@ -42,3 +33,10 @@ def drift(frozen: pd.DataFrame, codes: pd.DataFrame, settings: EmbeddingSettings
     shift, growth = (now / max(now.sum(), 1) - then / then.sum()).abs().sum() / 2, now.sum() / then.sum()
     row = {"new_codes": len(new), "new_drugs": (new == "drug").sum(), "shift": shift, "growth": growth}
     return pd.DataFrame([{**row, "run_is_due": shift > MOST_SHIFT or not 1 / MOST_GROWTH <= growth <= MOST_GROWTH}])
+
+
+def vector_coverage(codes: pd.DataFrame, events: pd.Series, embeddings: pd.DataFrame) -> pd.DataFrame:
+    """The `vector_coverage` table, from each code's number of `events`."""
+    covered = codes["code_id"].isin(embeddings["code_id"][embeddings["role"] == INDICATION])
+    counts = {"codes": 1, "events": events, "covered_codes": covered.astype(int), "covered_events": events * covered}
+    return codes[["kind", "system"]].assign(**counts).groupby(["kind", "system"], as_index=False).sum()

@@ -12,8 +12,6 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.listing import File
 from rxcohort.claims.spelling import LOCAL, system_name, words
@@ -90,15 +88,6 @@ def match_vectors(vectors: pd.DataFrame, codes: pd.DataFrame, file: str) -> pd.D
     roles = [(role, rows) for role, rows in found.groupby("role") if role in (INDICATION, NEW_DRUG)]
     tables = [vector_rows(role, rows["code_id"].to_numpy(), vectors.to_numpy()[rows["row"]]) for role, rows in roles]
     return pd.concat(tables).merge(local, on="code_id")
-
-
-def vector_coverage(timelines: DataFrame, codes: pd.DataFrame, embeddings: pd.DataFrame) -> pd.DataFrame:
-    """The `vector_coverage` table."""
-    events = dict(map(tuple, timelines.select(F.explode("codes").alias("code")).groupBy("code").count().collect()))
-    rows = codes[["kind", "system"]].assign(codes=1, events=[events.get(code_id, 0) for code_id in codes["code_id"]])
-    covered = codes["code_id"].isin(embeddings["code_id"][embeddings["role"] == INDICATION])
-    rows = rows.assign(covered_codes=covered.astype(int), covered_events=rows["events"] * covered)
-    return rows.groupby(["kind", "system"], as_index=False).sum()
 
 
 def _vector(values: list[str], size: int, where: str) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
+from rxcohort.days import day_number
 from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Location, OneOrMore, Section
 
 # These bounds keep the count of a pair within 64 bits for up to 2^35 people.
@@ -56,10 +57,7 @@ class EmbeddingSettings(Section):
     @property
     def days(self) -> range:
         """The days to learn from, counted from 1970-01-01."""
-        first, last = (
-            (day - date(1970, 1, 1)).days for day in (self.first_date or date.min, self.last_date or date.max)
-        )
-        return range(first, last + 1)
+        return range(day_number(self.first_date or date.min), day_number(self.last_date or date.max) + 1)
 
     @property
     def searches(self) -> bool:

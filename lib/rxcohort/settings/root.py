@@ -1,11 +1,10 @@
 """The top level of the settings file."""
 
-import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from rxcohort.locations import is_uri
+from rxcohort.locations import is_catalog_schema, is_uri
 from rxcohort.settings.embedding import (
     ComparatorSettings,
     DisproportionalitySettings,
@@ -17,10 +16,6 @@ from rxcohort.settings.section import Location, PathText, Section, Text, from_se
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.study import StudySettings
 from rxcohort.settings.subgroups import SubgroupSettings
-
-
-def is_catalog_schema(warehouse: str) -> bool:
-    return re.fullmatch(r"\w+\.\w+", warehouse, re.ASCII) is not None
 
 
 def _locate_warehouse(warehouse: str, info: ValidationInfo) -> str:

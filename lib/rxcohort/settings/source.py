@@ -1,11 +1,11 @@
 """Settings for reading the claims. Every layout is a mapping of this kind, from source columns to our own."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
 
+from rxcohort.locations import is_catalog_schema
 from rxcohort.settings.section import ANY_CASE, Location, OneOrMore, PathText, Section, Text, from_settings_folder
 
 
@@ -120,7 +120,7 @@ class NameMapping(MappingSection):
 
 def _locate_source(path: str, info: ValidationInfo) -> str:
     location = from_settings_folder(path, info)
-    return path if re.fullmatch(r"\w+\.\w+", path, re.ASCII) and not Path(location).exists() else location
+    return path if is_catalog_schema(path) and not Path(location).exists() else location
 
 
 class SourceSettings(Section):

@@ -6,13 +6,14 @@ from functools import partial
 import pandas as pd
 from pyspark.sql import functions as F
 
+from rxcohort.claims.code_counts import count_codes
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.starts import WASHOUT_DAYS
 from rxcohort.embedding.ranks import train_on_spark
 from rxcohort.embedding.shard import Trained
 from rxcohort.embedding.skipgrams import NEW_DRUG_TASK, Skipgrams, count_skipgrams, stored_folds
-from rxcohort.embedding.vocabulary import choose_vocabulary, drift, recount_people
-from rxcohort.embedding.word2vec import match_vectors, read_word2vec, vector_coverage
+from rxcohort.embedding.vocabulary import choose_vocabulary, drift, vector_coverage
+from rxcohort.embedding.word2vec import match_vectors, read_word2vec
 from rxcohort.errors import UserError
 from rxcohort.settings import Settings
 from rxcohort.settings.embedding import EmbeddingSettings
@@ -46,12 +47,17 @@ def steps(settings: Settings) -> list[Step]:
         partial(_skipgrams, embedding, seed),
         needs=("ingest",),
         settings=[seed, *counting],
-        code=("claims.starts", "stats.hashing", *_modules("events", "pair_counts", "skipgrams", "vocabulary")),
+        code=(
+            "claims.code_counts",
+            "claims.starts",
+            "stats.hashing",
+            *_modules("events", "pair_counts", "skipgrams", "vocabulary"),
+        ),
         by_default=False,
         update=partial(_update_skipgrams, embedding, seed),
     )
     if file := embedding.vectors:
-        code = "claims.spelling", *_modules("vectors", "word2vec")
+        code = "claims.spelling", *_modules("vectors", "vocabulary", "word2vec")
         train = Step(
             "train",
             "train",
@@ -83,8 +89,11 @@ def _update_skipgrams(settings: EmbeddingSettings, seed: int, is_intact: bool, w
 
 
 def _codes_in_training(settings: EmbeddingSettings, workspace: Workspace) -> pd.DataFrame:
-    codes, is_limited = workspace.collect(CODES), settings.first_date or settings.last_date
-    return recount_people(codes, workspace.read(TIMELINES), settings.days) if is_limited else codes
+    """With `people` counting only those who have the code within the training dates."""
+    codes = workspace.collect(CODES)
+    if settings.first_date or settings.last_date:
+        codes["people"] = count_codes(workspace.read(TIMELINES), len(codes), settings.days)["people"]
+    return codes
 
 
 def _count(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace: Workspace) -> None:
@@ -112,7 +121,7 @@ def _train_on(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace
 def _import(file: str, workspace: Workspace) -> None:
     codes = workspace.collect(CODES)
     embeddings = match_vectors(read_word2vec(named_file(file).files[0]), codes, file)
-    coverage = vector_coverage(workspace.read(TIMELINES), codes, embeddings)
+    coverage = vector_coverage(codes, count_codes(workspace.read(TIMELINES), len(codes))["events"], embeddings)
     workspace.write(EMBEDDINGS, embeddings)
     workspace.write(VECTOR_COVERAGE, coverage)
     share = coverage["covered_events"].sum() / max(coverage["events"].sum(), 1)

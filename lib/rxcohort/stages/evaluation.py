@@ -1,5 +1,6 @@
 """The stages that count the baselines, rank indications and judge the embeddings."""
 
+import io
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -7,16 +8,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from rxcohort.claims.blobs import map_lists
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.intake.references import read_reference
 from rxcohort.cohorts.batches import sum_by
 from rxcohort.embedding import evaluation
-from rxcohort.embedding.disproportionality import BINS_SCHEMA, bin_cells, disproportionality, prior_of
-from rxcohort.embedding.history import HISTORY_COLUMNS, RECENT, Histories, Margins, as_batch
-from rxcohort.embedding.indications import diagnosis_vectors, rank_indications
+from rxcohort.embedding.disproportionality import BINS_SCHEMA, bin_cells, prior_of
+from rxcohort.embedding.history import HISTORY_COLUMNS, RECENT, Histories, margins_of
+from rxcohort.embedding.indications import rank_indications
 from rxcohort.embedding.pair_counts import count_pairs
 from rxcohort.embedding.ranks import train_on_spark
 from rxcohort.embedding.reference import COLUMNS, Reference, match_reference
@@ -29,9 +31,9 @@ from rxcohort.stats.shrinker import Prior
 from rxcohort.tables.claims import CODES, TIMELINES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION, VOCABULARY
 from rxcohort.tables.evaluation import (
-    DISPROPORTIONALITY,
     EVALUATION,
     EVALUATION_DETAIL,
+    HISTORY_CODES,
     HISTORY_COUNTS,
     INDICATIONS,
     SHRINKER,
@@ -82,38 +84,42 @@ def steps(settings: Settings) -> list[Step]:
 
 
 def _disproportionality(days: range, strata: Sequence[str], is_intact: bool, workspace: Workspace) -> None:
+    """Writes what the table of that name is worked out from, when it is read."""
     codes = workspace.collect(CODES)
     timelines, earlier = what_to_count(workspace, HISTORY_COUNTS, is_intact)
     workspace.write(HISTORY_COUNTS, count_pairs(timelines, HISTORY_COLUMNS, Histories(codes, days, strata), earlier))
-    history, margins = workspace.read(HISTORY_COUNTS), _margins(workspace, codes)
-    bins = history.mapInArrow(partial(bin_cells, margins=margins), BINS_SCHEMA)
-    prior = prior_of(sum_by(bins, "observed", "expected"))
-    workspace.write(SHRINKER, pd.DataFrame([prior]))
-    rows = partial(disproportionality, margins=margins, prior=prior, codes=codes)
-    workspace.write(DISPROPORTIONALITY, history.mapInArrow(rows, DISPROPORTIONALITY.schema()))
+    workspace.write(HISTORY_CODES, codes)
+    history = workspace.read(HISTORY_COUNTS)
+    bins = map_lists(history, partial(bin_cells, margins=margins_of(history, codes)), BINS_SCHEMA)
+    workspace.write(SHRINKER, pd.DataFrame([prior_of(sum_by(bins, "observed", "expected"))]))
 
 
 def _indications(workspace: Workspace) -> None:
-    codes, embeddings = workspace.collect(CODES), workspace.collect(EMBEDDINGS)
-    margins = _margins(workspace, codes)
-    is_wanted = (F.col("part") == RECENT) & _is_among(diagnosis_vectors(embeddings).index)
-    recent = workspace.read(HISTORY_COUNTS).where(is_wanted).coalesce(1)
+    codes, embeddings, history = workspace.collect(CODES), workspace.collect(EMBEDDINGS), workspace.read(HISTORY_COUNTS)
+    margins = margins_of(history, codes)
 
     def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if len(rows := rank_indications(batches, margins, embeddings, codes)):
             yield pa.RecordBatch.from_pandas(rows, preserve_index=False)
 
-    workspace.write(INDICATIONS, recent.mapInArrow(rank, INDICATIONS.schema()))
+    recent = history.where(F.col("part") == RECENT).coalesce(1)
+    workspace.write(INDICATIONS, map_lists(recent, rank, INDICATIONS.schema()))
 
 
 def _evaluate(file: str, workspace: Workspace) -> None:
-    codes, embeddings = workspace.collect(CODES), workspace.collect(EMBEDDINGS)
-    reference = _reference(workspace.spark, file, embeddings)
-    history = workspace.read(HISTORY_COUNTS).where((F.col("code_id") < 0) | _is_among(reference.diagnoses)).toPandas()
+    codes, embeddings, history = workspace.collect(CODES), workspace.collect(EMBEDDINGS), workspace.read(HISTORY_COUNTS)
+    reference, margins = _reference(workspace.spark, file, embeddings), margins_of(history, codes)
     prior = Prior(**workspace.collect(SHRINKER).iloc[0])
-    scores = evaluation.score_pairs(embeddings, [as_batch(history)], Margins.of(history, codes), prior, reference)
-    workspace.write(EVALUATION, evaluation.summarise(scores, reference, embeddings))
-    workspace.write(EVALUATION_DETAIL, evaluation.detail(scores, reference, codes))
+
+    def judge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """In a task, since the counts of 13,000 diagnoses and 3,000 drugs are more than Spark hands a driver."""
+        scores = evaluation.score_pairs(embeddings, batches, margins, prior, reference)
+        tables = evaluation.summarise(scores, reference, embeddings), evaluation.detail(scores, reference, codes)
+        yield pa.RecordBatch.from_pydict({"table": [rows.to_parquet() for rows in tables]})
+
+    judged = map_lists(history.coalesce(1), judge, "table binary").collect()
+    for table, row in zip((EVALUATION, EVALUATION_DETAIL), judged, strict=True):
+        workspace.write(table, pd.read_parquet(io.BytesIO(row.table)))
     if reference.note:
         log.info("evaluate: %s", reference.note)
 
@@ -137,15 +143,6 @@ def _sweep(settings: Settings, workspace: Workspace) -> None:
     )
 
 
-def _margins(workspace: Workspace, codes: pd.DataFrame) -> Margins:
-    return Margins.of(workspace.read(HISTORY_COUNTS).where(F.col("code_id") < 0).toPandas(), codes)
-
-
 def _reference(spark: SparkSession, file: str, embeddings: pd.DataFrame) -> Reference:
     rows = read_reference(spark, [named_file(file)], COLUMNS)
     return match_reference(rows, embeddings[embeddings["role"] == INDICATION], file)
-
-
-def _is_among(code_ids: Iterable[int]) -> Column:
-    # `isin` would make a call to the JVM for each id. NULL keeps an empty list valid.
-    return F.expr(f"code_id IN ({', '.join(map(str, code_ids)) or 'NULL'})")

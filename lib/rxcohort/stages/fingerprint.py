@@ -1,7 +1,7 @@
 """Decides whether a step is out of date, by digests of all that its result depends on."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from pydantic_core import to_json
 
 from rxcohort.stages.step import Key, Step
+from rxcohort.warehouse import Entry
 
 
 class Fingerprint(NamedTuple):
@@ -36,6 +37,10 @@ class Fingerprint(NamedTuple):
     def matches(self, wanted: Self) -> bool:
         return self._replace(carried="") == wanted
 
+    def matches_within(self, wanted: Self) -> bool:
+        """Whether it matches but for changes outside the warehouse, such as to the source."""
+        return self.matches(wanted._replace(outside=self.outside))
+
     def __str__(self) -> str:
         return ".".join(self)
 
@@ -44,13 +49,14 @@ def digest(value: object) -> str:
     return hashlib.sha256(to_json(value)).hexdigest()[:20]
 
 
-def outdated_steps(plan: Sequence[Step], published: Mapping[Key, str]) -> set[Key]:
-    """The steps whose `published` fingerprint is not the present one, changes outside the warehouse aside."""
+def outdated_steps(plan: Sequence[Step], entries: Sequence[Entry]) -> set[Key]:
+    """The steps whose published fingerprint is not the present one, changes outside the warehouse aside."""
+    published = {entry.key: entry.fingerprint for entry in entries}
     current: dict[Key, Fingerprint] = {}
     for step in plan:
         found = Fingerprint.parse(published.get(step.key, ""))
         inputs = [current.get(key) for key in needed_keys(step, plan)]
-        if None not in inputs and found.matches(Fingerprint.of(step, inputs, found.outside)):
+        if None not in inputs and found.matches_within(Fingerprint.of(step, inputs, "")):
             current[step.key] = found
     return {step.key for step in plan} - set(current)
 

@@ -1,39 +1,23 @@
 """The ingest stage: from the source to timelines, whole or by what has changed."""
 
-import logging
-from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from rxcohort.claims import views
-from rxcohort.claims.frames import stack
-from rxcohort.claims.intake import changes, quality
-from rxcohort.claims.intake.census import add_censuses, take_census
+from rxcohort.claims.intake import quality
 from rxcohort.claims.intake.files.reading import explained_failures
-from rxcohort.claims.intake.records import FAR_FUTURE
-from rxcohort.claims.intake.shuffle import count_timelines, pack_timelines
 from rxcohort.claims.intake.source import Source
-from rxcohort.claims.intake.survey import Survey
-from rxcohort.claims.intake.totals import last_claim_day, moved, with_counts
 from rxcohort.settings import Settings
 from rxcohort.settings.source import SourceSettings
-from rxcohort.stages.fingerprint import digest
+from rxcohort.stages.intake import Intake
 from rxcohort.stages.step import Step, Workspace
-from rxcohort.tables.claims import CODES, COVERAGE, EVENTS, PERSONS, QUALITY, REJECTED, STAGED, TIMELINES
-from rxcohort.tables.refresh import CENSUS, CHANGED_PEOPLE, CHANGES, INTAKE, TOTALS, UNUSABLE
+from rxcohort.tables.claims import CODES, TIMELINES
+from rxcohort.tables.refresh import CHANGES, INTAKE
 from rxcohort.tables.table import Table
 
-log = logging.getLogger(__name__)
-
-#: Tables that are derived on reading.
-VIEWS: dict[Table, Callable[[Workspace], DataFrame]] = {
-    PERSONS: lambda workspace: views.persons(workspace.read(TIMELINES)),
-    COVERAGE: lambda workspace: views.coverage(workspace.read(TIMELINES)),
-    EVENTS: lambda workspace: views.events(workspace.read(TIMELINES), workspace.read(CODES)),
-}
+_CLAIMS = "claims.blobs", "claims.code_counts", "claims.intake", "claims.spelling"
+_CODE = *_CLAIMS, "settings.headers", "stages.ingest", "stages.intake"
 
 
 def steps(settings: Settings) -> list[Step]:
@@ -44,7 +28,7 @@ def steps(settings: Settings) -> list[Step]:
             "ingest",
             partial(_ingest, source),
             settings=source,
-            code=("claims.intake", "claims.spelling", "settings.headers", "stages.ingest"),
+            code=_CODE,
             outside=lambda spark: Source(spark, source).version(),
             update=partial(_update, source),
         )
@@ -64,7 +48,7 @@ def what_to_count(space: Workspace, counts: Table, is_intact: bool) -> tuple[Dat
 
 @explained_failures()
 def _ingest(settings: SourceSettings, space: Workspace, known_codes: pd.DataFrame | None = None) -> None:
-    intake = _Intake(settings, space)
+    intake = Intake(settings, space)
     intake.survey_all(known_codes)
     intake.pack_everyone()
 
@@ -75,126 +59,8 @@ def _update(settings: SourceSettings, is_intact: bool, space: Workspace) -> None
     if not is_intact:
         _ingest(settings, space, codes)
         return
-    intake, before = _Intake(settings, space), space.collect(INTAKE).iloc[0]
+    intake, before = Intake(settings, space), space.collect(INTAKE).iloc[0]
     if not intake.survey_added(codes, before):
         intake.survey_all(codes)
     if not intake.pack_changed(None if pd.isna(before["coverage_end_day"]) else int(before["coverage_end_day"])):
         intake.pack_everyone()
-
-
-class _Intake:
-    """One reading of the source: a survey, then a packing."""
-
-    _census: pd.DataFrame
-    _survey: Survey
-
-    def __init__(self, settings: SourceSettings, space: Workspace) -> None:
-        self._space, self._source = space, Source(space.spark, settings)
-        self._files = self._source.files()
-        self._rows = stack(self._source.rows.values())
-        self._added: DataFrame | None = None
-
-    def survey_all(self, known_codes: pd.DataFrame | None) -> None:
-        if self._source.is_slow_to_read:
-            self._space.write(STAGED, self._rows)
-            self._rows = self._space.read(STAGED)
-        self._census = take_census(self._rows)
-        self._survey = Survey.of(self._source, self._census, known_codes)
-
-    def survey_added(self, known_codes: pd.DataFrame, before: pd.Series) -> bool:
-        """Count only new files. That is enough if the source has only gained files, which change no code's meaning."""
-        if (added := self._source.rows_beyond(set(before["files"]))) is None:
-            return False
-        earlier = self._space.collect(CENSUS)
-        self._census = add_censuses(earlier, take_census(added))
-        self._survey = Survey.of(self._source, self._census, known_codes)
-        if self._survey.meanings(earlier["key"]) == before["meanings"]:
-            self._added = added
-        return self._added is not None
-
-    def pack_everyone(self) -> None:
-        space = self._space
-        space.write(TIMELINES, pack_timelines(self._rows, self._survey))
-        everyone = space.read(TIMELINES)
-        if quality.has_unusable_ids(self._account_for(everyone)):
-            space.write(UNUSABLE, everyone.where(~quality.is_usable()))
-            space.write(TIMELINES, everyone.where(quality.is_usable()))
-
-    def pack_changed(self, earlier_end: int | None) -> bool:
-        """Pack only those whose timelines change, unless they are too many."""
-        space, survey = self._space, self._survey
-        held = [table for table in (TIMELINES, UNUSABLE) if space.has(table)]
-        everyone, has_moved = stack(map(space.read, held)), survey.last_day != earlier_end
-        # In the far future, the end of the data also decides which coverage is open-ended.
-        is_far = has_moved and max(survey.last_day or 0, earlier_end or 0) >= FAR_FUTURE
-        if is_far or dict(everyone.dtypes)["person_id"] != survey.id_type:
-            return False
-        if self._added is None:
-            people = changes.people_who_differ(self._rows, survey, everyone)
-        else:
-            people = changes.people_in(self._added, survey)
-        if has_moved:
-            people = people.unionByName(changes.people_still_covered(everyone))
-        space.write(CHANGED_PEOPLE, people.distinct())
-        people, changed, total = space.read(CHANGED_PEOPLE), space.count(CHANGED_PEOPLE), space.count(TIMELINES)
-        log.info("ingest: the records of %s people have changed", f"{changed:,}")
-        is_few = changed <= min(changes.MOST_CHANGED, total / 2)
-        if is_few and changed:
-            space.write(CHANGES, changes.repack(self._rows, survey, everyone, people, changed / total))
-            everyone = changes.splice(everyone, people, space.read(CHANGES))
-            space.write(TIMELINES, everyone.where(quality.is_usable()))
-            space.write(UNUSABLE, everyone.where(~quality.is_usable()))
-            self._account_for(stack(map(space.read, (TIMELINES, UNUSABLE))))
-        elif is_few:
-            space.keep(*held)
-            space.write(CHANGES, everyone.limit(0).withColumn("sign", F.lit(1)))
-            self._account_for(everyone)
-        space.discard(CHANGED_PEOPLE)
-        return is_few
-
-    def _account_for(self, everyone: DataFrame) -> pd.DataFrame:
-        """Write the tables that describe the timelines and the source, and return the totals."""
-        space, source, survey = self._space, self._source, self._survey
-        totals = self._totals(everyone)
-        counts = quality.quality_table(survey.census, totals, source.labels, source.layout.notes)
-        quality.refuse_lost_tables(counts, source.layout.feeds)
-        space.write(CODES, with_counts(survey.codes, totals))
-        space.write(QUALITY, counts)
-        rejected = self._rejected_on_reading()
-        if quality.rejects_on_packing(totals):
-            rejected.append(quality.rejected_on_packing(everyone, space.read(CODES), source.labels))
-        space.write(REJECTED, stack(rejected) if rejected else pd.DataFrame(columns=REJECTED.names))
-        space.discard(STAGED)
-
-        # If files came or went meanwhile, nobody knows which of them the census has counted.
-        is_steady = Source(space.spark, source.settings).files() == self._files
-        state = {
-            "source_version": digest(sorted(self._files)),
-            "last_claim_day": last_claim_day(totals),
-            "coverage_end_day": survey.last_day,
-            "files": sorted(self._files) if is_steady else [],
-            "meanings": survey.meanings(self._census["key"]),
-        }
-        space.write(INTAKE, pd.DataFrame([state]))
-        space.write(CENSUS, self._census)
-        space.write(TOTALS, totals)
-        return totals
-
-    def _totals(self, everyone: DataFrame) -> pd.DataFrame:
-        space, unmapped = self._space, self._survey.codes["unmapped"].to_numpy(bool)
-        if self._added is not None and CHANGES.name in space.written:
-            old, new = (count_timelines(space.read(CHANGES).where(F.col("sign") == sign), unmapped) for sign in (-1, 1))
-            if (totals := moved(space.collect(TOTALS), old, new)) is not None:
-                return totals
-        return count_timelines(everyone, unmapped)
-
-    def _rejected_on_reading(self) -> list[DataFrame]:
-        """Reads again only new files, or the tables that have rejected rows."""
-        source, faults = self._source, self._survey.census.dropna(subset="reason")
-        if faults.empty:
-            return []
-        if self._added is not None:
-            earlier = quality.without_packing_rejects(self._space.read(REJECTED))
-            return [earlier, quality.rejected_on_reading(self._added, faults, source.labels)]
-        rows = self._rows if source.is_slow_to_read else stack(source.rows[n] for n in faults["source"].unique())
-        return [quality.rejected_on_reading(rows, faults, source.labels)]

@@ -1,5 +1,7 @@
 """The steps that a settings file calls for, in the order in which they run."""
 
+from collections.abc import Sequence
+
 from rxcohort.settings import Settings
 from rxcohort.stages import comparators, embedding, ingest, report, study, subgroups
 from rxcohort.stages.step import Step
@@ -16,3 +18,8 @@ def plan(settings: Settings) -> list[Step]:
         *subgroups.steps(settings),
         *report.steps(settings),
     ]
+
+
+def usual_stages(steps: Sequence[Step]) -> set[str]:
+    """Those that are run when none is named."""
+    return {step.stage for step in steps if step.by_default}

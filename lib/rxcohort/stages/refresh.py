@@ -9,15 +9,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
-
+from rxcohort.cohorts.batches import map_batches
 from rxcohort.cohorts.design import resolve_design
-from rxcohort.cohorts.new_users import users_of
 from rxcohort.errors import UserError
 from rxcohort.settings import Settings
 from rxcohort.stages.fingerprint import Fingerprint, needed_keys, with_needs
 from rxcohort.stages.ingest import changed_timelines
-from rxcohort.stages.plan import plan
+from rxcohort.stages.plan import plan, usual_stages
 from rxcohort.stages.runner import Draft, Run, raise_failures
 from rxcohort.stages.step import Key, Step, Workspace
 from rxcohort.tables.claims import CODES
@@ -33,7 +31,7 @@ _DESCRIPTION = ["code", "name", "group", "classes", "translations"]
 def refresh(warehouse: Warehouse, settings: Settings, stages: Collection[str] = ()) -> None:
     """Refresh `stages` and all that they need; by default, all that the settings call for."""
     steps = plan(settings)
-    stages = stages or {step.stage for step in steps if step.by_default}
+    stages = stages or usual_stages(steps)
     with warehouse.writing() as published:
         run = Run(warehouse, steps, published, "refresh")
         _Carrying(run, settings).carry(run.steps_for(stages))
@@ -77,7 +75,7 @@ class _Carrying:
             self._unchanged.add(step.key)
         elif self._study_stays(step) if step.stage == "study" else self._has_same_inputs(step):
             stamp = str(self._final[step.key])
-            self._entries += [e._replace(fingerprint=stamp) for e in run.published if (e.step, e.scope) == step.key]
+            self._entries += [e._replace(fingerprint=stamp) for e in run.published if e.key == step.key]
             self._unchanged.add(step.key)
         elif step.update and self._can_update(step):
             self._update(step, partial(step.update, self._is_intact(step)))
@@ -100,9 +98,7 @@ class _Carrying:
     def _is_intact(self, step: Step) -> bool:
         """Whether only the claims have changed under it."""
         found, wanted = self._run.found(step.key), self._as_published(step)
-        if step.key == _INGEST:
-            wanted = wanted._replace(outside=found.outside)
-        return found.matches(wanted)
+        return found.matches_within(wanted) if step.key == _INGEST else found.matches(wanted)
 
     def _has_same_inputs(self, step: Step) -> bool:
         needs = set(needed_keys(step, self._run.plan))
@@ -139,10 +135,10 @@ class _Carrying:
         if study.claims_lag_days and len(ends) > 1:
             return True
         try:
-            arms = resolve_design(study, new.collect(CODES)).arm_of_code
+            drugs = resolve_design(study, new.collect(CODES)).drugs
         except UserError:
             return True
-        return not users_of(changes, np.flatnonzero(arms >= 0)).isEmpty()
+        return not map_batches(changes.select("codes"), lambda users: users[:1], "codes binary", drugs).isEmpty()
 
     def _nobody_changed(self) -> bool:
         new = self._run.workspace(self._entries)

@@ -74,9 +74,8 @@ def publish(results: Results, folder: Folder, made_from: str, spark_version: str
 
 def _current_entries(warehouse: Warehouse, plan: Sequence[Step]) -> list[Entry]:
     entries = warehouse.entries()
-    published = {(entry.step, entry.scope): entry.fingerprint for entry in entries}
-    current = {step.key for step in plan} - outdated_steps(plan, published)
-    return [entry for entry in entries if (entry.step, entry.scope) in current]
+    current = {step.key for step in plan} - outdated_steps(plan, entries)
+    return [entry for entry in entries if entry.key in current]
 
 
 def _results(warehouse: Warehouse, settings: Settings, entries: Sequence[Entry]) -> Results:

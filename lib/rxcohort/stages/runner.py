@@ -101,7 +101,7 @@ class Run:
 
     def found(self, key: Key) -> Fingerprint:
         """The fingerprint that a step is published with."""
-        return Fingerprint.parse(next((e.fingerprint for e in self.published if (e.step, e.scope) == key), ""))
+        return Fingerprint.parse(next((e.fingerprint for e in self.published if e.key == key), ""))
 
     def wanted(self, step: Step, inputs: Sequence[Fingerprint]) -> Fingerprint:
         # Asked once a run: a source that changes meanwhile is the next run's business.
@@ -163,5 +163,5 @@ def raise_failures(drafts: Collection[Draft]) -> None:
 
 def _replace(entries: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
     """`entries`, with `new` in the place of everything that the same steps, or others, wrote under those names."""
-    steps, tables = {(e.step, e.scope) for e in new}, {(e.table, e.scope) for e in new}
-    return [*(e for e in entries if (e.step, e.scope) not in steps and (e.table, e.scope) not in tables), *new]
+    steps, tables = {e.key for e in new}, {(e.table, e.scope) for e in new}
+    return [*(e for e in entries if e.key not in steps and (e.table, e.scope) not in tables), *new]

@@ -21,10 +21,9 @@ class Workspace:
         self.written: dict[str, str] = {}
         self._warehouse = warehouse
         self._entries = {entry.table: entry for entry in entries if entry.scope in ("", scope)}
-        self._visible = {name: entry.generation for name, entry in self._entries.items()}
 
     def has(self, table: Table) -> bool:
-        return table.name in self._visible | self.written
+        return table.name in self._entries or table.name in self.written
 
     def fingerprint(self, table: Table) -> str:
         """That of the earlier step that wrote a table."""
@@ -48,15 +47,16 @@ class Workspace:
 
     def keep(self, *tables: Table) -> None:
         """Leave tables of this step as they were published."""
-        self.written |= {table.name: self._visible[table.name] for table in tables}
+        self.written |= {table.name: self._entries[table.name].generation for table in tables}
 
     def discard(self, table: Table) -> None:
         """Forget a table that this step wrote only to work from."""
-        if (generation := self.written.pop(table.name, None)) and generation != self._visible.get(table.name):
+        generation, kept = self.written.pop(table.name, None), self._entries.get(table.name)
+        if generation and not (kept and kept.generation == generation):
             self._warehouse.discard(generation)
 
     def _generation(self, table: Table) -> str:
-        return (self._visible | self.written)[table.name]
+        return self.written.get(table.name) or self._entries[table.name].generation
 
 
 @dataclass(frozen=True)

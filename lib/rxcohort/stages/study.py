@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from rxcohort.cohorts.batches import sample_arms
 from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
-from rxcohort.cohorts.design import CodeList, Design, day_number, matched_codes, require_systems, resolve_design
+from rxcohort.cohorts.design import CodeList, Design, matched_codes, require_systems, resolve_design
 from rxcohort.cohorts.follow_up import follow_members
 from rxcohort.cohorts.new_users import arm_sizes, new_users
 from rxcohort.cohorts.outcome_months import outcome_months
@@ -19,6 +19,7 @@ from rxcohort.cohorts.outcomes import require_care, resolve_outcomes
 from rxcohort.cohorts.profiles import fit_profiler, profile_members
 from rxcohort.cohorts.propensity import choose_terms
 from rxcohort.cohorts.summary_vectors import code_vectors, require_embedded_systems
+from rxcohort.days import date_of
 from rxcohort.settings import Settings
 from rxcohort.settings.study import StudySettings
 from rxcohort.stages.step import Step, Workspace
@@ -87,7 +88,7 @@ class _Study:
         codes, members, design = space.collect(CODES), space.read(tables.MEMBERS), self._design(space)
         self._write(space, tables.CODE_MATCHES, matched_codes(self.settings, codes))
         first_index, last_index, last_day = _period(members)
-        last_day = min(last_day, int(codes["last_day"].max()), day_number(design.settings.data_through))
+        last_day = min(last_day, int(codes["last_day"].max()), design.last_day)
         require_systems(self.settings, codes, (first_index, last_index), last_day)
         require_care(self.settings, members)
         outcomes = resolve_outcomes(self.settings, codes)
@@ -173,7 +174,7 @@ class _Study:
 
     def _last_date(self, space: Workspace) -> date:
         complete = int(space.collect(INTAKE)["last_claim_day"].item()) - self.settings.claims_lag_days
-        return min(date(1970, 1, 1) + timedelta(complete), self.settings.data_through or date.max)
+        return min(date_of(complete), self.settings.data_through or date.max)
 
     def _write_estimates(self, space: Workspace, estimates: pd.DataFrame) -> None:
         earlier = pd.DataFrame(columns=results.LOOKS.names)

@@ -17,6 +17,8 @@ CELL = ("sex", "exact", "has_vector", "age_band", "year", "drugs")
 #: A larger bin is matched in random parts of about this size, since the work grows with the square of the size.
 MAX_BLOCK_PEOPLE = 50_000
 CHUNK_PEOPLE = 100_000
+#: The driver holds them.
+MOST_CELLS = 10_000_000
 
 
 class Coarsening(NamedTuple):
@@ -62,7 +64,13 @@ class Coarsening(NamedTuple):
 
 def count_cells(profiles: DataFrame, caliper: float) -> pd.DataFrame:
     """The people (`count`) of each arm in each cell and `stratum` of the logit, a stratum being one caliper wide."""
-    return profiles.groupBy(*CELL, "treated", F.floor(F.col("logit") / caliper).alias("stratum")).count().toPandas()
+    counts = profiles.groupBy(*CELL, "treated", F.floor(F.col("logit") / caliper).alias("stratum")).count()
+    if len(cells := counts.limit(MOST_CELLS + 1).toPandas()) > MOST_CELLS:
+        raise UserError(
+            f"The cohort has more than {MOST_CELLS:,} kinds of people to bin. "
+            "Match exactly on fewer criteria, or widen the caliper."
+        )
+    return cells
 
 
 def choose_coarsening(cells: pd.DataFrame, min_pair_share: float, exact: Sequence[str]) -> Coarsening:

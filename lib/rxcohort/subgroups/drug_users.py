@@ -9,12 +9,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from rxcohort.claims.code_lists import require_every_system
-from rxcohort.claims.timelines import Timelines, list_offsets, list_values, person_hash
-from rxcohort.cohorts.batches import as_lists, map_batches, matrix, owners_of, sum_by, values
+from rxcohort.claims.timelines import Timelines, list_offsets, list_values, owners_of, person_hash
+from rxcohort.cohorts.batches import as_lists, map_batches, matrix, sum_by, values
 from rxcohort.cohorts.design import CodeList, Design, plain_design, require_systems
 from rxcohort.cohorts.follow_up import follow
 from rxcohort.cohorts.history import Criterion, History, history_of
-from rxcohort.cohorts.new_users import ALL_TIME, enrol, tally, users_of
+from rxcohort.cohorts.new_users import ALL_TIME, enrol, tally
 from rxcohort.cohorts.outcomes import Outcomes, resolve_outcomes
 from rxcohort.cohorts.summary_vectors import CodeVectors, code_vectors, require_embedded_systems, summary_vectors
 from rxcohort.errors import UserError
@@ -32,12 +32,12 @@ def drug_users(
     timelines: DataFrame, codes: pd.DataFrame, embeddings: pd.DataFrame | None, settings: SubgroupSettings, seed: int
 ) -> Users:
     design = design_of(settings, codes)
-    users = users_of(timelines, np.flatnonzero(design.arm_of_code >= 0))
+    people = timelines.drop("remarks", "digest")
     schema = "failed string, day bigint, code_id bigint, people bigint"
-    counts = sum_by(map_batches(users, lambda batch: census(batch, design), schema), "failed", "day", "code_id")
-    reader = Reader.of(settings, codes, embeddings, counts)
-    schema = f"person_id {dict(users.dtypes)['person_id']}, values array<double>, vector array<double>"
-    rows = map_batches(users, reader.read, schema).withColumn("draw", person_hash(seed, "subgroups"))
+    counts = map_batches(people, lambda batch: census(batch, design), schema, design.drugs)
+    reader = Reader.of(settings, codes, embeddings, sum_by(counts, "failed", "day", "code_id"))
+    schema = f"person_id {dict(people.dtypes)['person_id']}, values array<double>, vector array<double>"
+    rows = map_batches(people, reader.read, schema, design.drugs).withColumn("draw", person_hash(seed, "subgroups"))
     return Users(rows, reader.variables, reader.attrition)
 
 

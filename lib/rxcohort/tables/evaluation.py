@@ -25,6 +25,13 @@ HISTORY_COUNTS = Table(
     ),
 )
 
+HISTORY_CODES = Table(
+    "history_codes",
+    "One code, as it was numbered and named when `history_counts` were counted.",
+    ("code_id",),
+    CODE_COLUMNS,
+)
+
 SHRINKER = Table(
     "shrinker",
     "The mixture of two gammas that the Gamma-Poisson Shrinker fitted to the ratios. It has one row.",

@@ -19,9 +19,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.errors import UserError
-from rxcohort.locations import is_uri
+from rxcohort.locations import is_catalog_schema, is_uri
 from rxcohort.session import is_local
-from rxcohort.settings.root import is_catalog_schema
 from rxcohort.tables.table import Table
 from rxcohort.tables.warehouse import MANIFEST, RUNS
 from rxcohort.warehouse import locks
@@ -29,7 +28,7 @@ from rxcohort.warehouse.stores import Folder, Schema, Store
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _GENERATION = re.compile(r"[a-z_]+__[0-9a-f]{32}")
 _BEYOND_DELTA_RS = re.compile(r"[][|]")  # It panics at these in a path.
@@ -43,6 +42,11 @@ class Entry(NamedTuple):
     generation: str
     step: str
     fingerprint: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """That of its step."""
+        return self.step, self.scope
 
 
 class Warehouse:

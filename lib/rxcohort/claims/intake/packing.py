@@ -9,6 +9,7 @@ import pyarrow as pa
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.records import DAY_ZERO, Remark
 from rxcohort.claims.timelines import PRINCIPAL_SHIFT, list_array
+from rxcohort.days import year_of
 
 _NONE = bits.END_DAY.limit - 1  # Later than any day or year.
 _DAY_WIDTH = bits.END_DAY.width
@@ -116,7 +117,7 @@ def _persons(rows: Rows, people: int, remarks: _Remarks) -> tuple[Rows, np.ndarr
     facts = Rows(np.arange(people), fold(np.minimum, rows.records & bits.SOURCE.mask, _NO_RECORD))
     birth_years, several_births = earliest(bits.BIRTH_YEAR.read(rows.records))
     died, born = bits.DAY.read(rows.records), birth_years[rows.people]
-    year = (died + DAY_ZERO).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+    year = year_of(died + DAY_ZERO)
     is_placeholder = (died > 0) & (year < born) & (born != _NONE)  # such as 1900-01-01 for the living
     remarks.count(Remark.DEATH_BEFORE_BIRTH, rows.at(is_placeholder))
     deaths, several_deaths = earliest(np.where(is_placeholder, 0, died))

@@ -4,6 +4,8 @@ from datetime import date
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from rxcohort.days import day_number
+
 
 class Bits(NamedTuple):
     shift: int
@@ -42,17 +44,13 @@ IS_MALE = Bits(34, 1)
 EVENT, COVERAGE, PERSON = range(3)
 
 
-def day_number(year: int, month: int, day: int) -> int:
-    return (date(year, month, day) - date(1970, 1, 1)).days
-
-
 #: Records count days from here, so that none is negative.
-DAY_ZERO = day_number(1799, 12, 31)
-LAST_DAY = day_number(2499, 12, 31)
+DAY_ZERO = day_number(date(1799, 12, 31))
+LAST_DAY = day_number(date(2499, 12, 31))
 #: From here on, an end of coverage may be a placeholder for "still covered", such as 2078-12-31 or 9999-12-31.
-FAR_FUTURE = day_number(2050, 1, 1)
-NO_END = day_number(9999, 12, 31)
-ICD10_BEGINS = day_number(2015, 10, 1)
+FAR_FUTURE = day_number(date(2050, 1, 1))
+NO_END = day_number(date(9999, 12, 31))
+ICD10_BEGINS = day_number(date(2015, 10, 1))
 
 USUAL_SUPPLY, LONGEST_SUPPLY = 30, 365
 LONGEST_BRIDGED_GAP = 45

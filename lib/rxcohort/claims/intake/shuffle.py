@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from rxcohort.claims.blobs import map_lists
 from rxcohort.claims.intake import totals
 from rxcohort.claims.intake.packing import Rows, pack
 from rxcohort.claims.intake.row import spelling_key
@@ -68,7 +69,7 @@ def pack_timelines(rows: DataFrame, survey: Survey) -> DataFrame:
             yield from pa.Table.from_batches([timelines]).append_column("digest", [sums]).to_batches(_PEOPLE_A_BATCH)
 
     shuffled = records_of(rows, survey).repartition(_tasks(survey.records), "person_id")
-    return shuffled.withColumn("hash", F.expr(_HASH)).mapInArrow(pack_task, TIMELINES.schema(survey.id_type))
+    return map_lists(shuffled.withColumn("hash", F.expr(_HASH)), pack_task, TIMELINES.schema(survey.id_type))
 
 
 def count_timelines(timelines: DataFrame, unmapped: np.ndarray) -> pd.DataFrame:
@@ -77,7 +78,7 @@ def count_timelines(timelines: DataFrame, unmapped: np.ndarray) -> pd.DataFrame:
     def count_task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from pa.Table.from_pandas(totals.totals(batches, unmapped), preserve_index=False).to_batches()
 
-    partial = timelines.select(*totals.COLUMNS).mapInArrow(count_task, TOTALS.schema())
+    partial = map_lists(timelines.select(*totals.COLUMNS), count_task, TOTALS.schema())
     sums = F.sum("count").alias("count"), F.min("first_day").alias("first_day"), F.max("last_day").alias("last_day")
     return partial.groupBy(*TOTALS.key).agg(*sums).toPandas()
 

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rxcohort.claims.code_counts import people_by_code
 from rxcohort.claims.intake.records import DAY, DAY_ZERO, FAR_FUTURE
-from rxcohort.claims.timelines import list_offsets, list_values
+from rxcohort.claims.timelines import list_offsets, list_values, owners_of
+from rxcohort.days import year_of
 from rxcohort.tables.refresh import TOTALS
 
 COLUMNS = ("days", "codes", "remarks")
@@ -31,12 +33,11 @@ def totals(batches: Iterable[pa.RecordBatch], unmapped: np.ndarray) -> pd.DataFr
     by_day = np.zeros(DAY.limit, np.int64)
     for batch in batches:
         days, ids = list_values(batch["days"]), list_values(batch["codes"])
-        pairs = np.sort(np.repeat(np.arange(batch.num_rows) << 32, np.diff(list_offsets(batch["codes"]))) | ids)
-        people += np.bincount(pairs[np.diff(pairs, prepend=-1) > 0].astype(np.int32), minlength=codes)
+        people += people_by_code(owners_of(list_offsets(batch["codes"])), ids, codes)
         by_day += np.bincount(days - DAY_ZERO, minlength=len(by_day))
         np.minimum.at(first, ids, days)
         np.maximum.at(last, ids, days)
-        years = days[unmapped[ids]].astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+        years = year_of(days[unmapped[ids]])
         others.update({("unmapped", year, 0): fills for year, fills in pd.Series(years).value_counts().items()})
         remarks = pd.DataFrame(
             {name: batch["remarks"].flatten().field(name).to_numpy() for name in ("source", "remark", "rows")}

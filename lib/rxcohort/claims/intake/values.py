@@ -1,12 +1,13 @@
 """Reads source columns, however they are typed or spelt, as text, numbers and days. What cannot be read is null."""
 
 from collections.abc import Collection, Mapping
+from datetime import date
 from typing import NamedTuple
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from rxcohort.claims.intake.records import day_number
+from rxcohort.days import day_number
 
 _INTEGERS = ("tinyint", "smallint", "int", "bigint")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
@@ -82,7 +83,7 @@ class Field(NamedTuple):
         if sas or dates == "sas" or self.format == "sas":
             # A spreadsheet's serial numbers for this century would pass for SAS dates from 2060 to 2098.
             is_plausible = number.between(-50_000, 36_524) | number.between(50_770, 2_936_549)
-            readings.append(F.when(is_plausible, F.floor(number).cast("int") + day_number(1960, 1, 1)))
+            readings.append(F.when(is_plausible, F.floor(number).cast("int") + day_number(date(1960, 1, 1))))
         if self.type == "string":
             readings = [_text_day(f"trim({self.name})", dates), *readings]
         return F.coalesce(*readings)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rxcohort.claims.simulator import kernel
 from rxcohort.claims.simulator.population import SETTINGS, Columns, Population
 from rxcohort.claims.simulator.world import World
+from rxcohort.days import year_of
 
 LETTERS = "dosift"
 MEDICARE_AGE = 65
@@ -93,7 +94,7 @@ def _enrolment(population: Population) -> dict[str, pa.Array]:
 
 def _named(columns: dict[str, pa.Array], population: Population, letter: str) -> pa.Table:
     date = next(columns[name] for name in ("SVCDATE", "ADMDATE", "DTSTART") if name in columns)
-    year = date.to_numpy(zero_copy_only=False).astype("datetime64[Y]").astype(int) + 1970
+    year = year_of(date.to_numpy(zero_copy_only=False)).astype(int)
     born = population.persons["birth_year"][np.searchsorted(population.persons["person_id"], columns["ENROLID"])]
     position = (year - born >= MEDICARE_AGE) * len(_YEARS) + year - _YEARS.start
     return pa.table(columns | {"table": pa.array(table_names(letter)).take(position)})

@@ -1,0 +1,21 @@
+"""Cuts what PySpark spends between two tasks of one Python worker, which can be more than a small task takes."""
+
+import gc
+import sys
+from functools import cache
+from zipimport import zipimporter
+
+
+def prepare_for_next_task() -> None:
+    # Before each task, every finder that Python has kept rereads its zip file. A dropped one comes back if needed.
+    for path, finder in list(sys.path_importer_cache.items()):
+        if isinstance(finder, zipimporter):
+            del sys.path_importer_cache[path]
+    _freeze_imports(len(sys.modules))
+
+
+@cache
+def _freeze_imports(module_count: int) -> None:
+    """After each task, all objects are searched for garbage. Those of imported modules never are any."""
+    gc.collect()
+    gc.freeze()

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import KaplanMeierFitter
 
+from rxcohort.report import words
 from rxcohort.report.privacy import blur
 from rxcohort.report.shareable import SIDES, clusters, covariates, curves, sizes
 from rxcohort.report.shareable.findings import Findings
@@ -158,6 +159,13 @@ def test_few_events_hide_the_interval_the_rates_and_the_other_arm_but_not_the_ra
     primary = shown_of(people).primary
     assert primary.filter(regex="events|years|rate_|_rate|ci_").isna().all(axis=None)
     assert primary[["hazard_ratio", "side"]].to_numpy().tolist() == [[1.5, "above 1"]]
+
+
+def test_the_rate_of_a_rare_outcome_does_not_round_to_zero():
+    tables = study_tables(np.full((2, len(KINDS)), 97), "one")
+    tables["estimates", "one"]["target_rate"], tables["estimates", "one"]["comparator_rate"] = 0.02049, 12.345
+    primary = Findings(made_up(tables, studies={"one": design()})).studies["one"].primary.iloc[0]
+    assert [words.rate(primary[f"{side}_rate"]) for side in ("target", "comparator")] == ["0.02", "12.3"]
 
 
 def covariate_rows(having, people, names):

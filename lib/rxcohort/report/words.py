@@ -43,6 +43,10 @@ def percent(share: Any, decimals: int = 1) -> str:
     return HIDDEN if pd.isna(share) else f"{share:.{decimals}%}"
 
 
+def rate(value: float) -> str:
+    return exactly(value) if 0 < abs(value) < 1 else number(value, 1)
+
+
 def ratio(value: float) -> str:
     return number(value, 4 if value < 0.005 else 2)
 

@@ -52,7 +52,8 @@ def estimates(rows: pd.DataFrame, unblind: bool, elsewhere: Elsewhere) -> pd.Dat
         table[f"{side}_years"] = (rows[f"{side}_days"] / _DAYS_A_YEAR).round(1).where(has_events)
     # Weighted rates are not the crude ones, so they need not wait for those to be unblinded.
     is_weighted = table["is_primary"] & (table["method"] == "overlap") & ~table["withheld"] & ~table["few"]
-    table[RATES] = rows[RATES].astype(float).round(1).where(has_events | is_weighted, axis=0)
+    rates = rows[RATES].astype(float).apply(lambda column: column.map(_rounded_rate))
+    table[RATES] = rates.where(has_events | is_weighted, axis=0)
     return table
 
 
@@ -67,6 +68,11 @@ def diagnostics(rows: pd.DataFrame, exact: pd.DataFrame, shareable: pd.DataFrame
     value = value.round(2).mask(name == "systematic_error", value.round(3)).mask(tells)
     value = value.mask(name == "balance", round_smd(value, 0.5 * rows["people"]))
     return rows[[*KEY, "diagnostic"]].assign(value=value, verdict=rows["verdict"])
+
+
+def _rounded_rate(rate: float) -> float:
+    """To one decimal, or two digits for the rate of a rare outcome."""
+    return round(rate, 1) if abs(rate) >= 1 else float(f"{rate:.2g}")
 
 
 def _rounded(values: pd.DataFrame) -> pd.DataFrame:

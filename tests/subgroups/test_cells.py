@@ -16,6 +16,8 @@ NAN, UNREAD = np.nan, np.inf
         ([" Yes", "n", "F", None, "Unknown", "+1.5", "2E3", ".5"], False, ".", [1, 0, 0, NAN, NAN, 1.5, 2000, 0.5]),
         (["1,234", "inf", "male", "3 kg"], False, ".", [UNREAD] * 4),
         (["1,25", "1.234,5"], False, ",", [1.25, UNREAD]),
+        (["2,5", "1.234", "0.125"], False, ",", [2.5, UNREAD, 0.125]),
+        (["2.5", "1.234"], False, ",", [2.5, 1.234]),
         (["F", "male", "U", "1"], True, ".", [1, 0, NAN, UNREAD]),
         ([True, None, False], False, ".", [1, NAN, 0]),
         ([2**60 + 1, None], False, ".", [2.0**60, NAN]),

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _NUMBER = r"^-?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _UNKNOWN = dict.fromkeys(("", "unknown", "u", "missing", "?", "-"), np.nan)
 _YES_OR_NO = dict.fromkeys(("yes", "y", "true", "t"), 1.0) | dict.fromkeys(("no", "n", "false", "f"), 0.0)
 _SEXES = dict.fromkeys(("female", "f"), 1.0) | dict.fromkeys(("male", "m"), 0.0)
@@ -30,5 +31,7 @@ def _read_words(words: pa.Array, as_sex: bool, decimal_mark: str) -> np.ndarray:
     if not as_sex:
         spelt = pc.utf8_ltrim(pc.replace_substring(words, decimal_mark, "."), "+")
         is_number = pc.match_substring_regex(spelt, _NUMBER)
+        if decimal_mark == "," and pc.any(pc.match_substring(words, ",")).as_py():  # Beside 2,5, 1.234 may be 1234.
+            is_number = pc.and_not(is_number, pc.match_substring_regex(words, _THOUSANDS))
         values[is_number.to_numpy(zero_copy_only=False)] = spelt.filter(is_number).cast(pa.float64()).to_numpy()
     return values

@@ -86,13 +86,14 @@ def keras_curve(counts: np.ndarray, seconds: float, rate: float = KERAS_RATE) ->
 def count_curve(shard: Shard, epochs: int) -> Iterator[tuple[float, float]]:
     """The same for training on counts, after each epoch, with the default settings but for the second softmax."""
     from rxcohort.embedding.model import Candidate, Model, make_blocks
+    from rxcohort.embedding.training import warmed_up
 
     defaults = EmbeddingSettings(companion_weight=0)
     model = Model(shard, Candidate(*(getattr(defaults, name)[0] for name in Candidate._fields)), 0, np.asarray)
     held_out = make_blocks(shard, [0], 0)
     spent, began = 0.0, time.perf_counter()
     training = make_blocks(shard, [1], 0)
-    state = model.initial_state(training)
+    state = warmed_up(model, model.initial_state(training), [1])
     for _ in range(epochs):
         state = model.step(state, training)
         spent += time.perf_counter() - began
@@ -104,7 +105,8 @@ def paper_sized(seed: int, drugs: int = 1_270, pairs: int = 100_000_000) -> tupl
     """Counts as folds x codes x drugs, the same as a shard, and the true model's loss."""
     chances, rng = planted(drugs, seed), np.random.default_rng(seed)
     counts = np.stack([rng.poisson(pairs * share * chances).astype(np.float32) for share in (0.2, 0.8)])
-    shard = Shard(Layout(2, np.arange(CODES), [np.arange(drugs)]), np.arange(CODES), list(counts.swapaxes(0, 1)))
+    layout = Layout(2, np.arange(CODES), [np.arange(drugs)], people=counts[1].sum(axis=1))
+    shard = Shard(layout, layout.codes, list(counts.swapaxes(0, 1)))
     return counts, shard, special.entr(chances).sum(dtype=float) - special.entr(chances.sum(axis=1)).sum(dtype=float)
 
 
@@ -153,7 +155,8 @@ def memory(drugs: int = 3_014) -> None:
     """What a training task does, on the rows that Spark would hand it."""
     from rxcohort.embedding.training import train
 
-    layout, rng = Layout(2, np.arange(CODES), [np.arange(drugs), np.arange(MOST_COMPANIONS)]), np.random.default_rng(0)
+    layout = Layout(2, np.arange(CODES), [np.arange(drugs), np.arange(MOST_COMPANIONS)], people=np.ones(CODES))
+    rng = np.random.default_rng(0)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for task, labels in enumerate(layout.labels):

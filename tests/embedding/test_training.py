@@ -25,7 +25,7 @@ def planted(folds=2, pairs=200, codes=CODES):
         for labels in (DRUGS, COMPANIONS)
     ]
     counts = rng.poisson(pairs * np.hstack(chances)[:, None], (codes, folds, DRUGS + COMPANIONS)).astype(np.float32)
-    layout = Layout(folds, np.arange(CODES), [np.arange(DRUGS), np.arange(COMPANIONS)])
+    layout = Layout(folds, np.arange(CODES), [np.arange(DRUGS), np.arange(COMPANIONS)], np.arange(CODES) % 7)
     return Shard(layout, np.arange(codes), list(counts)), chances[0]
 
 
@@ -49,7 +49,7 @@ def train_on_threads(shard, settings, shares):
 
 
 def test_gradients_and_loss_are_those_of_the_per_pair_model(monkeypatch):
-    monkeypatch.setattr("rxcohort.embedding.model.ROWS_AT_ONCE", 25)
+    monkeypatch.setattr("rxcohort.embedding.model.CELLS_AT_ONCE", 25 * (DRUGS + COMPANIONS))
     shard, _ = planted(pairs=4)
     model = Model(shard, Candidate(5, 0.7, 0.0, 0.1, 0.4), 0, np.asarray)
     blocks = make_blocks(shard, [1], 0.4)
@@ -84,8 +84,14 @@ def test_dropout_drops_its_share_afresh_each_epoch():
     assert (first & second).mean() == pytest.approx(0.04, abs=0.02)
 
 
+@pytest.fixture(params=["all codes at once", "the commonest first"])
+def either_start(request, monkeypatch):
+    if request.param == "the commonest first":
+        monkeypatch.setattr("rxcohort.embedding.training.WARM_UP_CODES", 12)
+
+
 @pytest.mark.parametrize("pairs", [200, 2e9])
-def test_training_reaches_the_loss_of_the_true_model_at_any_scale(pairs):
+def test_training_reaches_the_loss_of_the_true_model_at_any_scale(pairs, either_start):
     shard, chances = planted(pairs=pairs)
     vectors, fits, _ = train(shard, EmbeddingSettings(), 0)
     assert fits["held_out_loss"].item() == pytest.approx(special.entr(chances).sum(axis=1).mean(), rel=0.02)
@@ -103,7 +109,7 @@ def test_the_seed_fixes_the_vectors():
 
 
 @pytest.mark.parametrize(("codes", "shares"), [(60, [range(7), range(7, 60)]), (2, [[0], [], [1]])])
-def test_ranks_with_unequal_or_no_rows_agree_with_one(codes, shares):
+def test_ranks_with_unequal_or_no_rows_agree_with_one(codes, shares, either_start):
     shard, _ = planted(codes=codes)
     alone, alone_fits, _ = train(shard, EmbeddingSettings(), 0)
     ranks = train_on_threads(shard, EmbeddingSettings(), shares)

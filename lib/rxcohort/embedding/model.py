@@ -15,7 +15,7 @@ from rxcohort.embedding.shard import Shard
 #: Adds an array over all ranks.
 AllSum = Callable[[np.ndarray], np.ndarray]
 
-ROWS_AT_ONCE = 512
+CELLS_AT_ONCE = 3_000_000
 MOMENTUM, VARIANCE_DECAY = 0.7, 0.9
 INITIAL_SCALE = 0.1
 #: A code's companions never weigh more than this many pairs, so common codes and large sites get the paper's model.
@@ -56,9 +56,9 @@ class State(NamedTuple):
 
 def make_blocks(shard: Shard, folds: Sequence[int], companion_weight: float) -> list[Block]:
     """The counts of some folds together."""
-    blocks = []
-    for first in range(0, len(shard.rows), ROWS_AT_ONCE):
-        rows = slice(first, first + ROWS_AT_ONCE)
+    blocks, at_once = [], CELLS_AT_ONCE // sum(map(len, shard.layout.labels)) + 1
+    for first in range(0, len(shard.rows), at_once):
+        rows = slice(first, first + at_once)
         together = np.stack(shard.counts[rows], axis=1)[folds].sum(axis=0)
         counts = np.hsplit(together, [len(shard.layout.labels[0])])[: 2 if companion_weight else 1]
         if companion_weight:

@@ -31,6 +31,8 @@ class Layout(NamedTuple):
     folds: int
     codes: np.ndarray
     labels: list[np.ndarray]
+    people: np.ndarray
+    """How common each row's code is."""
 
     @classmethod
     def of(cls, vocabulary: pd.DataFrame, settings: EmbeddingSettings) -> Self:
@@ -44,7 +46,7 @@ class Layout(NamedTuple):
                 f"{len(codes):,} codes x {columns:,} labels is over the limit of {MOST_CELLS_A_WORKER:,} cells a "
                 "worker. Raise embedding.min_people or embedding.workers, or roll drugs up to ingredients."
             )
-        return cls(stored_folds(settings), codes, labels)
+        return cls(stored_folds(settings), codes, labels, vocabulary["people"].to_numpy())
 
 
 class Shard(NamedTuple):

@@ -1,6 +1,7 @@
 """The training loop that one worker and many share: search, early stopping, and a last stretch on everyone."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ EPOCHS_A_CHECK = 5
 #: Training stops when a check gains less than this share of what training has gained so far.
 LEAST_GAIN = 0.003
 CLOSING_EPOCHS = 15
+#: A vocabulary of over four times so many codes first trains on its commonest alone.
+WARM_UP_CODES, WARM_UP_EPOCHS = 2_000, 30
 
 
 class Fit(NamedTuple):
@@ -57,6 +60,8 @@ def fit(model: Model, held_out: int, max_epochs: int, start: pd.DataFrame | None
     if start is not None:
         state = state._replace(weights=_with_rows(model, state.weights, start))
     first_loss, best = model.loss(state.weights, testing), None
+    if start is None:
+        state = warmed_up(model, state, others)
     while state.steps < max_epochs:
         for _ in range(min(EPOCHS_A_CHECK, max_epochs - state.steps)):
             state = model.step(state, training)
@@ -68,6 +73,23 @@ def fit(model: Model, held_out: int, max_epochs: int, start: pd.DataFrame | None
             break
     assert best
     return best
+
+
+def warmed_up(model: Model, state: State, folds: Sequence[int]) -> State:
+    """The commonest codes hold most pairs, and teach the output layers at a small share of the cost of an epoch."""
+    shard = model.shard
+    if len(shard.layout.codes) <= 4 * WARM_UP_CODES:
+        return state
+    is_common = np.isin(shard.rows, np.argsort(-shard.layout.people, kind="stable")[:WARM_UP_CODES])
+    common = shard._replace(rows=shard.rows[is_common], counts=list(itertools.compress(shard.counts, is_common)))
+    small = Model(common, model.candidate, model.seed, model.all_sum)
+    blocks = make_blocks(common, folds, model.candidate.companion_weight)
+    warm = small.initial_state(blocks)
+    for _ in range(WARM_UP_EPOCHS):
+        warm = small.step(warm, blocks)
+    inputs = np.zeros(state.weights.inputs.shape, np.float32)
+    inputs[is_common] = warm.weights.inputs
+    return state._replace(weights=Weights(tf.constant(inputs), warm.weights.outputs))
 
 
 def _close(model: Model, state: State, fits: pd.DataFrame) -> Trained:

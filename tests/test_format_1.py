@@ -1,4 +1,6 @@
-"""A warehouse as version 0.1.0 wrote it: one digest a step, five columns in `runs`, and every commit made by Spark."""
+"""Warehouses of format 1, with every commit made by Spark. Version 0.1.0 had one digest a step and a short `runs`."""
+
+from datetime import date
 
 import pandas as pd
 
@@ -35,3 +37,20 @@ def test_it_opens_and_takes_new_runs(spark, tmp_path):
     assert project.table("quality").collect() == [("events", "read", 8)]
     runs = spark.read.load(str(tmp_path / "runs"), "delta").orderBy("run")
     assert runs.select("status", "command").collect() == [("published", None), ("published", "run")]
+
+
+def test_its_arrays_and_its_stored_disproportionality_are_read_as_they_are(spark, tmp_path):
+    arrays = "days array<int>, codes array<int>, supplies array<smallint>, care array<smallint>"
+    tables = {
+        "timelines": (f"person_id bigint, {arrays}", (7, [1], [0], [30], [2])),
+        "codes": ("code_id int, kind string, code string, system string", (0, "drug", "a", "local")),
+        "history_counts": ("part int, code_id int, labels array<int>, counts array<bigint>", (0, 0, [0], [5])),
+        "disproportionality": ("drug string, rrr double", ("a", 1.5)),
+    }
+    for name, (schema, row) in tables.items():
+        spark.createDataFrame([row], schema).write.save(str(tmp_path / name), "delta")
+    entries = [(1, name, "", name, "ingest", "f") for name in tables]
+    spark.createDataFrame(entries, TABLES["manifest"][0]).write.save(str(tmp_path / "manifest"), "delta")
+    project = rxcohort.open({"warehouse": tmp_path, "source": {"path": tmp_path / "gone"}}, spark)
+    assert {name: project.table(name).head() for name in tables} == {name: row for name, (_, row) in tables.items()}
+    assert project.table("events").collect() == [(7, date(1970, 1, 2), "drug", "a", "local", 30, "outpatient", False)]

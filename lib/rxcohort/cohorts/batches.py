@@ -28,7 +28,8 @@ def map_batches(
 
 
 def users_of(timelines: pa.RecordBatch, drugs: np.ndarray) -> pa.RecordBatch:
-    fills = np.flatnonzero(np.isin(timelines["codes"].flatten().to_numpy(), drugs))
+    is_drug = np.bincount(drugs, minlength=drugs.max(initial=0) + 2) > 0  # Its last stands for all higher ids.
+    fills = np.flatnonzero(is_drug.take(timelines["codes"].flatten().to_numpy(), mode="clip"))
     return timelines.take(np.unique(np.searchsorted(list_offsets(timelines["codes"]), fills, "right") - 1))
 
 

@@ -58,11 +58,17 @@ def _sample_memory(root: psutil.Process) -> Iterator[dict[str, float]]:
     """Resident sizes. A local JVM is both Spark's driver and its executors; workers are forks of Spark's daemon."""
     while root.is_running():
         with suppress(psutil.Error):
-            for process in root, *root.children(recursive=True):
-                is_worker = "pyspark.daemon" in process.cmdline()
-                kind = "jvm_mb" if process.name() == "java" else "worker_mb" if is_worker else "driver_mb"
-                yield {"time": time.time(), kind: process.memory_info().rss / _MB}
+            yield from filter(None, map(_resident, [root, *root.children(recursive=True)]))
         time.sleep(_SECONDS_A_SAMPLE)
+
+
+def _resident(process: psutil.Process) -> dict[str, float] | None:
+    with suppress(psutil.Error, OSError):  # It has just ended.
+        # Told by the present program: spark-submit becomes a JVM, and a JVM that starts a process is briefly two.
+        is_jvm = Path(f"/proc/{process.pid}/exe").readlink().name == "java"
+        kind = "jvm_mb" if is_jvm else "worker_mb" if "pyspark.daemon" in process.cmdline() else "driver_mb"
+        return {"time": time.time(), kind: process.memory_info().rss / _MB}
+    return None
 
 
 def _spark_work(event_logs: Path) -> Iterator[dict[str, float]]:

@@ -3,14 +3,10 @@
 import pandas as pd
 
 from benchmarks import results
-from benchmarks.metered import PEAKS, SUMS, WHOLE
-from benchmarks.scale import FIRST_RUN, FLOOR, NOTHING_TO_DO, STUDIES
+from benchmarks.scale import CHECK, FIRST_RUN, FLOOR, HELP, NOTHING_TO_DO
+from benchmarks.stage_costs import PROJECTED_PEOPLE, TO_ESTIMATES, Case, cases, growth
 from benchmarks.suite import PARTS
 
-_MISSING = "not measured"
-_CASE = ["people", "shape", "through"]
-_TO_ESTIMATES = ["ingest", "skipgrams", "train", "study"]
-_REPORT_STEPS = ("code_map", "tallies")
 _MEASURES = {
     "seconds": "seconds",
     "jobs": "Spark jobs",
@@ -20,12 +16,21 @@ _MEASURES = {
     "worker_mb": "Python worker, MB",
     "jvm_mb": "JVM, MB",
 }
+_GROWTH = {
+    "worst_step": ("10x the people, at worst", "{:.1f}"),
+    "fixed": ("fixed, s", "{:.0f}"),
+    "a_million_events": ("a million events, s", "{:.2f}"),
+    "core_hours": ("projected core-hours", "{:.2f}"),
+    "shuffle_gb": ("projected shuffle, GB", "{:.0f}"),
+}
 
 
 def page() -> str:
     peers, scale = results.load("peers"), results.load("scale")
     hardware = "; or ".join(pd.concat([peers["hardware"], scale["hardware"]]).unique())
-    cases = {_title(steps): _stages(steps) for _, steps in scale.groupby(_CASE)}
+    measured = cases(scale)
+    by_cli = {(case.people, case.shape): case for case in measured if case.through == "cli"}
+    sizes = [case for case in by_cli.values() if case.shape == "usual"]
     sections = [
         "# Performance",
         "<!-- Written by `python -m benchmarks` from benchmarks/results. -->",
@@ -35,9 +40,15 @@ def page() -> str:
         _against_peers(peers),
         "## Against the floor",
         "The floor is a bare Spark read, shuffle by person and write of the same claims. Times are in seconds. "
-        f"[The method]({PARTS['scale'].page}).",
-        _table(pd.DataFrame([{"population": title, **_against_floor(stages)} for title, stages in cases.items()])),
-        *(f"### {title}\n\n{_table(_measures(stages))}" for title, stages in cases.items()),
+        "[The method](performance/scale.md).",
+        _table(pd.DataFrame(_against_floor(case, by_cli[case.people, case.shape]) for case in measured)),
+        _start_up(sizes[0]),
+        f"## Fixed costs, growth, and a projection to {PROJECTED_PEOPLE / 1e6:.0f} million people",
+        "Fixed costs and costs for each million events are the line through the two largest sizes. The last two "
+        "columns extend that line: they are [a projection](performance/scale.md#the-projection), not a measurement.",
+        _growth(growth(sizes, cores=int(scale["hardware"].iloc[-1].split()[0]))),
+        "## Every stage",
+        *(f"### {_title(case)}\n\n{_measures(case)}" for case in by_cli.values()),
         "## The suite",
         "`python -m benchmarks` runs every part, which takes hours, and writes this page; `python -m benchmarks "
         "PART...` runs some.\nIt needs Linux, the `test` extra, and what the part's own page names. "
@@ -62,53 +73,55 @@ def _against_peers(peers: pd.DataFrame) -> str:
     return _table(pd.DataFrame(rows))
 
 
-def _title(steps: pd.DataFrame) -> str:
-    people, shape, through, events = steps.iloc[0][[*_CASE, "events"]]
-    notes = [shape.replace("_", " ")] * (shape != "usual") + [f"through {through}"] * (through != "cli")
-    return ", ".join([f"{people:,} people", f"{events / 1e6:.3g} million events", *notes])
+def _title(case: Case) -> str:
+    shape = [case.shape.replace("_", " ")] * (case.shape != "usual")
+    return ", ".join([f"{case.people:,} people", f"{case.events / 1e6:.3g} million events", *shape])
 
 
-def _stages(steps: pd.DataFrame) -> pd.DataFrame:
-    """The `SUMS` and `PEAKS` by stage, of one population."""
-    names = [_stage(*step) for step in zip(steps["command"], steps["step"], strict=True)]
-    how = dict.fromkeys(["seconds", *SUMS], "sum") | dict.fromkeys(PEAKS, "max")
-    return steps.groupby(pd.Series(names, steps.index), sort=False).agg(how)
-
-
-def _stage(command: str, step: str) -> str | None:
-    scope, _, name = step.rpartition(": ")
-    if name == WHOLE:
-        return f"{command}, {WHOLE}" if command in (FIRST_RUN, NOTHING_TO_DO) else None
-    if name in _REPORT_STEPS:
-        return "report tables" if command == FIRST_RUN else None
-    if command in STUDIES:
-        return f"further study: {command.replace('_', ' ')}"
-    return "study" if scope else name
-
-
-def _against_floor(stages: pd.DataFrame) -> dict[str, str]:
-    seconds = stages["seconds"]
-    idle = seconds.get(f"{NOTHING_TO_DO}, {WHOLE}")
+def _against_floor(case: Case, by_cli: Case) -> dict[str, str]:
+    seconds, floor, first = case.stages["seconds"], by_cli.stages["seconds"][FLOOR], case.commands.loc[FIRST_RUN]
 
     def in_floors(taken: float | None) -> str:
-        return _MISSING if taken is None else f"{taken:.0f}, or {taken / seconds[FLOOR]:.1f} floors"
+        return "" if taken is None else f"{taken:.0f}, or {taken / floor:.1f} floors"
 
     return {
-        "floor": f"{seconds[FLOOR]:.1f}",
-        "source to estimates": in_floors(seconds[_TO_ESTIMATES].sum()),
+        "population": _title(case),
+        "through": case.through,
+        "floor": f"{floor:.1f}",
+        "source to estimates": in_floors(seconds[TO_ESTIMATES].sum()),
         "a further study": in_floors(seconds.get("further study: usual")),
-        NOTHING_TO_DO: _MISSING if idle is None else f"{idle:.1f}",
+        "a whole first run": f"{first['seconds']:.0f}",
+        "its driver, MB": f"{first['driver_mb']:,.0f}",
+        NOTHING_TO_DO: f"{case.commands['seconds'][NOTHING_TO_DO]:.1f}",
     }
 
 
-def _measures(stages: pd.DataFrame) -> pd.DataFrame:
+def _start_up(case: Case) -> str:
+    whole = case.commands["seconds"]
+    return (
+        f"Starting and stopping Spark takes {whole[FLOOR] - case.stages['seconds'][FLOOR]:.1f} s, "
+        f"`{HELP}` {whole[HELP]:.1f} s and `{CHECK}` {whole[CHECK]:.1f} s."
+    )
+
+
+def _growth(stages: pd.DataFrame) -> str:
+    stages.loc["**source to estimates**"] = stages.loc[TO_ESTIMATES].sum().drop("worst_step")
+    cells = {title: stages[name].dropna().map(form.format) for name, (title, form) in _GROWTH.items()}
+    return _by_stage(pd.DataFrame(cells, stages.index).fillna(""))
+
+
+def _measures(case: Case) -> str:
     cells = {
-        title: stages[name].map(("{:,.1f}" if name == "seconds" else "{:,.0f}").format)
+        title: case.stages[name].map(("{:,.1f}" if name == "seconds" else "{:,.0f}").format)
         for name, title in _MEASURES.items()
     }
-    return pd.DataFrame(cells).rename_axis("stage").reset_index()
+    return _by_stage(pd.DataFrame(cells))
+
+
+def _by_stage(rows: pd.DataFrame) -> str:
+    return _table(rows.rename_axis("stage").reset_index())
 
 
 def _table(rows: pd.DataFrame) -> str:
-    rules = ["---:" if rows[name].str.fullmatch(r"[\d.,]+").all() else "---" for name in rows]
+    rules = ["---:" if rows[name].str.fullmatch(r"[-\d.,]*").all() else "---" for name in rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [rows.columns, rules, *rows.to_numpy()])

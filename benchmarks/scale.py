@@ -1,12 +1,13 @@
 """Time, shuffle and memory of every step on a simulated population of 30,000 codes, against the floor.
 
-    python -m benchmarks.scale 20000 200000 [--shape long_histories] [--through submit] [--studies usual one_bin]
+    python -m benchmarks.scale 200000 [--shape long_histories] [--through cli submit] [--further usual one_bin]
 
-Each command is a new process with a new JVM: the floor, a first `run`, each further study, and a `run` with
-nothing to do.
+Each command is a new process with a new JVM: the floor, a first `run`, a `run` with nothing to do, and
+each further analysis.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,10 +24,11 @@ from benchmarks.floor import TABLES
 from benchmarks.metered import event_log_properties, meter
 from rxcohort.claims.simulator import COMPARATOR, TARGET
 
-SEED, CODES, HEAP = 9200, 30_000, "3g"
+SEED, CODES, HEAP = 9300, 30_000, "3g"
 #: In the shape `long_histories`, the claims of this many simulated people become one person's.
 LIVES_A_PERSON = 10
 FLOOR, FIRST_RUN, NOTHING_TO_DO = "floor", "first run", "nothing to do"
+HELP, CHECK, SUBGROUPS = "--help", "check", "subgroups"
 
 _COMMON = {"target": "drug_00*", "comparator": "drug_01*", "washout_days": 90}
 #: Further studies, as changes to the simulator's own.
@@ -36,9 +38,10 @@ STUDIES = {
     "common_drug": _COMMON,
     "one_bin": _COMMON | {"min_pair_share": 1},
 }
+_CLI = [sys.executable, "-m", "rxcohort"]
 #: The ways to run a settings file.
 RUN = {
-    "cli": [sys.executable, "-m", "rxcohort", "run"],
+    "cli": [*_CLI, "run"],
     "submit": ["spark-submit", "--driver-memory", HEAP, Path(__file__).parents[1] / "jobs/run.py"],
     "python": [sys.executable, "-c", "import sys, rxcohort; rxcohort.open(sys.argv[1]).run()"],
 }
@@ -48,7 +51,7 @@ def simulate(people: int, shape: str, source: Path) -> None:
     lives = LIVES_A_PERSON if shape == "long_histories" else 1
     options = {"--people": people * lives, "--seed": SEED, "--codes": CODES, "--out": source}
     arguments = [f"{name}={value}" for name, value in options.items()]
-    subprocess.run([sys.executable, "-m", "rxcohort", "simulate", *arguments], check=True)
+    subprocess.run([*_CLI, "simulate", *arguments], check=True)
     for table in TABLES if lives > 1 else ():
         for path in _parts(source, table):
             rows = pq.read_table(path)
@@ -59,22 +62,29 @@ def simulate(people: int, shape: str, source: Path) -> None:
             path.with_name(f".{path.name}.crc").unlink()
 
 
-def measure(source: Path, through: str, studies: Sequence[str]) -> Iterator[pd.DataFrame]:
+def measure(source: Path, through: str, further: Sequence[str]) -> Iterator[pd.DataFrame]:
     """The steps of each `command`."""
     conf, event_logs = source / "measured.yaml", source.with_name("event_logs")
     settings = yaml.safe_load((source / "conf.yaml").read_text())
     settings["spark"] = {"spark.driver.memory": HEAP, **event_log_properties(event_logs)}
+    shutil.rmtree(source / settings["warehouse"], ignore_errors=True)
 
     def run(name: str, command: Sequence[str | Path] = RUN[through]) -> pd.DataFrame:
         conf.write_text(yaml.safe_dump(settings))
         return meter([*command, conf], event_logs).assign(command=name)
 
-    yield run(FLOOR, [sys.executable, "-m", "benchmarks.floor"])
+    if through == "cli":
+        yield run(FLOOR, [sys.executable, "-m", "benchmarks.floor"])
+        yield run(HELP, [*_CLI, "--help"])
+        yield run(CHECK, [*_CLI, "check"])
     yield run(FIRST_RUN)
-    for name in studies:
-        settings["studies"][name] = settings["studies"][TARGET] | STUDIES[name]
-        yield run(name)
     yield run(NOTHING_TO_DO)
+    for name in further:
+        if name == SUBGROUPS:
+            settings["subgroups"] = {"users": {"drugs": TARGET}}
+        else:
+            settings["studies"][name] = settings["studies"][TARGET] | STUDIES[name]
+        yield run(name)
 
 
 def _parts(source: Path, table: str) -> list[Path]:
@@ -83,18 +93,20 @@ def _parts(source: Path, table: str) -> list[Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("people", type=int, nargs="+")
+    parser.add_argument("people", type=int)
     parser.add_argument("--shape", choices=["usual", "long_histories"], default="usual")
-    parser.add_argument("--through", choices=RUN, default="cli")
-    parser.add_argument("--studies", nargs="*", choices=STUDIES, default=["usual"])
+    parser.add_argument("--through", nargs="+", choices=RUN, default=["cli"])
+    parser.add_argument("--further", nargs="*", choices=[*STUDIES, SUBGROUPS], default=["usual"])
+    parser.add_argument("--keep", type=Path, help="a folder in which simulated claims are kept for the next time")
     options = parser.parse_args()
-    for people in options.people:
-        with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "source")
-            simulate(people, options.shape, source)
-            events = sum(pq.read_metadata(path).num_rows for path in _parts(source, "events"))
-            case = {"people": people, "shape": options.shape, "through": options.through}
-            for steps in measure(source, options.through, options.studies):
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(options.keep or scratch, f"{options.people}_{options.shape}").resolve()
+        if not source.exists():
+            simulate(options.people, options.shape, source)
+        events = sum(pq.read_metadata(path).num_rows for path in _parts(source, "events"))
+        for through in options.through:
+            case = {"people": options.people, "shape": options.shape, "through": through}
+            for steps in measure(source, through, options.further):
                 print(steps.to_string(index=False), flush=True)
                 results.store("scale", steps.assign(**case, events=events), [*case, "command"])
 

@@ -15,18 +15,19 @@ def _page(name: str) -> str:
     return f"performance/{name}.md"
 
 
-_EVERY_STUDY = "--studies usual rare_drug common_drug one_bin"
+_FURTHER = "--further usual rare_drug common_drug one_bin subgroups"
+_SIZES = {"scale-small": 20_000, "scale-medium": 200_000, "scale-large": 2_000_000}
 
 PARTS = {
-    "scale": Part(
-        "every stage at 20,000 and 200,000 people", _page("scale"), ["scale 20000", f"scale 200000 {_EVERY_STUDY}"]
-    ),
-    "scale-shapes": Part(
-        "long histories, spark-submit and Python",
-        _page("scale"),
-        ["scale 20000 --shape long_histories", "scale 20000 --through submit", "scale 20000 --through python"],
-    ),
-    "scale-large": Part("every stage at 2 million people", _page("scale"), [f"scale 2000000 {_EVERY_STUDY}"]),
+    **{
+        name: Part(
+            f"every stage at {people:,} people, through each interface",
+            _page("scale"),
+            [f"scale {people} {_FURTHER}", f"scale {people} --through submit python --further"],
+        )
+        for name, people in _SIZES.items()
+    },
+    "scale-long": Part("every stage on long histories", _page("scale"), ["scale 20000 --shape long_histories"]),
     "demo": Part("the demo's estimates on ten seeds", _page("demo"), ["demo_seeds"]),
     "ingest": Part("ingest against the floor, and each format's rate", _page("ingest"), ["ingest", "layouts"]),
     "refresh": Part("a refresh against a rebuild", _page("refresh"), ["refresh"]),

@@ -1,0 +1,63 @@
+"""The stored measurements of `scale` by stage, and what they imply for a larger population."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from benchmarks.metered import PEAKS, SUMS, WHOLE
+from benchmarks.scale import FIRST_RUN, FLOOR, STUDIES
+
+PROJECTED_PEOPLE = 150_000_000
+TO_ESTIMATES = ["ingest", "skipgrams", "train", "study"]
+#: These never read a person's row, and the largest population measured already has every code in its vocabulary.
+_BY_CODES = ["train", "indications", "evaluate", "code_map"]
+
+
+class Case(NamedTuple):
+    people: int
+    shape: str
+    through: str
+    events: int
+    stages: pd.DataFrame
+    """The `seconds`, `SUMS` and `PEAKS` of each."""
+    commands: pd.DataFrame
+    """The same, of each whole command."""
+
+
+def cases(scale: pd.DataFrame) -> list[Case]:
+    how = dict.fromkeys(["seconds", *SUMS], "sum") | dict.fromkeys(PEAKS, "max")
+    found = []
+    for key, steps in scale.groupby(["people", "shape", "through", "events"]):
+        names = pd.Series(map(_stage, steps["command"], steps["step"]), steps.index)
+        commands = steps[steps["step"] == WHOLE].set_index("command")
+        found.append(Case(*key, steps.groupby(names, sort=False).agg(how), commands))
+    return sorted(found, key=lambda case: (case.shape != "usual", case.people, case.through))
+
+
+def growth(sizes: list[Case], cores: int) -> pd.DataFrame:
+    """For each stage, from ascending sizes: the line through the two largest, and where it leads."""
+    smaller, largest = sizes[-2:]
+    slopes = (largest.stages - smaller.stages).reindex(largest.stages.index) / (largest.events - smaller.events)
+    slopes.loc[_BY_CODES] = 0
+    projected = largest.stages + slopes * largest.events * (PROJECTED_PEOPLE / largest.people - 1)
+    seconds = pd.concat([case.stages["seconds"] for case in sizes], axis=1, ignore_index=True)
+    return pd.DataFrame(
+        {
+            "worst_step": (seconds / seconds.shift(axis=1)).max(axis=1),
+            "fixed": largest.stages["seconds"] - slopes["seconds"] * largest.events,
+            "a_million_events": slopes["seconds"] * 1e6,
+            "core_hours": projected["seconds"] * cores / 3600,
+            "shuffle_gb": projected["shuffle_mb"] / 1000,
+        },
+        largest.stages.index,
+    )
+
+
+def _stage(command: str, step: str) -> str | None:
+    scope, _, name = step.rpartition(": ")
+    if name == WHOLE or (name == "tallies" and command != FIRST_RUN):
+        return None
+    if command in STUDIES:
+        return f"further study: {command.replace('_', ' ')}"
+    is_own_stage = not scope or name == "tallies" or command not in (FIRST_RUN, FLOOR)
+    return name if is_own_stage else "study"

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from rxcohort import tables
 from rxcohort.settings import Settings
 from rxcohort.settings.section import Section
-from rxcohort.tables.table import Table
+from rxcohort.tables.table import BLOB_ITEMS, Table
 
 DOCS = Path(__file__).parents[1] / "docs"
 NOTICE = "`make docs` writes this page from the code."
@@ -46,6 +46,10 @@ def data_dictionary() -> str:
     declared = {value.name: value for module in modules for value in vars(module).values() if isinstance(value, Table)}
     lines = ["# Tables", "", f"Read them with `rxcohort export` or `Project.table`. {NOTICE}"]
     lines += ["The type `id` is `bigint` or `string`, as the source has its person ids."]
+    blobs = ", ".join(f"`{name}`" for name in BLOB_ITEMS)
+    lines += ["", f"In the warehouse's own Delta tables, arrays named {blobs} are"]
+    lines += ["the little-endian bytes of their items."]
+    lines += ["`persons`, `coverage`, `events` and `disproportionality` are not stored, but worked out on reading."]
     for name, table in sorted(declared.items()):
         key = f" Key: {', '.join(f'`{column}`' for column in table.key)}." if table.key else ""
         lines += ["", f"## {name}", "", table.meaning + key, "", "| column | type | meaning |", "|---|---|---|"]

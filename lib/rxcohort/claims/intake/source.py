@@ -1,5 +1,6 @@
 """A source as ingest sees it: its layout, the state of its files, its rows and its cleaned codes."""
 
+import hashlib
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from rxcohort.claims.intake import references, vocabulary
 from rxcohort.claims.intake.census import SPELLING
 from rxcohort.claims.intake.columns import Columns
 from rxcohort.claims.intake.feeds import Feed
-from rxcohort.claims.intake.files.listing import Part, Shelf, digest_of, named_file
+from rxcohort.claims.intake.files.listing import Part, Shelf, named_file
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.layouts import layout_of
 from rxcohort.claims.intake.row import Row
@@ -44,7 +45,7 @@ class Source:
         tables = [part for part in self._claim_parts if part.format in _TABLES]
         rest = [self.labels, *(part.version(self._spark) for part in (*tables, *self._other_parts))]
         files = (file for part in self._claim_parts if part.format not in _TABLES for file in part.files)
-        return {digest_of(rest), *map(digest_of, files)}
+        return {_digest(rest), *map(_digest, files)}
 
     def rows_beyond(self, files: Set[str]) -> DataFrame | None:
         """The rows of the files that have come since there were `files`; None if anything else has changed."""
@@ -52,7 +53,7 @@ class Source:
             return None
 
         def new(part: Part) -> list[Part]:
-            added = tuple(file for file in part.files if digest_of(file) not in files)
+            added = tuple(file for file in part.files if _digest(file) not in files)
             return [replace(part, files=added, whole=False)] if added and part.format not in _TABLES else []
 
         try:
@@ -117,3 +118,7 @@ class Source:
         tables: list[Join | NameMapping] = [*joins, *self.layout.names]
         names = [*(name for table in tables for name in table.table), *self.layout.references]
         return [*self._shelf.find([*names, *(self.settings.ccs or ())]), *map(named_file, self.settings.gem or ())]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]

@@ -65,11 +65,7 @@ class Part:
             else:  # Nothing tells when a view or a foreign table has changed, so it is always read again.
                 files = [] if "VIEW" in facts.get("Type", "VIEW") else sorted(spark.table(self.location).inputFiles())
                 state = [file_at(unquote(location)) for location in files] or uuid.uuid4()
-        return digest_of((self.location, state))
-
-
-def digest_of(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]
+        return hashlib.sha256(repr((self.location, state)).encode()).hexdigest()
 
 
 class Shelf:

@@ -17,7 +17,7 @@ from rxcohort.tables.refresh import CHANGES, INTAKE
 from rxcohort.tables.table import Table
 
 _CLAIMS = "claims.blobs", "claims.code_counts", "claims.intake", "claims.spelling"
-_CODE = *_CLAIMS, "settings.headers", "stages.ingest", "stages.intake"
+_CODE = *_CLAIMS, "days", "settings.headers", "stages.ingest", "stages.intake", "tables.table"
 
 
 def steps(settings: Settings) -> list[Step]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from benchmarks.metered import PEAKS, SUMS, WHOLE
-from benchmarks.scale import FIRST_RUN, FLOOR, STUDIES
+from benchmarks.scale import FIRST_RUN, FLOOR, STUDIES, SUBGROUPS
 
 PROJECTED_PEOPLE = 150_000_000
 TO_ESTIMATES = ["ingest", "skipgrams", "train", "study"]
@@ -27,6 +27,8 @@ class Case(NamedTuple):
 def cases(scale: pd.DataFrame) -> list[Case]:
     how = dict.fromkeys(["seconds", *SUMS], "sum") | dict.fromkeys(PEAKS, "max")
     found = []
+    order = [FLOOR, FIRST_RUN, *STUDIES, SUBGROUPS]
+    scale = scale.sort_values("command", key=lambda names: pd.Categorical(names, order).codes, kind="stable")
     for key, steps in scale.groupby(["people", "shape", "through", "events"]):
         names = pd.Series(map(_stage, steps["command"], steps["step"]), steps.index)
         commands = steps[steps["step"] == WHOLE].set_index("command")

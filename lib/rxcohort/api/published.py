@@ -30,8 +30,7 @@ class Published:
 
     @property
     def names(self) -> list[str]:
-        stored = {entry.table for entry in self.entries}
-        return sorted({*stored, RUNS.name, *self._views}) if stored else []
+        return sorted({*self._stored, RUNS.name, *self._views}) if self.entries else []
 
     @property
     def workspace(self) -> Workspace:
@@ -39,9 +38,12 @@ class Published:
         return Workspace(self._warehouse, self.entries)
 
     @property
+    def _stored(self) -> set[str]:
+        return {entry.table for entry in self.entries}
+
+    @property
     def _views(self) -> list[str]:
-        stored = {entry.table for entry in self.entries}
-        return [name for name, view in VIEWS.items() if view.base.name in stored]
+        return [name for name, view in VIEWS.items() if view.base.name in self._stored]
 
     @cached_property
     def outdated(self) -> set[tuple[str, str]]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rxcohort.claims.starts import WASHOUT_DAYS, find_starts
-from rxcohort.claims.timelines import Timelines
+from rxcohort.claims.timelines import Timelines, owners_of
 
 
 class Events(NamedTuple):
@@ -22,7 +22,7 @@ class Events(NamedTuple):
         """The events on `days` whose code is `wanted`. What is a start is judged on the whole record."""
         timelines = Timelines.from_arrow(batch)
         is_start = find_starts(timelines, kinds, WASHOUT_DAYS)
-        people = np.arange(timelines.people).repeat(np.diff(timelines.offsets))
+        people = owners_of(timelines.offsets)
         kept = wanted[timelines.codes] & (timelines.days >= days.start) & (timelines.days < days.stop)
         return cls(people[kept], timelines.days[kept], timelines.codes[kept], np.flatnonzero(is_start[kept]))
 

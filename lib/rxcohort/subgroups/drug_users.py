@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from rxcohort.claims.code_counts import people_by_code
 from rxcohort.claims.code_lists import require_every_system
 from rxcohort.claims.timelines import Timelines, list_offsets, list_values, owners_of, person_hash
 from rxcohort.cohorts.batches import as_lists, map_batches, matrix, sum_by, values
@@ -50,9 +51,9 @@ def census(timelines: pa.RecordBatch, design: Design) -> pa.RecordBatch:
     """Users by the rule that they fail and their index day (code -1); then new users by each recent code (day 0)."""
     history = _history(enrol(timelines, design, ALL_TIME), design)
     recent = history.keep(history.lags <= RECENT_DAYS)
-    pairs = np.unique(recent.owners.astype(np.int64) * len(design.kinds) + recent.codes)
-    ids, people = np.unique(pairs % len(design.kinds), return_counts=True)
-    by_code = pd.DataFrame({"failed": "", "day": 0, "code_id": ids, "people": people})
+    people = people_by_code(recent.owners.astype(np.int64), recent.codes, len(design.kinds))
+    ids = np.flatnonzero(people)
+    by_code = pd.DataFrame({"failed": "", "day": 0, "code_id": ids, "people": people[ids]})
     schema = pa.schema({"failed": "string", "day": "int64", "code_id": "int64", "people": "int64"})
     rows = pd.concat([tally(timelines, design).assign(code_id=-1), by_code])
     return pa.RecordBatch.from_pandas(rows, schema, preserve_index=False)

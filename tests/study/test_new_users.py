@@ -102,7 +102,7 @@ def test_members_and_covariates_agree_with_a_naive_reading(records):
         if not fills or {(fills[0][0], "t"), (fills[0][0], "c")} <= found or not start + 365 <= fills[0][0] <= 550:
             continue
         index, drug = fills[0]
-        history = [(index - day, code) for day, code in found if day < index + (KINDS[code] == "diagnosis")]
+        history = [(index - day, code) for day, code in found if day <= index and code not in ("t", "c")]
         windows = {"last month": 30, "last year": 365, "ever": 9999}
         names = {f"{KINDS[c]} local {c}, {name}" for lag, c in history for name, days in windows.items() if lag <= days}
         counts = [sum(KINDS[code] == kind for _, code in history) for kind in ("drug", "diagnosis", "procedure")]

@@ -1,4 +1,4 @@
-"""The two rules that training labels and study index dates share: what a start is, and what its history holds."""
+"""The two rules of the labels that embeddings learn from: what a start is, and what its history holds."""
 
 import numpy as np
 from numba import njit

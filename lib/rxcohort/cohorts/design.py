@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.claims.code_index import code_index
+from rxcohort.claims.code_index import CodeIndex, code_index
 from rxcohort.claims.code_lists import CodeList
 from rxcohort.claims.drug_names import may_be_combination
 from rxcohort.claims.starts import WASHOUT_DAYS
@@ -40,13 +40,18 @@ class Design:
     criteria: dict[str, dict[str, form.Condition]] = field(default_factory=lambda: {group: {} for group in CRITERIA})
     censors: tuple[form.Finder, ...] = ()
     unseen: Unseen | None = None
-    """The study's drugs, where an imported row can be one or an arm is imported."""
+    """What `with_unseen` has found to be part of the treatment, besides `drugs` themselves."""
 
     @cached_property
     def drugs(self) -> np.ndarray:
         """The code ids of both arms."""
         lists = [each for arm in self.arms for each in form.entry_lists(arm)]
         return np.unique(np.concatenate([np.empty(0, int), *(self.bindings.code_ids[each] for each in lists)]))
+
+    @property
+    def hidden_on_index_day(self) -> Unseen:
+        """The events of the index day that criteria and covariates do not see."""
+        return self.unseen or Unseen(self.drugs, self.drugs[:0])
 
     @property
     def users_have_drugs(self) -> bool:
@@ -65,7 +70,7 @@ class Design:
 
     def people_on(self, timelines: pa.RecordBatch, index_days: np.ndarray) -> TimelinePeople:
         """The people as they were known on their index date, but for that day's fills of the study's drugs."""
-        return TimelinePeople(timelines, self.bindings, index_days, self.unseen or Unseen(self.drugs, self.drugs[:0]))
+        return TimelinePeople(timelines, self.bindings, index_days, self.hidden_on_index_day)
 
 
 def resolve_design(settings: StudySettings, codes: pd.DataFrame, concept_sets: pd.DataFrame | None = None) -> Design:
@@ -90,9 +95,7 @@ def resolve_design(settings: StudySettings, codes: pd.DataFrame, concept_sets: p
 
 
 def with_unseen(design: Design, codes: pd.DataFrame) -> Design:
-    """The design, knowing its drugs as code ids and as OMOP concepts. An arm from a table could be any treatment."""
-    if not design.bindings.columns:
-        return design
+    """The design, knowing its drugs as ingredients and OMOP concepts. An arm from a table could be any treatment."""
     index, ids = code_index(codes), set(design.drugs.tolist())
     concepts = pd.to_numeric(codes["code"].str.split().str[0].where(codes["system"] == "omop"), errors="coerce")
     is_treatment, listed = codes["kind"].isin(["drug", "product", "procedure"]), [np.empty(0)]
@@ -103,8 +106,24 @@ def with_unseen(design: Design, codes: pd.DataFrame) -> Design:
             ids |= index.leaves(codes["code_id"][is_treatment & concepts.isin(listed[-1])])
         else:
             ids |= set(codes["code_id"][is_treatment])
-    own = concepts[sorted(ids | index.drugs(ids))].dropna()
-    return replace(design, unseen=Unseen(np.array(sorted(ids), int), np.concatenate([*listed, own]).astype(np.int64)))
+    of_arms = [{id_ for each in form.entry_lists(arm) for id_ in design.bindings.code_ids[each]} for arm in design.arms]
+    own = set().union(*(_own_ingredients(leaves, index) for leaves in (*of_arms, ids.difference(*of_arms))))
+    partners = {}
+    for each, held in design.bindings.code_ids.items():
+        others = index.drugs(set(held.tolist()) - ids) - own
+        partners[each] = np.array([id_ for id_ in ids & index.ingredients.keys() if index.ingredients[id_] & others])
+    ids |= own
+    if design.settings.index_day_at_risk:  # Any of these could be the outcome, or follow from it.
+        ids |= set(codes["code_id"][~codes["kind"].isin(["drug", "product"])])
+    concept_ids = np.concatenate([*listed, concepts[sorted(ids)].dropna()]).astype(np.int64)
+    return replace(design, unseen=Unseen(np.array(sorted(ids), int), concept_ids, partners))
+
+
+def _own_ingredients(leaves: set[int], index: CodeIndex) -> set[int]:
+    """The ingredients for whose sake an arm holds its products, as opposed to their partners in a combination."""
+    parts = [index.drugs([leaf]) for leaf in leaves]
+    own = {drug for part in parts for drug in part if len(part) == 1 or index.leaves([drug]) <= leaves}
+    return own.union(*(part for part in parts if not part & own))
 
 
 def is_plain(arm: form.Finder) -> bool:
@@ -179,8 +198,9 @@ def require_systems(
     first_index, last_index = index_days
     for definition in definitions:
         if isinstance(definition, form.Condition):
-            limits = [bound.days for bound in form.nodes(definition, form.Bound) if bound.is_lower]
-            checks.require_systems(definition, codes, first_index + min(limits, default=-washout_days), last_index)
+            for count in form.nodes(definition, form.Count):
+                limits = [bound.days for bound in count.bounds if bound.is_lower] or [-washout_days]
+                checks.require_systems(count, codes, first_index + min(limits), last_index)
         else:
             # An earlier case that is coded in the other revision would pass for a new one.
             checks.require_systems(definition, codes, first_index - washout_days, last_day)

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+import pyarrow as pa
 
-from rxcohort.claims.starts import in_history
-from rxcohort.claims.timelines import Timelines
+from rxcohort.claims.timelines import list_offsets, list_values, owners_of
+from rxcohort.cohorts.design import Design
 
 
 class History(NamedTuple):
@@ -25,18 +25,10 @@ class History(NamedTuple):
         return np.bincount(self.owners, minlength=self.people).astype(np.int32)
 
 
-def history_of(timelines: Timelines, kinds: np.ndarray, index_days: np.ndarray) -> History:
-    return History(timelines.people, *_history_events(timelines, kinds, index_days))
-
-
-@njit(cache=True)
-def _history_events(timelines: Timelines, kinds: np.ndarray, index_days: np.ndarray) -> tuple[np.ndarray, ...]:
-    found = np.empty((3, len(timelines.codes)), np.int32)
-    count = 0
-    for person, index_day in enumerate(index_days):
-        for event in range(timelines.offsets[person], timelines.offsets[person + 1]):
-            day, code = timelines.days[event], timelines.codes[event]
-            if in_history(day, kinds[code], index_day):
-                found[0, count], found[1, count], found[2, count] = person, code, index_day - day
-                count += 1
-    return found[0, :count], found[1, :count], found[2, :count]
+def history_of(timelines: pa.RecordBatch, index_days: np.ndarray, design: Design) -> History:
+    """Every event up to and on each index date, but for that day's fills of the study's drugs."""
+    owners, codes = owners_of(list_offsets(timelines["codes"])).astype(np.int32), list_values(timelines["codes"])
+    lags = index_days.astype(np.int32)[owners] - list_values(timelines["days"])
+    is_known, same_day = lags > 0, np.flatnonzero(lags == 0)
+    is_known[same_day] = ~np.isin(codes[same_day], design.hidden_on_index_day.code_ids)
+    return History(len(timelines), owners, codes, lags).keep(is_known)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.claims.timelines import Timelines, list_array
+from rxcohort.claims.timelines import list_array
 from rxcohort.cohorts.batches import empty_batch, users_of, values
 from rxcohort.cohorts.covariates import describe_history
 from rxcohort.cohorts.design import Design, is_plain, without_limits
@@ -129,7 +129,7 @@ def enrol(timelines: pa.RecordBatch, design: Design, period: tuple[int, int]) ->
     in_period = (screening.index_days >= period[0]) & (screening.index_days <= period[1])
     eligible = np.all([screening.in_arm.any(axis=0), in_period, *screening.rules.values()], axis=0)
     members, index_days = timelines.filter(pa.array(eligible)), screening.index_days[eligible]
-    years, history = year_of(index_days), history_of(Timelines.from_arrow(members), design.kinds, index_days)
+    years, history = year_of(index_days), history_of(members, index_days, design)
     columns = {
         **_with_every_column(members),
         **describe_history(history, design.people_on(members, index_days), index_days, design),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from rxcohort.claims.timelines import TIMELINE_COLUMNS, Timelines
+from rxcohort.claims.timelines import TIMELINE_COLUMNS
 from rxcohort.cohorts.batches import as_lists, values
 from rxcohort.cohorts.choice_vectors import ChoiceSpace
 from rxcohort.cohorts.covariates import AGE_EDGES, COVARIATE_COLUMNS
@@ -28,7 +28,7 @@ class Embedder:
 
     def __call__(self, members: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The health summary vectors, whether each history has any embedded code, and the choice vectors."""
-        history = history_of(Timelines.from_arrow(members), self.design.kinds, values(members, "index_day"))
+        history = history_of(members, values(members, "index_day"), self.design)
         return *summary_vectors(history, self.embedded, self.design.settings.half_life_days), self.choice.vectors(
             members
         )

@@ -1,5 +1,6 @@
 """A batch of people as their timelines show them. Needs no JVM."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ class Unseen(NamedTuple):
 
     code_ids: np.ndarray
     concept_ids: np.ndarray
+    partners: Mapping[form.Codes, np.ndarray] = {}
+    """The combinations among `code_ids` that a list sees all the same, because it holds their other ingredient."""
 
 
 class TimelinePeople(People):
@@ -77,9 +80,8 @@ class TimelinePeople(People):
         events = Events.of(people, days, ends)
         if self._unseen is None or self._last_days is None:
             return events
-        return events.at(
-            (days != self._last_days[people]) | ~np.isin(self._flat("codes")[positions], self._unseen.code_ids)
-        )
+        unseen = np.setdiff1d(self._unseen.code_ids, self._unseen.partners.get(wanted, []))
+        return events.at((days != self._last_days[people]) | ~np.isin(self._flat("codes")[positions], unseen))
 
     def _fit(self, wanted: form.Codes, positions: np.ndarray) -> np.ndarray:
         """Whether each event has the dose that is asked for, and one measurement with the value, unit and result."""

@@ -20,8 +20,14 @@ class StudySettings(Section):
     """The drugs under study: a code list, or a definition that does not look ahead."""
     comparator: Arm
     """The drugs that they are compared with."""
+    labels: dict[Literal["target", "comparator"], Text] = {}
+    """What to call the arms in answers and reports."""
     washout_days: Days = 365
     """Days of the same coverage spell that must precede the first fill."""
+    drug_free_days: Annotated[Days, Field(ge=1)] | None = None
+    """A finite washout: a start needs only this many days without either drug. By default it is the first on record."""
+    monotherapy: bool = False
+    """Keep only those who start a single drug of their arm, and not in a combination."""
     common_period: bool = True
     """Keep only index dates within the period in which both arms had starts."""
     first_index_date: Day | None = None
@@ -71,14 +77,36 @@ class StudySettings(Section):
     """Named outcomes."""
     negative_controls: Named = {}
     """Named outcomes that neither drug is believed to affect. Ten or more calibrate the estimates."""
+    earlier_outcome_days: Days | None = None
+    """An outcome at most this long before the index date leaves a person out of its estimate. By default any does."""
+    recurrent: dict[Text, Annotated[Days, Field(ge=1)]] = {}
+    """Outcomes that count each time, with the days without a claim that separate two events."""
     follow_up: Annotated[Literal["as_treated", "intention_to_treat"], ANY_CASE] = "as_treated"
     """The primary follow-up. The other is computed too."""
     grace_days: Days = 30
     """Days after the supply runs out for which a person still counts as treated."""
+    gap_days: Days | None = None
+    """The longest gap between one supply and the next fill that does not end treatment. By default, `grace_days`."""
+    stockpiling: bool = False
+    """The supply of an early refill begins when the last one runs out."""
+    lag_days: Days = 0
+    """So many days after the index date are not at risk."""
+    index_day_at_risk: bool = False
+    """An outcome on the index date is an event. Of that day, criteria and covariates then see only the drugs."""
+    censoring_weights: bool = False
+    """Weigh as-treated follow-up by the inverse of the chance of staying on treatment, given the updated history."""
     risk_window_days: Annotated[Days, Field(ge=1)] | None = None
     """Follow-up ends this many days after the index date at the latest."""
     censor: Named = {}
     """Named events, of which the first after the index date ends follow-up."""
+    risk_at_days: Annotated[list[Annotated[Days, Field(ge=1)]], ONE_OR_MORE, Field(max_length=20)] = []
+    """The days after the index date by which to give each arm's risk, with death competing."""
+    split_at_days: Annotated[list[Annotated[Days, Field(ge=1)]], ONE_OR_MORE, Field(max_length=20)] = []
+    """Also give a hazard ratio for each period that ends on one of these days, and for the time after the last."""
+    effects_by: Annotated[list[Text], ONE_OR_MORE, Field(max_length=20)] = []
+    """Also estimate within the strata of `sex`, `age`, a name under `covariates`, or a name under `subgroups`."""
+    self_controlled: bool = False
+    """Also run a self-controlled case series of each arm's drugs."""
     scan: bool = False
     """Also estimate every diagnosis group as an outcome."""
     unblind: bool = False

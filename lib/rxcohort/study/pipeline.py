@@ -210,7 +210,8 @@ _LATER_STEPS = (
     StudyStep(
         "follow_up",
         follow_cohort,
-        {"outcomes", "negative_controls", "grace_days", "risk_window_days", "censor", "scan", "match_check"},
+        {"outcomes", "negative_controls", "grace_days", "risk_window_days", "censor", "scan", "match_check"}
+        | {"gap_days", "stockpiling", "earlier_outcome_days", "recurrent"},
         ("cohort",),
         (tables.CODE_MATCHES, tables.CAUTIONS, tables.FOLLOW_UP, tables.OUTCOME_MONTHS),
     ),

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from rxcohort.claims.code_counts import people_by_code
 from rxcohort.claims.code_index import EXPOSURES
 from rxcohort.claims.code_lists import CodeList
-from rxcohort.claims.timelines import VISIT, Timelines, list_offsets, list_values, owners_of, person_hash
+from rxcohort.claims.timelines import VISIT, list_offsets, list_values, owners_of, person_hash
 from rxcohort.cohorts.batches import as_lists, map_batches, matrix, sum_by, values
 from rxcohort.cohorts.cautions import definition_cautions
 from rxcohort.cohorts.design import Design, plain_design, require_systems, with_unseen
@@ -180,4 +180,4 @@ def _drugs(settings: SubgroupSettings) -> CodeList:
 
 
 def _history(members: pa.RecordBatch, design: Design) -> History:
-    return history_of(Timelines.from_arrow(members), design.kinds, values(members, "index_day"))
+    return history_of(members, values(members, "index_day"), design)

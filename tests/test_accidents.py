@@ -173,6 +173,30 @@ def test_a_registered_study_stays_until_its_own_settings_change(spark, tmp_path)
         run(warehouse, *steps(3, 3))
 
 
+@pytest.mark.parametrize("table", ["changed", UserError("it is gone")])
+def test_a_result_is_outdated_once_its_study_has_failed_on_a_changed_table(spark, tmp_path, table):
+    def steps(version):
+        def look(spark):
+            if isinstance(version, Exception):
+                raise version
+            return version
+
+        estimates = step("estimates", 1, "study", ("imports",), "s")
+        failing = replace(estimates, build=step("estimates", UserError("too few")).build)
+        own = replace(step("imports", 1, "study", scope="s"), outside=look)
+        return own, estimates if version == "first" else failing
+
+    warehouse = Warehouse(spark, str(tmp_path))
+    run(warehouse, *steps("first"))
+    for _ in range(2):
+        with pytest.raises(UserError):
+            run(warehouse, *steps(table))
+    assert outdated_steps(steps("first"), warehouse.entries()) == {("imports", "s"), ("estimates", "s")}
+    assert published(warehouse) == {"simports": 1, "sestimates": 1}
+    assert run(warehouse, *steps("first")) == ["simports"]
+    assert not outdated_steps(steps("first"), warehouse.entries())
+
+
 def test_a_look_is_never_replaced():
     looks = pd.DataFrame(columns=LOOKS.names)
     for ratio, year in [(1.1, 2015), (1.2, 2016), (1.3, 2016), (1.3, 2016)]:

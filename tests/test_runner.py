@@ -1,10 +1,13 @@
 """The runner and the warehouse, on steps that each write one number."""
 
+import shutil
 from collections import Counter
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from rxcohort import UserError
@@ -76,6 +79,27 @@ def test_a_failed_stage_publishes_nothing_and_stops_only_what_needs_it(warehouse
     assert (failed.scope, failed.status, failed.error, failed.rows) == ("x.", "failed", "a mistake", "{}")
     assert (skipped.stage, skipped.status) == ("c", "skipped")
     assert (other.status, other.settings, other.rows) == ("published", '{"a":"2"}', '{"a": 1}')
+
+
+def test_steps_share_what_they_make_only_within_a_scope_and_from_the_same_tables(warehouse):
+    source, made = Table("a", "", ("value",), (Column("value", "bigint", ""),)), []
+
+    def user(name, scope):
+        return Step(name, "study", lambda space: space.reuse(lambda: made.append(scope + name), source), scope=scope)
+
+    rewriter = replace(step("a", 2, "study", scope="y."), name="rewrite")
+    run(warehouse, step("a", 1), user("b", "x."), user("c", "x."), user("b", "y."), rewriter, user("c", "y."))
+    assert made == ["x.b", "y.b", "y.c"]
+
+
+def test_the_driver_holds_a_bounded_number_of_bytes(warehouse, monkeypatch):
+    table, rows = Table("a", "", (), (Column("value", "bigint", ""),)), pa.table({"value": range(1000)})
+    monkeypatch.setattr("rxcohort.warehouse._HELD_BYTES", 20_000)
+    first, second, third = (warehouse.write(table, rows) for _ in range(3))
+    shutil.rmtree(warehouse.location)
+    assert warehouse.load(second) == warehouse.load(third) == rows
+    with pytest.raises(UserError, match="missing or damaged"):
+        warehouse.load(first)
 
 
 def test_a_bug_is_not_passed_off_as_a_users_mistake(warehouse):

@@ -10,6 +10,7 @@ import rxcohort
 from rxcohort.embedding.vectors import matrix
 from rxcohort.session import run_properties
 from rxcohort.stages.refresh import refresh
+from rxcohort.tables.effects import LOOKS
 from rxcohort.warehouse import Warehouse
 from tests.refresh.claims import Claims
 
@@ -87,3 +88,17 @@ def test_training_goes_on_from_the_last_vectors(states):
     before, after = (matrix(state["embeddings"].sort_values(["role", "code"])) for state in states[:2])
     assert not np.array_equal(before, after)
     assert np.median((before * after).sum(axis=1)) > 0.9
+
+
+def test_a_name_that_is_used_for_other_arms_keeps_its_looks_but_does_not_report_them(spark, tmp_path):
+    claims = Claims(tmp_path / "data", 1, people=1000, events=8)
+    conf = {"warehouse": tmp_path / "warehouse", "source": {"path": claims.folder}, "embedding": {"min_people": 10**6}}
+    project, usual = rxcohort.open(conf, spark), {"comparator": "c1", "outcomes": {"harm": "c10"}, "method": "overlap"}
+
+    def reported_and_kept(target, lag):
+        study = project.study("s", target=target, claims_lag_days=lag, **usual)
+        return {*study._results().read(LOOKS, "s")["look"]}, {*study.table("looks").toPandas()["look"]}
+
+    assert reported_and_kept(["c0", "c2"], 0) == ({1}, {1})
+    assert reported_and_kept(["c2", "c0"], 300) == ({1, 2}, {1, 2})
+    assert reported_and_kept(["c3"], 0) == ({3}, {1, 2, 3})

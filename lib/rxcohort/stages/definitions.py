@@ -3,8 +3,6 @@
 from contextlib import suppress
 from functools import partial
 
-import pandas as pd
-
 from rxcohort.cohorts.batches import map_batches
 from rxcohort.cohorts.cautions import definition_cautions, list_cautions
 from rxcohort.cohorts.spark_rows import SparkRows
@@ -19,6 +17,7 @@ from rxcohort.stages.imports import IMPORTS, has_imports, imports_version, write
 from rxcohort.stages.ingest import covered_timelines
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables import definitions as tables
+from rxcohort.tables.cautions import numbered
 from rxcohort.tables.claims import CODES
 
 
@@ -55,6 +54,7 @@ def _find_periods(dated: dict[str, form.Finder], undated: list[str], source: Sou
     if codes is None:
         people = space.read(tables.IMPORTED_ROWS).select("person_id", "rows")
     else:
+        # Unlike a study, this needs `details` for plain lists too: a period ends on its event's recorded end date.
         people = covered_timelines(space).drop("remarks", "digest")
         cautions += list_cautions(map(code_list, bindings.code_ids), codes)
         cautions += definition_cautions(forms, SparkRows(people), bindings, codes)
@@ -65,6 +65,6 @@ def _find_periods(dated: dict[str, form.Finder], undated: list[str], source: Sou
     packed = space.read(tables.PACKED_PERIODS)
     space.write(tables.PERIODS, unpack_periods(packed, names))
     space.write(tables.INCIDENCE, sum_incidence(packed, names))
-    space.write(tables.DEFINITION_CAUTIONS, pd.DataFrame({"position": range(len(cautions)), "caution": cautions}))
+    space.write(tables.DEFINITION_CAUTIONS, numbered(cautions))
     for table in tables.PACKED_PERIODS, *IMPORTS:
         space.discard(table)

@@ -20,8 +20,8 @@ class Fingerprint(NamedTuple):
     outside: str = ""
     carried: str = ""
     """If a refresh updated or kept the tables, a digest of what it began from, on which such tables depend too."""
-    damaged: str = ""
-    """Not empty if one of the step's tables has been lost."""
+    void: str = ""
+    """Not empty if the step has lost a table, or its stage has since failed on a changed table of the user's."""
 
     @classmethod
     def of(cls, step: Step, inputs: Sequence[object], outside: str) -> Self:
@@ -42,7 +42,7 @@ class Fingerprint(NamedTuple):
         return self.matches(wanted._replace(outside=self.outside))
 
     def __str__(self) -> str:
-        return ".".join(self if self.damaged else self[:-1])
+        return ".".join(self if self.void else self[:-1])
 
 
 def digest(value: object) -> str:

@@ -110,8 +110,8 @@ class _Carrying:
 
     def _can_update(self, step: Step) -> bool:
         found, wanted = self._run.found(step.key), self._as_published(step)
-        if found.damaged or step.key == _INGEST:
-            return not found.damaged and found != Fingerprint()
+        if found.void or step.key == _INGEST:
+            return not found.void and found != Fingerprint()
         is_on_published = (found.settings, found.inputs) == (wanted.settings, wanted.inputs)
         return is_on_published and set(needed_keys(step, self._run.plan)) <= self._unchanged | self._updated
 

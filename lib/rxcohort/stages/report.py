@@ -20,8 +20,10 @@ from rxcohort.stages.fingerprint import Fingerprint, digest, outdated_steps
 from rxcohort.stages.report_tallies import tallies
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.stats.umap import umap
+from rxcohort.tables.effects import LOOKS
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
 from rxcohort.tables.report import CODE_MAP
+from rxcohort.tables.table import Table
 from rxcohort.warehouse import Entry, Warehouse
 
 log = logging.getLogger(__name__)
@@ -80,8 +82,16 @@ def _current_entries(warehouse: Warehouse, plan: Sequence[Step]) -> list[Entry]:
 
 
 def _results(warehouse: Warehouse, settings: Settings, entries: Sequence[Entry]) -> Results:
-    readers = {(e.table, e.scope): partial(warehouse.collect, generation=e.generation) for e in entries}
+    readers = {(e.table, e.scope): partial(_read, warehouse, e.generation) for e in entries}
     return Results(settings, readers, {e.scope for e in entries if Fingerprint.parse(e.fingerprint).carried})
+
+
+def _read(warehouse: Warehouse, generation: str, table: Table) -> pd.DataFrame:
+    rows = warehouse.collect(table, generation)
+    if table is not LOOKS or rows.empty:
+        return rows
+    # A look at other arms was another study under the same name. Looks of format 2 do not name their arms.
+    return rows[rows["arms"].isna() | (rows["arms"] == rows["arms"].iloc[-1])]
 
 
 def _as_csv(rows: pd.DataFrame) -> bytes:

@@ -18,8 +18,8 @@ from rxcohort.session import raise_if_interrupted
 from rxcohort.stages.fingerprint import Fingerprint, digest, needed_keys, with_needs
 from rxcohort.stages.guards import has_looks, refuse_shrinkage
 from rxcohort.stages.progress import progress
-from rxcohort.stages.step import Key, Step, Workspace
-from rxcohort.warehouse import Entry, Warehouse
+from rxcohort.stages.step import Key, Memo, Step, Workspace
+from rxcohort.warehouse import Entry, Warehouse, as_void
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,7 @@ class Run:
         self._impossible: dict[Key, Fingerprint] = {}
         self._drafts: dict[Key, Draft] = {}
         self._has_worked = False
+        self._memo = Memo()
 
     def steps_for(self, stages: Collection[str]) -> list[Step]:
         return with_needs(self.plan, {step.unit for step in self.plan if step.stage in stages})
@@ -96,6 +97,7 @@ class Run:
                 for unpublished in draft.steps:
                     self._ready.pop(unpublished.key, None)
                 self.record(draft, "failed")
+                self._withdraw_superseded(draft.steps[: draft.steps.index(step) + 1])
             elif is_last and draft.entries:
                 self.record(draft, "kept" if draft.is_kept else "published")
         if not self._has_worked:
@@ -117,29 +119,57 @@ class Run:
                     log.warning("Warning: the methods that need embeddings were left out. %s", draft.error)
                     draft.error = None
 
-    def _wanted_now(self, step: Step) -> Fingerprint:
+    def _withdraw_superseded(self, tried: Sequence[Step]) -> None:
+        """Mark the result of a failed study or analysis as outdated, if a table of the user's has changed under it.
+
+        Readers compare settings and code with the manifest, but do not look at files.
+        """
+        changed = {
+            step.key
+            for step in tried
+            if step.scope and step.outside and not step.is_registered
+            if self.found(step.key).outside != digest(self._outside.get(step.key))
+        }
+        if withdrawn := [as_void(entry) for entry in self.published if entry.key in changed]:
+            with suppress(Exception):  # The first error is the one to show.
+                self.publish(withdrawn)
+
+    def _inputs(self, step: Step) -> list[Fingerprint]:
+        """The fingerprints that the steps before `step` have in this run."""
         known = self._impossible | self._ready
-        return self.wanted(step, [known[key] for key in needed_keys(step, self.plan)])
+        return [known[key] for key in needed_keys(step, self.plan)]
+
+    def _wanted_now(self, step: Step) -> Fingerprint:
+        return self.wanted(step, self._inputs(step))
 
     def _bring_up_to_date(self, step: Step, draft: Draft, rebuild: bool) -> None:
         found = self.found(step.key)
-        # A stage is published whole, so a step that is missing beside others has lost all its tables.
-        published = [each for each in draft.steps if self.found(each.key) != Fingerprint()]
-        is_registered = step.is_registered and bool(published)
-        if is_registered and all(self.found(each.key).settings == digest(each.settings) for each in published):
-            if step in published and not found.damaged:
-                self._keep(step, found, draft)
-                return
-            if found._replace(damaged="") != self._wanted_now(step):
-                raise UserError(
-                    "A table of this registered study is damaged, and cannot be made again as it was. "
-                    "`looks` has its estimates. To run it on the present data, give it another name."
-                )
+        registered = [each for each in draft.steps if each.is_registered and self.found(each.key) != Fingerprint()]
+        if registered and all(self.found(each.key).settings == digest(each.settings) for each in registered):
+            self._preserve(step, found, draft)
         elif found.matches(self._wanted_now(step)) and not (rebuild and found.carried):
             self._ready[step.key] = found
-            return
-        elif is_registered and not draft.entries:
-            log.warning("Warning: the settings of the registered study %s have changed, so it is redone.", step.scope)
+        else:
+            if registered and not draft.entries:
+                log.warning(
+                    "Warning: the settings of the registered study %s have changed, so it is redone.", step.scope
+                )
+            self._redo(step, draft)
+
+    def _preserve(self, step: Step, found: Fingerprint, draft: Draft) -> None:
+        """Keep a step of a registered study, or make its damaged tables again if they would be the same."""
+        # A stage is published whole, so a step that is missing beside others has lost all its tables.
+        if found != Fingerprint() and not found.void:
+            self._keep(step, found, draft)
+        elif found._replace(void="") == self._wanted_now(step):
+            self._redo(step, draft)
+        else:
+            raise UserError(
+                "A table of this registered study is damaged, and cannot be made again as it was. "
+                "`looks` has its estimates. To run it on the present data, give it another name."
+            )
+
+    def _redo(self, step: Step, draft: Draft) -> None:
         # What a refresh kept was made from older data and codes, and must not be mixed with the present ones.
         earlier = draft.steps[: draft.steps.index(step)]
         for each in [*earlier, step] if any(self._ready[other.key].carried for other in earlier) else [step]:
@@ -157,8 +187,7 @@ class Run:
 
     def _keep(self, step: Step, found: Fingerprint, draft: Draft) -> None:
         """Leave a step of a registered study as published, under a fingerprint that is current."""
-        known = self._impossible | self._ready
-        wanted = Fingerprint.of(step, [known[key] for key in needed_keys(step, self.plan)], found.outside)
+        wanted = Fingerprint.of(step, self._inputs(step), found.outside)
         self._ready[step.key] = kept = found if found.matches(wanted) else wanted.carried_from(found)
         if kept == found:
             return
@@ -180,7 +209,7 @@ class Run:
     def workspace(self, drafted: Sequence[Entry], scope: str = "") -> Workspace:
         # What an impossible step published earlier was made from other data or settings.
         entries = [entry for entry in _replace(self.published, drafted) if entry.key not in self._impossible]
-        return Workspace(self.warehouse, entries, scope)
+        return Workspace(self.warehouse, entries, scope, self._memo)
 
     def work(
         self, step: Step, task: Callable[[Workspace], None], result: Fingerprint, draft: Draft, drafted: Sequence[Entry]

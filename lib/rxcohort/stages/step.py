@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -12,15 +13,20 @@ from rxcohort.warehouse import Entry, Warehouse
 
 #: A name and a scope.
 Key = tuple[str, str]
+#: The last thing that a step of a run has made through `Workspace.reuse`, under what it was made from.
+Memo = dict[tuple, Any]
+_Made = TypeVar("_Made")
 
 
 class Workspace:
     """Reads what is published or drafted so far; what it writes is published when the whole stage has succeeded."""
 
-    def __init__(self, warehouse: Warehouse, entries: Sequence[Entry], scope: str = "") -> None:
+    def __init__(
+        self, warehouse: Warehouse, entries: Sequence[Entry], scope: str = "", memo: Memo | None = None
+    ) -> None:
         self.location = warehouse.location
         self.written: dict[str, str] = {}
-        self._warehouse = warehouse
+        self._warehouse, self._scope, self._memo = warehouse, scope, Memo() if memo is None else memo
         self._entries = {entry.table: entry for entry in entries if entry.scope in ("", scope)}
 
     @property
@@ -51,6 +57,14 @@ class Workspace:
     def collect(self, table: Table) -> pd.DataFrame:
         """A table that does not grow with the population, on the driver, in the order of its key."""
         return self._warehouse.collect(table, self._generation(table))
+
+    def reuse(self, make: Callable[[], _Made], *tables: Table) -> _Made:
+        """What `make` builds from `tables`. Steps of one scope that follow each other in a run build it once."""
+        key = self._scope, *(self._generation(table) for table in tables if self.has(table))
+        if key not in self._memo:
+            self._memo.clear()
+            self._memo[key] = make()
+        return self._memo[key]
 
     def write(self, table: Table, rows: DataFrame | pd.DataFrame | pa.Table) -> None:
         """Write a table. Rows with person ids come from Spark or Arrow."""

@@ -1,5 +1,7 @@
 """The study stage: the steps of the pipeline, on the tables of the warehouse."""
 
+import logging
+import posixpath
 from datetime import date
 from functools import partial
 
@@ -7,7 +9,7 @@ import pandas as pd
 
 from rxcohort.days import date_of
 from rxcohort.settings import Settings
-from rxcohort.settings.definitions.form import needs_details
+from rxcohort.settings.definitions import form
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.study import StudySettings
 from rxcohort.stages.fingerprint import Fingerprint, digest
@@ -17,11 +19,14 @@ from rxcohort.stages.study_store import StudyStore
 from rxcohort.study.adjustments import METHODS
 from rxcohort.study.looks import with_look
 from rxcohort.study.pipeline import STEPS, Study, StudyStep
+from rxcohort.tables.cautions import numbered
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.definitions import CONCEPT_SETS, IMPORT_QUALITY
 from rxcohort.tables.effects import ESTIMATES, LOOKS
 from rxcohort.tables.refresh import INTAKE
-from rxcohort.tables.study import IMPORT_CAUTIONS
+from rxcohort.tables.study import ARMS, IMPORT_CAUTIONS
+
+log = logging.getLogger(__name__)
 
 _BEFORE_TRAINING = ("imports", "cohort", "follow_up")
 _OTHER_STAGES = {"cohort": ("ingest",), "scores": ("train",)}
@@ -53,8 +58,7 @@ def _imports_step(name: str, settings: StudySettings, forms: tuple, source: Sour
 
 
 def _import(forms: tuple, source: SourceSettings, space: Workspace) -> None:
-    cautions = write_imports(forms, source, space)
-    space.write(IMPORT_CAUTIONS, pd.DataFrame({"position": range(len(cautions)), "caution": cautions}))
+    space.write(IMPORT_CAUTIONS, numbered(write_imports(forms, source, space)))
 
 
 def _share_imports(other: Workspace, space: Workspace) -> None:
@@ -67,12 +71,12 @@ def _step(step: StudyStep, name: str, settings: StudySettings, forms: tuple, see
     is_cohort = step.name == "cohort"
     imports, details = (
         ["imports"] * (is_cohort and has_imports(forms)),
-        ["details"] * (is_cohort and needs_details(forms)),
+        ["details"] * (is_cohort and form.needs_details(forms)),
     )
     return Step(
         step.name,
         "study",
-        partial(_build, step, name, settings, seed),
+        partial(_build, step, name, settings, forms, seed),
         (*step.needs, *_OTHER_STAGES.get(step.name, ()), *imports),
         settings=[seed, settings.model_dump(include=step.reads, exclude_defaults=True), *details],
         scope=name,
@@ -83,22 +87,56 @@ def _step(step: StudyStep, name: str, settings: StudySettings, forms: tuple, see
     )
 
 
-def _build(step: StudyStep, name: str, settings: StudySettings, seed: int, space: Workspace) -> None:
-    intake = space.collect(INTAKE).iloc[0]
-    complete = date_of(int(intake["last_claim_day"]) - settings.claims_lag_days)
-    last_date = min(complete, settings.data_through or date.max)
+def _build(step: StudyStep, name: str, settings: StudySettings, forms: tuple, seed: int, space: Workspace) -> None:
+    study = space.reuse(partial(_study, settings, forms, seed, space), INTAKE, CODES, IMPORT_CAUTIONS, CONCEPT_SETS)
+    step.run(study, StudyStore(space, name, forms))
+    if ESTIMATES in step.writes:
+        _add_look(name, settings, forms, space)
+
+
+def _study(settings: StudySettings, forms: tuple, seed: int, space: Workspace) -> Study:
     if settings.claims_lag_days:
-        settings = settings.model_copy(update={"data_through": last_date})
-    forms, cautions, concept_sets = (*settings.forms().values(),), [*intake["cautions"]], None
+        settings = settings.model_copy(update={"data_through": _last_date(settings, space)})
+    cautions, concept_sets = [*space.collect(INTAKE)["cautions"].item()], None
     if has_imports(forms):
         cautions, concept_sets = [*space.collect(IMPORT_CAUTIONS)["caution"], *cautions], space.collect(CONCEPT_SETS)
-    step.run(Study(settings, space.collect(CODES), seed, cautions, concept_sets), StudyStore(space, name, forms))
-    if ESTIMATES in step.writes:
-        earlier = space.collect(LOOKS) if space.has(LOOKS) else pd.DataFrame(columns=LOOKS.names)
-        version = intake["source_version"]
-        if has_imports(forms):
-            version = digest([version, Fingerprint.parse(space.fingerprint(IMPORT_QUALITY)).outside])
-        space.write(LOOKS, with_look(earlier, space.collect(ESTIMATES), last_date, version))
+    return Study(settings, space.collect(CODES), seed, cautions, concept_sets)
+
+
+def _last_date(settings: StudySettings, space: Workspace) -> date:
+    """The last day of claims that a study uses."""
+    complete = date_of(int(space.collect(INTAKE)["last_claim_day"].item()) - settings.claims_lag_days)
+    return min(complete, settings.data_through or date.max)
+
+
+def _add_look(name: str, settings: StudySettings, forms: tuple, space: Workspace) -> None:
+    earlier = space.collect(LOOKS) if space.has(LOOKS) else pd.DataFrame(columns=LOOKS.names)
+    version, arms = space.collect(INTAKE)["source_version"].item(), arms_digest(settings)
+    if has_imports(forms):
+        version = digest([version, Fingerprint.parse(space.fingerprint(IMPORT_QUALITY)).outside])
+    if {*earlier["arms"].dropna().tail(1)} - {arms}:
+        log.warning(
+            "Warning: %s compared other arms before. Those estimates stay in `looks`, but not in reports.", name
+        )
+    estimates = space.collect(ESTIMATES).assign(arms=arms)
+    space.write(LOOKS, with_look(earlier, estimates, _last_date(settings, space), version))
+
+
+def arms_digest(settings: StudySettings) -> str:
+    """A digest of what a study compares: the entries, concept sets and tables of each arm, in any order."""
+
+    def names(source: object) -> list[str]:
+        match source:
+            case form.Codes(entries=entries):
+                return [entry.lower() for entry in entries]
+            case form.Imported(events):
+                return [name for inner in form.sources(events) for name in names(inner)]
+            case form.Rows(table, concepts, source_concepts):
+                # A user's table may move, or come in a new folder with each delivery.
+                return [posixpath.basename(table), *(form.name_of(s) for s in (concepts, source_concepts) if s)]
+        return []
+
+    return digest([sorted({n for source in form.sources(settings.arm(arm)) for n in names(source)}) for arm in ARMS])
 
 
 def _copy(step: StudyStep, name: str, other: Workspace, space: Workspace) -> None:

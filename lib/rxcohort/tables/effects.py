@@ -60,6 +60,7 @@ LOOKS = Table(
         Column("look", "int", "1, 2 and so on. A look is new if the estimates changed."),
         Column("data_through", "date", "The last day of claims that it used."),
         Column("source_version", "string", "As in `intake`."),
+        Column("arms", "string", "A digest of the target and comparator. Reports show the looks with the last one's."),
         *ESTIMATES.columns,
     ),
 )

@@ -32,8 +32,8 @@ from rxcohort.warehouse.stores import Folder, Schema, Store
 log = logging.getLogger(__name__)
 
 OLDEST_FORMAT, FORMAT_VERSION = 2, 3
-#: Ends the fingerprint of a step that has lost a table.
-DAMAGED = ".damaged"
+#: Of the tables of people that were last written from the driver or loaded to it, this much stays in its memory.
+_HELD_BYTES = 256 * 2**20
 
 _GENERATION = re.compile(r"[a-z_]+__[0-9a-f]{32}")
 _BEYOND_DELTA_RS = re.compile(r"[][|]")  # It panics at these in a path.
@@ -59,12 +59,18 @@ class Entry(NamedTuple):
         return self.step, self.scope
 
 
+def as_void(entry: Entry) -> Entry:
+    """The entry, under a fingerprint that no step can have. Its step then counts as outdated."""
+    return entry._replace(fingerprint=entry.fingerprint.removesuffix(".void") + ".void")
+
+
 class Warehouse:
     def __init__(self, spark: SparkSession | Callable[[], SparkSession], location: str) -> None:
         """`location` is resolved. A function that gives the session is called only when Spark is needed."""
         self._session = cache(spark) if callable(spark) else lambda: spark
         self.location = location
         self._collected: dict[str, pd.DataFrame] = {}
+        self._held: dict[str, pa.Table] = {}
         self._sizes: dict[str, int] = {}
         self._bytes: dict[str, int] = {}
         self._confirm_lock: locks.Confirm = lambda: None
@@ -115,7 +121,7 @@ class Warehouse:
 
     def damaged(self, entries: Iterable[Entry]) -> set[str]:
         """The generations of `entries` that are gone or cannot be read."""
-        return self._nearest_store.damaged([entry.generation for entry in entries])
+        return self._nearest_store.damaged({entry.generation for entry in entries})
 
     def count(self, generation: str) -> int:
         if generation not in self._sizes:
@@ -130,8 +136,16 @@ class Warehouse:
 
     def load(self, generation: str) -> pa.Table:
         """A generation as it is stored, on the driver."""
-        with self._explained(generation):
-            return self._store.load(generation)
+        if (rows := self._held.pop(generation, None)) is None:
+            with self._explained(generation):
+                rows = self._store.load(generation)
+        self._hold(generation, rows)
+        return rows
+
+    def _hold(self, generation: str, rows: pa.Table) -> None:
+        self._held[generation] = rows
+        while sum(held.get_total_buffer_size() for held in self._held.values()) > _HELD_BYTES:
+            del self._held[next(iter(self._held))]
 
     def write(self, table: Table, rows: DataFrame | pd.DataFrame | pa.Table) -> str:
         """Write a generation that no reader sees yet, and return its name."""
@@ -141,7 +155,8 @@ class Warehouse:
             self._sizes[generation] = len(rows)
         elif isinstance(rows, pa.Table):
             table.check({field.name: field.dataType.simpleString() for field in from_arrow_schema(rows.schema)})
-            self._store.save(generation, rows.select(table.names))
+            self._store.save(generation, stored := rows.select(table.names))
+            self._hold(generation, stored)
             self._sizes[generation] = len(rows)
         else:
             table.check(dict(rows.dtypes))
@@ -150,6 +165,7 @@ class Warehouse:
 
     def discard(self, generation: str) -> None:
         """Free the space of a generation that is not published."""
+        self._held.pop(generation, None)
         try:
             self._store.drop(generation)
         except Exception as error:  # Such as no right to delete, which harms no result.
@@ -170,7 +186,7 @@ class Warehouse:
 
     @contextmanager
     def writing(self) -> Iterator[list[Entry]]:
-        """Be the only writer, and yield what is published. A step with a damaged table is marked `DAMAGED`."""
+        """Be the only writer, and yield what is published. A step with a damaged table is marked as void."""
         require_safe_warehouse(self.spark, self.location)
         lock = locks.file_lock(Path(self.location)) if is_on_disk(self.location) else locks.lease(self._store)
         with lock as self._confirm_lock:
@@ -201,9 +217,7 @@ class Warehouse:
         steps = {entry.key for entry in entries if entry.generation in damaged}
         for step, scope in sorted(steps):
             log.warning("Warning: a table of %s is damaged.", f"{scope} {step}".strip())
-        whole = [entry for entry in entries if entry.generation not in damaged]
-        marked = {entry: entry.fingerprint.removesuffix(DAMAGED) + DAMAGED for entry in whole if entry.key in steps}
-        return [entry._replace(fingerprint=marked.get(entry, entry.fingerprint)) for entry in whole]
+        return [as_void(e) if e.key in steps else e for e in entries if e.generation not in damaged]
 
     @contextmanager
     def _explained(self, name: str) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Simulated worlds as timelines, without a JVM, for studies that need hundreds of replicates."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,14 +35,37 @@ def sample_from(world: World, people_seed: int, people: int | np.ndarray) -> Sam
     """`people` is a number, or ascending ids. `codes` has all the world's codes, so its replicates share their ids."""
     population = draw_population(world, people_seed, people)
     codes = world.codes.sort_values(["kind", "code"])
+    timelines, codes = _packed(population, codes)
+    return Sample(timelines, codes, pd.DataFrame(population.hidden), world.indications, world.hazard_ratios)
+
+
+def timelines_of(
+    persons: pd.DataFrame, coverage: pd.DataFrame, events: pd.DataFrame
+) -> tuple[pa.RecordBatch, pd.DataFrame]:
+    """`timelines` and `codes` of people with one spell each. A person's id is their row, and days count from 1970."""
+    ids, none = np.arange(len(persons)), np.zeros(len(events), int)
+    numbers, names = pd.factorize(events["code"])
+    codes = pd.DataFrame({"kind": events["kind"].to_numpy()[np.unique(numbers, return_index=True)[1]], "code": names})
+    is_drug = (codes["kind"] == "drug").to_numpy()[numbers]
+    tables = {
+        "persons": {"birth_year": persons["birth_year"], "female": persons["sex"] == "F", "death_day": ids * 0 - 1},
+        "coverage": {"start_day": coverage["start"], "end_day": coverage["end"]},
+        "events": {"person_id": events["person"], "day": events["day"], "code": numbers}
+        | {"days_supply": events["days_supply"] * is_drug, "setting": none, "principal": none},
+    }
+    arrays = {name: {"person_id": ids} | {k: np.asarray(v) for k, v in each.items()} for name, each in tables.items()}
+    return _packed(SimpleNamespace(**arrays), codes.sort_values(["kind", "code"]))
+
+
+def _packed(population: Population, codes: pd.DataFrame) -> tuple[pa.RecordBatch, pd.DataFrame]:
+    """`codes` are in the order of their ids, under the numbers that the population's events have."""
     timelines = pack(pa.array(population.persons["person_id"]), _records(population, codes.index.argsort()), 0)
     empty = [[]] * len(codes)
     codes = codes.reset_index(drop=True).rename_axis("code_id").reset_index()
     codes = codes.assign(
         system=LOCAL, name=codes["code"], group=None, classes=empty, translations=empty, ingredients=empty
     )
-    codes = with_counts(codes, totals([timelines], np.zeros(len(codes), int)))
-    return Sample(timelines, codes, pd.DataFrame(population.hidden), world.indications, world.hazard_ratios)
+    return timelines, with_counts(codes, totals([timelines], np.zeros(len(codes), int)))
 
 
 def _records(population: Population, code_ids: np.ndarray) -> Rows:

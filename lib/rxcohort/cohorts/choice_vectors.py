@@ -7,10 +7,11 @@ The embeddings pool the codes that stand for one cause, so two smokers are close
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+from scipy import sparse
 
 from rxcohort.cohorts.batches import values
-from rxcohort.cohorts.covariates import EVER, WINDOWS, indicators
+from rxcohort.cohorts.covariates import EVER, WINDOWS
+from rxcohort.cohorts.propensity import Sample
 from rxcohort.cohorts.summary_vectors import CodeVectors
 from rxcohort.stats.balance import Moments, arm_correlation
 from rxcohort.stats.matching import whitener
@@ -20,33 +21,39 @@ DIRECTIONS = 10
 
 
 class ChoiceSpace(NamedTuple):
-    code_count: int
     columns: np.ndarray
-    """The indicators of ever having had the codes that most set the arms apart."""
+    """The indicators of ever having had the codes and groups that most set the arms apart."""
     loadings: np.ndarray
     """What each of those indicators (row) adds to each direction (column)."""
 
-    def vectors(self, members: pa.RecordBatch) -> np.ndarray:
-        return indicators(members, self.code_count)[:, self.columns] @ self.loadings
+    def vectors(self, indicators: sparse.csr_array) -> np.ndarray:
+        return indicators[:, self.columns] @ self.loadings
 
 
-def fit_choice_space(sample: pa.RecordBatch, embedded: CodeVectors) -> ChoiceSpace:
-    """Finds the codes that most set the arms apart, and the leading principal directions of their vectors' sum."""
-    code_count, candidates = len(embedded.row_of_code), np.flatnonzero(embedded.row_of_code >= 0)
-    candidates = candidates[np.argsort(embedded.row_of_code[candidates])]
-    has_code = indicators(sample, code_count)[:, len(WINDOWS) * candidates + EVER]
-    treated = values(sample, "treated")
+def fit_choice_space(sample: Sample, embedded: CodeVectors) -> ChoiceSpace:
+    """Finds the codes and groups that most set the arms apart, and the leading directions of their vectors' sum.
+
+    A group's vector is the mean of its codes'.
+    """
+    codes = np.flatnonzero(embedded.row_of_code >= 0)
+    codes = codes[np.argsort(embedded.row_of_code[codes])]
+    held = sample.covariates.members[codes].T.tocsr()
+    groups = np.flatnonzero(sizes := held.sum(axis=1))
+    averaging = sparse.vstack([sparse.eye_array(len(codes)), held[groups] / sizes[groups, None]], format="csr")
+    columns = len(WINDOWS) * np.append(codes, len(embedded.row_of_code) + groups) + EVER
+
+    treated = values(sample.members, "treated")
     arms = np.array([~treated, treated], float)
-    sizes, totals = arms.sum(axis=1), arms @ has_code
-    chosen = np.argsort(-np.abs(arm_correlation(Moments(sizes, sizes, totals, totals))), kind="stable")[
-        :PREDICTIVE_CODES
-    ]
+    people, totals = arms.sum(axis=1), (arms @ sample.indicators)[:, columns]
+    strengths = np.abs(arm_correlation(Moments(people, people, totals, totals)))
+    chosen = np.argsort(-strengths, kind="stable")[:PREDICTIVE_CODES]
 
     # Whitened first, so that the result does not depend on the axes that training happened to choose.
     every_vector = embedded.vectors.astype(np.float64)
-    vectors = every_vector[embedded.row_of_code[candidates[chosen]]] @ whitener(every_vector.T @ every_vector)
-    sums = has_code[:, chosen] @ vectors
-    directions = np.linalg.svd(sums - sums.mean(axis=0), full_matrices=False)[2][:DIRECTIONS]
+    vectors = averaging[chosen] @ every_vector[embedded.row_of_code[codes]] @ whitener(every_vector.T @ every_vector)
+    sums = sample.indicators[:, columns[chosen]] @ vectors
+    centred = sums - sums.mean(axis=0)
+    directions = np.linalg.eigh(centred.T @ centred)[1].T[::-1][:DIRECTIONS]
     loadings = np.zeros((len(chosen), DIRECTIONS), np.float32)
     loadings[:, : len(directions)] = vectors @ directions.T
-    return ChoiceSpace(code_count, len(WINDOWS) * candidates[chosen] + EVER, loadings)
+    return ChoiceSpace(columns[chosen], loadings)

@@ -1,29 +1,69 @@
-"""Covariates: a few traits of each member, and an indicator for each code in each of three look-back windows."""
+"""Covariates: the traits of each member, and an indicator for each code and group in three look-back windows."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from rxcohort.claims.timelines import DIAGNOSIS, DRUG, PROCEDURE, VISIT, list_array, list_offsets, list_values
-from rxcohort.cohorts.batches import values
-from rxcohort.cohorts.design import TRAITS, Design
+from rxcohort.claims.timelines import DIAGNOSIS, DRUG, PROCEDURE, VISIT, Care, list_array, list_offsets, list_values
+from rxcohort.cohorts.code_groups import CodeGroups
+from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.history import History
+from rxcohort.cohorts.traits import SCORES, TRAIT_NAMES, TRAITS, included_traits, trait_covariates
 from rxcohort.definitions.events import NEVER
 from rxcohort.definitions.people import People
-from rxcohort.settings.study import StudySettings
-from rxcohort.stats.coarsening import coarsen
 
 #: The greatest number of days before the index date that each window includes.
 WINDOWS = {"last month": 30, "last year": 365, "ever": NEVER}
 EVER = len(WINDOWS) - 1
-#: The last age of each band but the oldest.
-AGE_EDGES = (5, 10, 15, 25, 40, 55, 70)
 #: The columns of `members` that covariates are made from.
 COVARIATE_COLUMNS = (*TRAITS, "indicators")
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """Turns members into covariates. The codes, the named covariates and the groups are numbered in that order."""
+
+    traits: list[str]
+    """Those that `exclude_covariates` leaves."""
+    is_used: np.ndarray
+    """For each number, whether scores, vectors and diagnostics may use it."""
+    named: np.ndarray
+    """The columns of `indicators` that hold the named covariates."""
+    members: sparse.csr_array
+    """[code or named covariate, group]"""
+    least: np.ndarray
+    """For each group, how many of its codes a person needs."""
+
+    @classmethod
+    def of(cls, design: Design, groups: CodeGroups | None = None) -> Self:
+        members = groups.members if groups else sparse.csr_array((len(design.kinds), 0), dtype=np.float32)
+        least = groups.labels["least"].to_numpy(int) if groups else np.empty(0, int)
+        is_used = np.append(design.is_covariate, np.ones(len(least), bool))
+        return cls(included_traits(design.settings), is_used, named_columns(design), members, least)
+
+    def indicators(self, members: pa.RecordBatch) -> sparse.csr_array:
+        """Whether each member (row) had each code or group in each window (column 3 x number + window)."""
+        own = indicators(members, self.members.shape[0])
+        if not len(self.least):
+            return own
+        counts = own @ sparse.kron(self.members, sparse.eye_array(len(WINDOWS), dtype=np.float32), format="csr")
+        counts.data = (counts.data >= self.least[counts.indices // len(WINDOWS)]).astype(np.float32)
+        counts.eliminate_zeros()
+        return sparse.hstack([own, counts], format="csr")
+
+    def matrix(self, members: pa.RecordBatch) -> sparse.csr_array:
+        """[member, covariate]: all the `trait_covariates`, then the `indicators`."""
+        return prepend_columns(trait_covariates(members, TRAITS), self.indicators(members))
+
+    @property
+    def is_excluded(self) -> np.ndarray:
+        """For each column of `matrix`, whether `exclude_covariates` names it."""
+        traits = [name.split(":")[0] not in self.traits for name in TRAIT_NAMES]
+        return np.concatenate([traits, np.repeat(~self.is_used, len(WINDOWS))])
 
 
 def describe_history(history: History, people: People, index_days: np.ndarray, design: Design) -> dict[str, Any]:
@@ -32,6 +72,7 @@ def describe_history(history: History, people: People, index_days: np.ndarray, d
     for bit, criterion in enumerate(design.criteria["exact"].values()):
         exact[people.meet(criterion, index_days)] |= 1 << bit
     kinds = np.where(design.is_covariate, design.kinds, -1)
+    recent = history.keep((history.lags <= WINDOWS["last year"]) & design.is_covariate[history.codes])
     history = history.keep(design.kinds[history.codes] < VISIT)
     events, windows = np.nonzero(history.lags[:, None] <= np.array([*WINDOWS.values()]))
     named = [np.flatnonzero(people.meet(criterion, index_days)) for criterion in design.criteria["covariates"].values()]
@@ -43,6 +84,9 @@ def describe_history(history: History, people: People, index_days: np.ndarray, d
     seen = sparse.csr_array((np.ones(len(owners), bool), (owners, columns)), shape)
     is_drug_ever = np.outer(kinds == DRUG, np.arange(len(WINDOWS)) == EVER).ravel()
     return {
+        **_scores(recent, design),
+        "stays": _count_runs(recent.keep(recent.care & Care.INPATIENT != 0), apart=2),
+        "emergency_visits": _count_runs(recent.keep(recent.care & Care.EMERGENCY != 0), apart=1),
         "exact": exact,
         "fills": history.keep(kinds[history.codes] == DRUG).sizes(),
         "diagnoses": history.keep(kinds[history.codes] == DIAGNOSIS).sizes(),
@@ -52,13 +96,25 @@ def describe_history(history: History, people: People, index_days: np.ndarray, d
     }
 
 
+def _scores(history: History, design: Design) -> dict[str, np.ndarray]:
+    if not (design.comorbidities and len(design.comorbidities.code_ids)):
+        return dict.fromkeys(SCORES, np.zeros(history.people, np.float32))
+    cells = np.ones(len(history.codes), np.float32), history.codes, np.append(0, history.sizes().cumsum())
+    return design.comorbidities.scores(sparse.csr_array(cells, (history.people, len(design.kinds))))
+
+
+def _count_runs(history: History, apart: int) -> np.ndarray:
+    """How many of each person's events follow the one before by at least `apart` days, or are the first."""
+    return history.keep((np.diff(history.owners, prepend=-1) > 0) | (np.diff(history.lags, prepend=0) <= -apart)).sizes()
+
+
 def named_columns(design: Design) -> np.ndarray:
     """The columns of `indicators` that hold the named covariates."""
     return len(WINDOWS) * np.arange(len(design.kinds) - len(design.settings.covariates), len(design.kinds)) + EVER
 
 
 def indicators(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
-    """Whether each member (row) had each code in each window (column 3 x code id + window)."""
+    """The stored part of `Covariates.indicators`, which has no groups."""
     columns, offsets = list_values(members["indicators"]).astype(np.int32), list_offsets(members["indicators"])
     cells = np.ones(len(columns), np.float32), columns, offsets.astype(np.int32)
     return sparse.csr_array(cells, (len(members), len(WINDOWS) * code_count))
@@ -66,7 +122,7 @@ def indicators(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
 
 def name_order(codes: pd.DataFrame) -> np.ndarray:
     """The positions of rows in the order of their codes' names. Ids depend on which refresh first brought a code."""
-    return np.lexsort([codes["code"].str.casefold(), codes["system"], codes["kind"]])
+    return np.lexsort([codes["name"], codes["code"].str.casefold(), codes["system"], codes["kind"]])
 
 
 def in_name_order(codes: pd.DataFrame, columns: np.ndarray) -> np.ndarray:
@@ -81,53 +137,11 @@ def indicator_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:
     return (rows["kind"] + " " + rows["system"] + " " + rows["code"] + names + ", " + windows).tolist()
 
 
-def included_traits(settings: StudySettings) -> list[str]:
-    excluded = {entry.lower() for entry in settings.exclude_covariates}
-    return [trait for trait in TRAITS if trait not in excluded]
-
-
-def band_names(edges: tuple[int, ...]) -> list[str]:
-    """Names for the right-closed bands of a whole number that is 0 or more."""
-    lows = [0, *(edge + 1 for edge in edges)]
-    closed = [f"{low}-{high}" if low < high else str(high) for low, high in zip(lows, edges, strict=False)]
-    return [*closed, f"{lows[-1]}+"]
-
-
-def trait_covariates(members: pa.RecordBatch, traits: Sequence[str]) -> dict[str, np.ndarray]:
-    """The traits as numbers, by names that start with the trait's. Age comes in bands as well."""
-    covariates: dict[str, np.ndarray] = {}
-    for trait in traits:
-        column = values(members, trait)
-        if trait == "sex":
-            covariates |= {"sex: female": column == "F", "sex: unknown": column == "U"}
-        else:
-            covariates[trait] = column
-        if trait == "age":
-            bands = coarsen(column, AGE_EDGES)
-            covariates |= {f"age: {name}": bands == band for band, name in enumerate(band_names(AGE_EDGES))}
-    return covariates
-
-
-#: The columns with which a `covariate_matrix` begins.
-TRAIT_NAMES = list(trait_covariates(pa.RecordBatch.from_pydict({trait: [0] for trait in TRAITS}), TRAITS))
-
-
-def covariate_matrix(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
-    """[member, covariate]: the `trait_covariates`, then the `indicators`."""
-    return prepend_columns(trait_covariates(members, TRAITS), indicators(members, code_count))
-
-
 def covariate_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:
-    """The names of some ascending columns of a `covariate_matrix`."""
+    """The names of some ascending columns of `Covariates.matrix`."""
     is_trait = columns < len(TRAIT_NAMES)
     traits = [TRAIT_NAMES[column] for column in columns[is_trait]]
     return traits + indicator_names(codes, columns[~is_trait] - len(TRAIT_NAMES))
-
-
-def is_excluded(design: Design) -> np.ndarray:
-    """For each column of a `covariate_matrix`, whether `exclude_covariates` names it."""
-    traits = [name.split(":")[0] not in included_traits(design.settings) for name in TRAIT_NAMES]
-    return np.concatenate([traits, np.repeat(~design.is_covariate, len(WINDOWS))])
 
 
 def prepend_columns(columns: dict[str, np.ndarray], matrix: sparse.csr_array) -> sparse.csr_array:

@@ -11,9 +11,11 @@ import pyarrow as pa
 
 from rxcohort.claims.code_index import CodeIndex, code_index
 from rxcohort.claims.code_lists import CodeList
+from rxcohort.claims.comorbidities import Comorbidities
 from rxcohort.claims.drug_names import may_be_combination
 from rxcohort.claims.starts import WASHOUT_DAYS
 from rxcohort.claims.timelines import code_kinds
+from rxcohort.cohorts.traits import TRAITS
 from rxcohort.days import day_number
 from rxcohort.definitions import checks
 from rxcohort.definitions.bindings import Bindings, code_list
@@ -22,9 +24,6 @@ from rxcohort.errors import UserError
 from rxcohort.settings.definitions import form
 from rxcohort.settings.study import CRITERIA, StudySettings
 from rxcohort.tables.study import ARMS
-
-#: The covariates that are no codes. `exclude_covariates` takes these names too.
-TRAITS = ("sex", "age", "year", "fills", "diagnoses", "procedures")
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Design:
     bindings: Bindings
     criteria: dict[str, dict[str, form.Condition]] = field(default_factory=lambda: {group: {} for group in CRITERIA})
     censors: tuple[form.Finder, ...] = ()
+    comorbidities: Comorbidities | None = None
     unseen: Unseen | None = None
     """What `with_unseen` has found to be part of the treatment, besides `drugs` themselves."""
 
@@ -73,10 +73,13 @@ class Design:
         return TimelinePeople(timelines, self.bindings, index_days, self.hidden_on_index_day)
 
 
-def resolve_design(settings: StudySettings, codes: pd.DataFrame, concept_sets: pd.DataFrame | None = None) -> Design:
+def resolve_design(
+    settings: StudySettings, codes: pd.DataFrame, concept_sets: pd.DataFrame | None = None, imported: Sequence = ()
+) -> Design:
+    """`imported` are further forms whose rows the people carry, as those of a study's variants are."""
     arms = tuple(map(settings.arm, ARMS))
     every_fill = [without_limits(each) for arm in arms for each in form.entry_lists(arm)]
-    bindings = Bindings.of([*settings.forms().values(), *every_fill], codes, concept_sets)
+    bindings = Bindings.of([*settings.forms().values(), *every_fill, *imported], codes, concept_sets)
     if all(map(is_plain, arms)):
         _refuse_shared_drugs([code_list(each) for each in reversed(every_fill)], codes)
     named = len(settings.covariates)
@@ -88,6 +91,7 @@ def resolve_design(settings: StudySettings, codes: pd.DataFrame, concept_sets: p
         bindings=bindings,
         criteria={group: settings.criteria(group) for group in CRITERIA},
         censors=tuple(settings.events("censor").values()),
+        comorbidities=Comorbidities.of(codes),
     )
     if any(run.count > 1 for run in form.nodes(arms, form.Repeated)):  # The first fills then precede the index date.
         design.is_covariate[[*code_index(codes).drugs(design.drugs.tolist())]] = False

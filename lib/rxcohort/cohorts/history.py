@@ -10,15 +10,16 @@ from rxcohort.cohorts.design import Design
 
 
 class History(NamedTuple):
-    """One entry an event: whose it is, its code, and the days from it to that person's index date."""
+    """One entry an event: whose it is, its code, the days from it to that person's index date, and its `care`."""
 
     people: int
     owners: np.ndarray
     codes: np.ndarray
     lags: np.ndarray
+    care: np.ndarray
 
     def keep(self, events: np.ndarray) -> "History":
-        return History(self.people, self.owners[events], self.codes[events], self.lags[events])
+        return History(self.people, *(column[events] for column in self[1:]))
 
     def sizes(self) -> np.ndarray:
         """Each person's number of events."""
@@ -31,4 +32,4 @@ def history_of(timelines: pa.RecordBatch, index_days: np.ndarray, design: Design
     lags = index_days.astype(np.int32)[owners] - list_values(timelines["days"])
     is_known, same_day = lags > 0, np.flatnonzero(lags == 0)
     is_known[same_day] = ~np.isin(codes[same_day], design.hidden_on_index_day.code_ids)
-    return History(len(timelines), owners, codes, lags).keep(is_known)
+    return History(len(timelines), owners, codes, lags, list_values(timelines["care"])).keep(is_known)

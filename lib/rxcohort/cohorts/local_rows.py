@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rxcohort.cohorts.batches import bounded, one_batch
-from rxcohort.cohorts.rows import BatchFunction, Declared, Rows, as_batch
+from rxcohort.cohorts.rows import BatchFunction, Columns, Declared, Rows, as_batch
 
 
 class LocalRows(Rows):
@@ -35,6 +35,17 @@ class LocalRows(Rows):
         theirs = other.table.take(pc.index_in(self.table["person_id"], other.table["person_id"]))
         both = {name: table[name] for table in (theirs, self.table) for name in table.schema.names}
         return type(self)(pa.table(both))
+
+    def look_up(self, other: Rows, column: str, name: str) -> Self:
+        ids = self.table["person_id"].cast(pa.string()).combine_chunks()
+
+        def ours(batch: pa.RecordBatch) -> Columns:
+            texts = batch["person_id"].cast(pa.string())
+            return pa.record_batch([texts, batch[column]], ["id", column]).filter(pc.is_in(texts, ids))
+
+        # The others may be too many for this process, so they are filtered where they are.
+        found = other.map(ours, pa.schema([("id", pa.string()), other.schema.field(column)])).collect()
+        return type(self)(self.table.append_column(name, found[column].take(pc.index_in(ids, found["id"]))))
 
     def map(self, function: BatchFunction, into: Declared) -> Self:
         return self._apply(function, bounded(self.table.to_batches()), into)

@@ -1,6 +1,7 @@
 """The propensity model: fitted on the driver to a bounded sample, and scored anywhere."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,18 +11,13 @@ from scipy import sparse, special
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.covariates import (
     WINDOWS,
-    covariate_matrix,
+    Covariates,
     covariate_names,
     in_name_order,
-    included_traits,
     indicator_names,
-    indicators,
-    is_excluded,
-    named_columns,
     prepend_columns,
-    trait_covariates,
 )
-from rxcohort.cohorts.design import Design
+from rxcohort.cohorts.traits import TRAITS, trait_covariates
 from rxcohort.errors import UserError
 from rxcohort.stats.balance import Moments, arm_correlation, preference_score
 from rxcohort.stats.elastic_net import fit_logistic
@@ -29,31 +25,42 @@ from rxcohort.stats.splines import quantile_knots, spline_basis
 
 _FOLDS = 5
 _KNOTS = 5
-_MAX_CORRELATION = 0.5
+_MAX_CORRELATION = 0.8
+#: The most leading terms of a model, and the people of the smaller arm that each takes.
+_LEADING_TERMS, _PEOPLE_A_TERM = 60, 25
 _MIN_SHARE, _MIN_PEOPLE = 0.001, 3
+
+
+class Sample(NamedTuple):
+    """Some members in random order, with their `indicators`, which are worked out once for all that is fitted."""
+
+    members: pa.RecordBatch
+    covariates: Covariates
+    indicators: sparse.csr_array
+
+    @classmethod
+    def of(cls, members: pa.RecordBatch, covariates: Covariates) -> "Sample":
+        return cls(members, covariates, covariates.indicators(members))
 
 
 @dataclass(frozen=True)
 class Terms:
     """Turns members into the columns of a model."""
 
-    with_sex: bool
+    covariates: Covariates
     knots: dict[str, np.ndarray]
-    code_count: int
     columns: np.ndarray
-    """The columns of `indicators` that the model uses."""
-    unpenalised: np.ndarray
-    """The columns of the named covariates."""
+    """The columns of `Covariates.indicators` that the model uses."""
 
     def smooth(self, members: pa.RecordBatch) -> dict[str, np.ndarray]:
-        terms = trait_covariates(members, ["sex"] if self.with_sex else [])
+        terms = trait_covariates(members, ["sex"] if "sex" in self.covariates.traits else [])
         for trait, knots in self.knots.items():
             basis = spline_basis(values(members, trait), knots)
             terms |= {f"{trait}: spline {number}": column for number, column in enumerate(basis.T, 1)}
         return terms
 
-    def matrix(self, members: pa.RecordBatch) -> sparse.csr_array:
-        return prepend_columns(self.smooth(members), indicators(members, self.code_count)[:, self.columns])
+    def matrix(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> sparse.csr_array:
+        return prepend_columns(self.smooth(members), indicators[:, self.columns])
 
 
 @dataclass(frozen=True)
@@ -62,8 +69,17 @@ class Model:
     intercept: float
     coefficients: np.ndarray
 
-    def logits(self, members: pa.RecordBatch) -> np.ndarray:
-        return self.intercept + self.terms.matrix(members) @ self.coefficients
+    def logits(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> np.ndarray:
+        return self.intercept + self.terms.matrix(members, indicators) @ self.coefficients
+
+    def leading_columns(self, sample: Sample) -> np.ndarray:
+        """The columns of `indicators` that add most to the spread of the logit, those of named covariates first."""
+        columns, treated = self.terms.columns, values(sample.members, "treated")
+        shares = sample.indicators.sum(axis=0)[columns] / len(treated)
+        spreads = np.abs(self.coefficients[len(self.coefficients) - len(columns) :]) * np.sqrt(shares * (1 - shares))
+        spreads[np.isin(columns, self.terms.covariates.named)] = np.inf
+        count = min(_LEADING_TERMS, min(treated.sum(), (~treated).sum()) // _PEOPLE_A_TERM, np.count_nonzero(spreads))
+        return columns[np.argsort(-spreads, kind="stable")[:count]]
 
     def describe(self, sample: pa.RecordBatch, codes: pd.DataFrame) -> pd.DataFrame:
         names = ["intercept", *self.terms.smooth(sample), *indicator_names(codes, self.terms.columns)]
@@ -71,30 +87,29 @@ class Model:
         return terms[terms["coefficient"] != 0]
 
 
-def choose_terms(sample: pa.RecordBatch, design: Design) -> Terms:
+def choose_terms(sample: Sample) -> Terms:
     """Splines with knots at the targets' quantiles, and the indicators that at least one in 1,000 people has."""
-    treated, traits, code_count = values(sample, "treated"), included_traits(design.settings), len(design.kinds)
-    knots = {trait: quantile_knots(values(sample, trait)[treated], _KNOTS) for trait in traits if trait != "sex"}
-    people, named = indicators(sample, code_count).sum(axis=0), named_columns(design)
-    is_common = people >= max(_MIN_PEOPLE, _MIN_SHARE * len(sample))
-    is_common[named] = people[named] >= _MIN_PEOPLE
-    columns = np.flatnonzero(is_common & np.repeat(design.is_covariate, len(WINDOWS)))
-    return Terms("sex" in traits, knots, code_count, columns, named)
+    members, covariates, indicators = sample
+    treated, people = values(members, "treated"), indicators.sum(axis=0)
+    knots = {name: quantile_knots(values(members, name)[treated], _KNOTS) for name in covariates.traits if name != "sex"}
+    is_common = people >= max(_MIN_PEOPLE, _MIN_SHARE * len(members))
+    is_common[covariates.named] = people[covariates.named] >= _MIN_PEOPLE
+    return Terms(covariates, knots, np.flatnonzero(is_common & np.repeat(covariates.is_used, len(WINDOWS))))
 
 
-def fit_model(sample: pa.RecordBatch, terms: Terms, labels: np.ndarray) -> tuple[Model, np.ndarray]:
-    """An elastic net for a label, and each row's held-out logit. The sample is in random order."""
-    matrix = terms.matrix(sample).tocsc()
-    factors = np.append(np.ones(matrix.shape[1] - len(terms.columns)), ~np.isin(terms.columns, terms.unpenalised))
-    fit = fit_logistic(matrix, labels, np.arange(len(sample)) % _FOLDS, penalty_factors=factors)
+def fit_model(sample: Sample, terms: Terms, labels: np.ndarray) -> tuple[Model, np.ndarray]:
+    """An elastic net for a label, and each row's held-out logit."""
+    matrix, is_named = terms.matrix(sample.members, sample.indicators).tocsc(), np.isin(terms.columns, terms.covariates.named)
+    factors = np.append(np.ones(matrix.shape[1] - len(terms.columns)), ~is_named)
+    fit = fit_logistic(matrix, labels, np.arange(len(labels)) % _FOLDS, penalty_factors=factors)
     return Model(terms, fit.intercept, fit.coefficients), fit.held_out_logits
 
 
-def fit_propensity(sample: pa.RecordBatch, design: Design, codes: pd.DataFrame) -> Model:
+def fit_propensity(sample: Sample, codes: pd.DataFrame) -> Model:
     """The model of being in the target arm, for the whole cohort that `sample` was drawn from."""
-    _refuse_separating_covariates(sample, design, codes)
-    treated, sampled = values(sample, "treated"), values(sample, "sampled")
-    terms = choose_terms(sample, design)
+    _refuse_separating_covariates(sample, codes)
+    treated, sampled = values(sample.members, "treated"), values(sample.members, "sampled")
+    terms = choose_terms(sample)
     # The order of the columns decides where, within its tolerance, the descent stops.
     model, _ = fit_model(sample, replace(terms, columns=terms.columns[in_name_order(codes, terms.columns)]), treated)
     oversampling = np.log(sampled[treated][0] / sampled[~treated][0])
@@ -108,15 +123,15 @@ def equipoise_range(target_share: float) -> tuple[float, float]:
     return low, high
 
 
-def _refuse_separating_covariates(sample: pa.RecordBatch, design: Design, codes: pd.DataFrame) -> None:
-    treated = values(sample, "treated")
-    weights = np.array([~treated, treated]) / values(sample, "sampled")
-    matrix = covariate_matrix(sample, len(codes))
+def _refuse_separating_covariates(sample: Sample, codes: pd.DataFrame) -> None:
+    treated = values(sample.members, "treated")
+    weights = np.array([~treated, treated]) / values(sample.members, "sampled")
+    matrix = prepend_columns(trait_covariates(sample.members, TRAITS), sample.indicators)
     moments = Moments(weights.sum(axis=1), (weights**2).sum(axis=1), weights @ matrix, weights @ matrix.power(2))
-    correlations = np.where(is_excluded(design), 0, arm_correlation(moments))
+    correlations = np.where(sample.covariates.is_excluded, 0, arm_correlation(moments))
     # Among a handful of people some code always tracks the arm by chance.
     tests = max(1, int(np.count_nonzero(correlations)))
-    beyond_chance = len(sample) * correlations**2 > special.chdtri(1, 0.05 / tests)
+    beyond_chance = len(treated) * correlations**2 > special.chdtri(1, 0.05 / tests)
     separating = np.flatnonzero((np.abs(correlations) > _MAX_CORRELATION) & beyond_chance)
     if len(separating):
         named = zip(covariate_names(codes, separating), correlations[separating], strict=True)

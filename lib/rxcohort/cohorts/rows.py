@@ -39,6 +39,10 @@ class Rows(ABC):
         """The columns of both, side by side. Both must have one row for each `person_id` of the same people."""
 
     @abstractmethod
+    def look_up(self, other: "Rows", column: str, name: str) -> Self:
+        """The same rows with each person's `column` of `other` as `name`; null for those whom it lacks."""
+
+    @abstractmethod
     def map(self, function: BatchFunction, into: Declared) -> Self:
         """The results of `function` for batches of bounded size."""
 

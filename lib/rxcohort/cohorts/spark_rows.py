@@ -34,6 +34,11 @@ class SparkRows(Rows):
     def join(self, other: Self) -> Self:
         return type(self)(self.frame.join(other.frame, "person_id", "inner"))
 
+    def look_up(self, other: Rows, column: str, name: str) -> Self:
+        assert isinstance(other, SparkRows)
+        theirs = other.frame.select(F.col("person_id").cast("string").alias("id"), F.col(column).alias(name))
+        return type(self)(self.frame.join(theirs, F.col("person_id").cast("string") == F.col("id"), "left").drop("id"))
+
     def map(self, function: BatchFunction, into: Declared) -> Self:
         schema = self._schema_of(into)
         return type(self)(map_batches(self.frame, lambda batch: as_batch(function(batch), schema), _stored(schema)))

@@ -13,10 +13,10 @@ from rxcohort.claims.blobs import map_lists, to_lists
 from rxcohort.claims.starts import WASHOUT_DAYS, find_starts
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, UNSCANNED, Timelines, code_kinds, owners_of
 from rxcohort.cohorts.batches import bounded, map_batches, sum_by, users_of
-from rxcohort.cohorts.covariates import COVARIATE_COLUMNS
+from rxcohort.cohorts.covariates import COVARIATE_COLUMNS, Covariates
 from rxcohort.cohorts.design import Design, plain_design
 from rxcohort.cohorts.new_users import enrol
-from rxcohort.cohorts.propensity import choose_terms, equipoise_range, fit_model
+from rxcohort.cohorts.propensity import Sample, choose_terms, equipoise_range, fit_model
 from rxcohort.cohorts.sampling import is_sampled, sample_of
 from rxcohort.days import year_of
 from rxcohort.tables.study import MEMBERS
@@ -71,7 +71,8 @@ def separability(sample: pd.DataFrame, design: Design) -> tuple[float, float]:
     if min(treated.sum(), (~treated).sum()) < _MIN_PER_ARM:
         return np.nan, np.nan
     members = to_lists(pa.RecordBatch.from_pandas(sample, preserve_index=False))
-    _, logits = fit_model(members, choose_terms(members, design), treated)
+    described = Sample.of(members, Covariates.of(design))
+    _, logits = fit_model(described, choose_terms(described), treated)
     return roc_auc_score(treated, logits), pd.Series(expit(logits)).between(*equipoise_range(treated.mean())).mean()
 
 

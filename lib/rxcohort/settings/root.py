@@ -5,6 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from pydantic import model_validator
+from typing import Self
+from rxcohort.settings.conflicts import stratum_conflicts
 from rxcohort.settings.definitions.compiler import condition_of
 from rxcohort.settings.definitions.form import Rows, nodes
 from rxcohort.settings.definitions.language import Defined, Definition
@@ -41,7 +44,7 @@ def _whole_definitions(definitions: dict[str, Definition], info: ValidationInfo)
 def _whole_studies(studies: dict, info: ValidationInfo) -> dict:
     if "definitions" not in info.data:  # They have mistakes of their own.
         return studies
-    return _made_whole(studies, info.data["definitions"], lambda _, study: [*study.forms().values()], info)
+    return _made_whole(studies, info.data["definitions"], lambda _, study: [*study.every_form()], info)
 
 
 def _made_whole(named: dict, definitions: dict, compile_: Callable[[str, Any], list], info: ValidationInfo) -> dict:
@@ -88,10 +91,21 @@ class Settings(Section):
     subgroups: Annotated[dict[Text, SubgroupSettings], AfterValidator(_whole_studies)] = {}
     """Searches for subgroups of a drug's users, by name."""
 
+    @model_validator(mode="after")
+    def _has_every_stratum(self) -> Self:
+        problems = [
+            f"studies.{name}.effects_by: {problem}"
+            for name, study in self.studies.items()
+            for problem in stratum_conflicts(study, self.subgroups)
+        ]
+        if problems:
+            raise ValueError("\n    ".join(problems))
+        return self
+
     def own_tables(self) -> list[str]:
         """The locations of the user's tables that definitions and searches for subgroups read."""
         forms = [condition_of(each, name, True) for name, each in self.definitions.items()]
-        forms += [*(f for each in self.studies.values() for f in each.forms().values())]
+        forms += [*(f for each in self.studies.values() for f in each.every_form())]
         searched = [(*each.forms().values(),) for each in self.subgroups.values()]
         defined = [rows.table for rows in nodes((*forms, *searched), Rows) if not is_omop(rows.table)]
         return defined + [each.table for each in self.subgroups.values() if each.table]

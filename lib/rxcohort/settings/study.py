@@ -3,25 +3,27 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_serializer, model_validator
 
+from rxcohort.settings.conflicts import conflicts
 from rxcohort.settings.definitions import form
 from rxcohort.settings.definitions.compiler import condition_of, events_of
 from rxcohort.settings.definitions.language import Arm, Days, Defined, Definition
 from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Section, Text
 
+Method = Literal["embedding_caliper", "embedding", "propensity", "overlap", "att", "ate", "stratified"]
 Named = dict[Text, Defined]
 #: The settings whose definitions are met or not on the index date, and those whose definitions give later events.
 CRITERIA, EVENTS = ("require", "exclude", "exact", "covariates"), ("outcomes", "negative_controls", "censor")
 
 
-class StudySettings(Section):
+class Protocol(Section):
+    """The settings of a study that its variants may override."""
+
     target: Arm
     """The drugs under study: a code list, or a definition that does not look ahead."""
     comparator: Arm
     """The drugs that they are compared with."""
-    labels: dict[Literal["target", "comparator"], Text] = {}
-    """What to call the arms in answers and reports."""
     washout_days: Days = 365
     """Days of the same coverage spell that must precede the first fill."""
     drug_free_days: Annotated[Days, Field(ge=1)] | None = None
@@ -52,26 +54,26 @@ class StudySettings(Section):
     covariates: Named = Field({}, max_length=500)
     """Named criteria that are always in the propensity score, without a penalty, and in Table 1."""
     exclude_covariates: Annotated[list[Text], ONE_OR_MORE] = []
-    """Codes, or `sex`, `age`, `year`, `fills`, `diagnoses`, `procedures`, to keep out of scores and vectors."""
+    """Codes, or `sex`, `age`, or another [trait](methods.md#covariates), to keep out of scores and vectors."""
     sample_per_arm: int = Field(50_000, ge=100, le=100_000)
     """The most people of an arm that the propensity model is fitted on. Everyone is scored."""
     half_life_days: PositiveFloat = 365
     """The age at which an event has half the weight in the health summary vector."""
 
-    method: Annotated[Literal["embedding_caliper", "embedding", "propensity", "overlap"], ANY_CASE] = (
-        "embedding_caliper"
-    )
-    """The primary method. The others are computed too."""
-    ratio: int = Field(1, ge=1, le=100)
-    """The most comparators matched to one target."""
+    method: Annotated[Method, ANY_CASE] = "embedding_caliper"
+    """The primary method. The first four are always computed, and the last three only as the primary one."""
+    ratio: int | None = Field(None, ge=1, le=100)
+    """The most comparators matched to one target. By default 1, but `embedding_caliper` then matches fully."""
+    score_strata: int = Field(10, ge=2, le=100)
+    """The equal strata of the propensity score that `stratified` uses."""
+    trim: float = Field(0, ge=0, lt=0.5)
+    """The adjusted methods leave out those whose preference score is this near to 0 or to 1."""
     caliper: PositiveFloat = 0.2
     """The largest difference within a pair, in standard deviations of the logit of the propensity score."""
     exact: Named = Field({}, max_length=10)
     """Named criteria on which pairs must agree."""
     min_pair_share: float = Field(0.8, ge=0, le=1)
     """Bins are coarsened until they allow this share of the pairs possible without them. 0 keeps the paper's bins."""
-    match_check: dict[Text, CodeList] = {}
-    """Named conditions whose predicted probability is correlated within pairs."""
 
     outcomes: Named = {}
     """Named outcomes."""
@@ -99,6 +101,29 @@ class StudySettings(Section):
     """Follow-up ends this many days after the index date at the latest."""
     censor: Named = {}
     """Named events, of which the first after the index date ends follow-up."""
+
+
+class Variant(Protocol):
+    """A setting with nothing after it goes back to its default."""
+
+    target: Arm = None  # type: ignore[assignment]
+    comparator: Arm = None  # type: ignore[assignment]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, values: Any) -> Any:
+        typed = Protocol._as_typed(values)  # type: ignore[operator]
+        emptied = [name.lower() for name in values if values[name] is None] if isinstance(values, dict) else []
+        return typed | {n: cls.model_fields[n].default for n in emptied if n in cls.model_fields} if emptied else typed
+
+
+class StudySettings(Protocol):
+    labels: dict[Literal["target", "comparator"], Text] = {}
+    """What to call the arms in answers and reports."""
+    match_check: dict[Text, CodeList] = {}
+    """Named conditions whose predicted probability is correlated within pairs."""
+    variants: dict[Text, Variant] = Field({}, max_length=50)
+    """Named sensitivity analyses. Each replaces some of the settings above `labels`, and shares the rest of the work."""
     risk_at_days: Annotated[list[Annotated[Days, Field(ge=1)]], ONE_OR_MORE, Field(max_length=20)] = []
     """The days after the index date by which to give each arm's risk, with death competing."""
     split_at_days: Annotated[list[Annotated[Days, Field(ge=1)]], ONE_OR_MORE, Field(max_length=20)] = []
@@ -149,24 +174,33 @@ class StudySettings(Section):
                 raise ValueError(f"{place}: it depends on later days, and so would censor people for their future")
         return compiled
 
+    def variant(self, name: str | None = None) -> Self:
+        """The settings of one of `variants`, or of none of them: a primary analysis and nothing else."""
+        changes = {} if name is None else {n: getattr(self.variants[name], n) for n in self.variants[name].model_fields_set}
+        return self.model_construct(**{n: getattr(self, n) for n in Protocol.model_fields} | changes)
+
+    def every_form(self) -> tuple:
+        """The compiled definitions of the study and of its variants."""
+        return tuple(each for name in (None, *self.variants) for each in self.variant(name).forms().values())
+
+    @field_serializer("variants")
+    def _as_given(self, variants: dict[str, Variant]) -> dict[str, Any]:
+        """A variant that sets something back to its default differs from one that leaves it alone."""
+        return {name: each.model_dump(exclude_unset=True) for name, each in variants.items()}
+
     def drugs(self, side: str) -> list[str]:
         """The entries of the code lists of `target` or `comparator`; for an imported arm, what it is called."""
         return [entry for each in form.entry_lists(self.arm(side)) for entry in each.entries] or [f"the {side}"]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        problems = [
-            f"{low} is after {high}" if "date" in low else f"{low} is above {high}"
-            for low, high in (
-                ("min_age", "max_age"),
-                ("first_index_date", "last_index_date"),
-                ("first_index_date", "data_through"),
-            )
-            if None not in (getattr(self, low), getattr(self, high)) and getattr(self, low) > getattr(self, high)
-        ]
-        problems += [
-            f"{name} is an outcome and a negative control" for name in self.outcomes if name in self.negative_controls
-        ]
+        problems = [*conflicts(self)]
+        for name, variant in self.variants.items():
+            own = [*conflicts(self.variant(name))] if variant.model_fields_set else ["it changes nothing"]
+            problems += [f"variants.{name}: {problem}" for problem in own if problem not in problems]
+            # The study is tied to its own data, and these decide which data those are.
+            if dates := variant.model_fields_set & {"data_through", "claims_lag_days"}:
+                problems.append(f"variants.{name}: {min(dates)} is the same for a study and all its variants")
         if problems:
             raise ValueError("; ".join(problems))
         return self

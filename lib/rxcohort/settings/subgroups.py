@@ -86,6 +86,9 @@ class SubgroupSettings(Section):
     def uses_vectors(self) -> bool:
         return self.cluster_on == "vectors" if self.cluster_on else bool(self.drugs and not self.features)
 
+    def every_form(self) -> tuple:
+        return (*self.forms().values(),)
+
     def forms(self) -> dict[str, form.Finder | form.Condition]:
         """The features and outcomes, compiled, by the setting that gives each."""
         features = {f"features.{name}": condition_of(each, f"features.{name}") for name, each in self.features.items()}

@@ -25,7 +25,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, step: Step, inputs: Sequence[object], outside: str) -> Self:
-        return cls(digest(step.settings), code_version(step.build, step.update), digest(inputs), outside)
+        return cls(digest(step.settings), code_version(step.build, step.update), digest([*inputs, *step.also_reads]), outside)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -70,7 +70,7 @@ def outdated_steps(plan: Sequence[Step], entries: Sequence[Entry]) -> set[Key]:
 
 def needed_keys(step: Step, plan: Sequence[Step]) -> list[Key]:
     own = {other.name for other in plan if other.scope == step.scope}
-    return [(name, step.scope if name in own else "") for name in step.needs]
+    return [each if isinstance(each, tuple) else (each, step.scope if each in own else "") for each in step.needs]
 
 
 def with_needs(plan: Sequence[Step], units: Collection[Key]) -> list[Step]:
@@ -78,5 +78,6 @@ def with_needs(plan: Sequence[Step], units: Collection[Key]) -> list[Step]:
     wanted = set(units)
     for step in reversed(plan):
         if step.unit in wanted:
-            wanted |= {other.unit for other in plan if other.name in step.needs and other.scope in ("", step.scope)}
+            needed = needed_keys(step, plan)
+            wanted |= {other.unit for other in plan if other.key in needed}
     return [step for step in plan if step.unit in wanted]

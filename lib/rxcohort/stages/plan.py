@@ -15,8 +15,8 @@ def plan(settings: Settings) -> list[Step]:
         *before_training,
         *embedding.steps(settings),
         *comparators.steps(settings),
-        *after_training,
         *subgroups.steps(settings),
+        *after_training,
         *report.steps(settings),
     ]
 

@@ -135,7 +135,7 @@ class _Carrying:
         ends = {space.collect(INTAKE)["last_claim_day"].item() for space in (old, new)}
         if study.claims_lag_days and len(ends) > 1:
             return True
-        if has_imports((*study.forms().values(),)):
+        if has_imports(study.every_form()):
             return True
         try:
             drugs = resolve_design(study, new.collect(CODES)).drugs

@@ -15,9 +15,9 @@ from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.step import Workspace
 from rxcohort.stages.study_store import StudyStore
 from rxcohort.stats.umap import umap
-from rxcohort.study.analyses import Analysis, Cohort, risk_tables
-from rxcohort.study.pipeline import methods_of
-from rxcohort.study.weights import weights_in_scores
+from rxcohort.study.analyses import risk_tables
+from rxcohort.study.estimation import primary_analysis
+from rxcohort.study.store import cohort_of
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
 from rxcohort.tables.report import PREFERENCE_BINS, TALLIES
@@ -32,8 +32,11 @@ def tallies(name: str, settings: StudySettings, seed: int, space: Workspace) -> 
         "preference": _preference(store.rows(SCORES), sizes[1] / sum(sizes)),
         "map": _map(space, store, sizes, seed),
     }
-    if settings.outcomes:
+    if settings.outcomes and store.has(MEMBER_WEIGHTS):
         parts["exits"] = _exits(store, settings)
+    elif settings.outcomes and space.has(TALLIES):  # A study of format 2 stands as it was analysed then.
+        earlier = space.collect(TALLIES).query("figure == 'exits'")
+        parts["exits"] = earlier.assign(treated=earlier["arm"] == "target")
     rows = pd.concat([part.assign(figure=figure) for figure, part in parts.items() if len(part)])
     rows = rows.assign(study=name, arm=np.array(ARMS)[rows["treated"].astype(int)]).reindex(columns=TALLIES.names)
     space.write(TALLIES, rows.fillna({"label": "", "y": 0}).astype({"x": "int32", "y": "int32", "people": "int64"}))
@@ -53,11 +56,8 @@ def _preference(scores: Rows, target_share: float) -> pd.DataFrame:
 
 
 def _exits(store: StudyStore, settings: StudySettings) -> pd.DataFrame:
-    primary = [Analysis(settings.method, settings.follow_up, outcome) for outcome in range(len(settings.outcomes))]
-    if store.has(MEMBER_WEIGHTS):
-        cohort = Cohort.of(store.rows(FOLLOW_UP), store.rows(MEMBER_WEIGHTS), methods_of(store))
-    else:  # A registered study that was published in format 2.
-        cohort = Cohort.of(store.rows(FOLLOW_UP), *weights_in_scores(store.rows(SCORES)))
+    primary = [primary_analysis(settings, number, name) for number, name in enumerate(settings.outcomes)]
+    cohort = cohort_of(settings, store)
     rows = pd.concat(
         pd.DataFrame({"label": outcome, "treated": arm, "x": table.days, "people": exits})
         for outcome, table in zip(settings.outcomes, risk_tables(cohort, primary), strict=True)

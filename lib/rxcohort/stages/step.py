@@ -1,6 +1,8 @@
 """A step of a stage, and the view of the warehouse that it works in."""
 
 from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,11 +29,27 @@ class Workspace:
         self.location = warehouse.location
         self.written: dict[str, str] = {}
         self._warehouse, self._scope, self._memo = warehouse, scope, Memo() if memo is None else memo
+        self._every_entry = entries
         self._entries = {entry.table: entry for entry in entries if entry.scope in ("", scope)}
 
     @property
     def spark(self) -> SparkSession:
         return self._warehouse.spark
+
+    def of_scope(self, scope: str) -> "Workspace":
+        """The tables of another study or analysis, to read."""
+        return Workspace(self._warehouse, self._every_entry, scope)
+
+    @contextmanager
+    def scratch(self) -> Iterator["Workspace"]:
+        """A workspace with the same tables. What is written to it is gone afterwards."""
+        own = [Entry(table, self._scope, name, "", "") for table, name in self.written.items()]
+        other = Workspace(self._warehouse, [*self._every_entry, *own], self._scope)
+        try:
+            yield other
+        finally:
+            for generation in other.written.values():
+                self._warehouse.discard(generation)
 
     def has(self, table: Table) -> bool:
         return table.name in self._entries or table.name in self.written
@@ -97,8 +115,8 @@ class Step:
     name: str
     stage: str
     build: Callable[[Workspace], None]
-    needs: tuple[str, ...] = ()
-    """Names of the earlier steps whose tables it reads, from its own scope or the common one."""
+    needs: tuple[str | Key, ...] = ()
+    """The earlier steps whose tables it reads. A name alone is of its own scope or the common one."""
     settings: object = None
     """The settings that its result depends on, as anything that pydantic can turn into JSON."""
     outside: Callable[[SparkSession], object] | None = None
@@ -109,6 +127,8 @@ class Step:
     """Whether `run` includes it when no other step needs it."""
     update: Callable[[bool, Workspace], None] | None = None
     """How `refresh` moves its tables on, in place of `build`. It is told whether the present code wrote them."""
+    also_reads: tuple = ()
+    """Further settings that it depends on, which are among the `settings` of another step of its stage."""
     rows_read: Table | None = None
     """Its table, in the form of `quality`, of what it has read. A delivery in which those counts shrink is refused."""
     is_registered: bool = False

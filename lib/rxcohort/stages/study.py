@@ -18,7 +18,9 @@ from rxcohort.stages.step import Step, Workspace
 from rxcohort.stages.study_store import StudyStore
 from rxcohort.study.adjustments import METHODS
 from rxcohort.study.looks import with_look
-from rxcohort.study.pipeline import STEPS, Study, StudyStep
+from rxcohort.study.pipeline import STEPS, StudyStep
+from rxcohort.study.store import Study
+from rxcohort.settings.conflicts import searches_of
 from rxcohort.tables.cautions import numbered
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.definitions import CONCEPT_SETS, IMPORT_QUALITY
@@ -36,7 +38,7 @@ def steps(settings: Settings) -> tuple[list[Step], list[Step]]:
     """The steps that use no embeddings, and so can fail before any training; and the rest."""
     every = []
     for name, study in settings.studies.items():
-        forms = (*study.forms().values(),)
+        forms = study.every_form()
         every += [_imports_step(name, study, forms, settings.source)] if has_imports(forms) else []
         every += [_step(step, name, study, forms, settings.seed) for step in STEPS]
     return [s for s in every if s.name in _BEFORE_TRAINING], [s for s in every if s.name not in _BEFORE_TRAINING]
@@ -73,12 +75,18 @@ def _step(step: StudyStep, name: str, settings: StudySettings, forms: tuple, see
         ["imports"] * (is_cohort and has_imports(forms)),
         ["details"] * (is_cohort and form.needs_details(forms)),
     )
+    searches = [("subgroups", by) for by in searches_of(settings)] * (step.name == "balance")
+    reads = settings.model_dump(include=step.reads, exclude_defaults=True)
+    also_reads = settings.model_dump(include={*step.also_reads}, exclude_defaults=True)
+    if reads.get("ratio") == 1:  # It was the default in format 2, whose registered studies must stay as they are.
+        also_reads["ratio"] = reads.pop("ratio")
     return Step(
         step.name,
         "study",
         partial(_build, step, name, settings, forms, seed),
-        (*step.needs, *_OTHER_STAGES.get(step.name, ()), *imports),
-        settings=[seed, settings.model_dump(include=step.reads, exclude_defaults=True), *details],
+        (*step.needs, *_OTHER_STAGES.get(step.name, ()), *imports, *searches),
+        settings=[seed, reads, *details],
+        also_reads=(also_reads,),
         scope=name,
         is_registered=settings.data_through is not None,
         can_do_without=() if METHODS[settings.method].needs_embeddings and not settings.data_through else ("train",),

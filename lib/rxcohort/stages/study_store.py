@@ -1,5 +1,8 @@
 """A study's tables in the warehouse, and the choice of the executor that works on them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import pandas as pd
 import pyarrow as pa
 
@@ -12,6 +15,8 @@ from rxcohort.stages.imports import timelines_for
 from rxcohort.stages.step import Workspace
 from rxcohort.tables.claims import TIMELINES
 from rxcohort.tables.study import MEMBERS, STUDY, USERS
+from rxcohort.study.strata import Clusters
+from rxcohort.tables.subgroups import CLUSTERS, SUBGROUPS
 from rxcohort.tables.table import Table
 
 #: The driver itself works on a cohort that is within both. Every other table of people is bounded by these too.
@@ -31,6 +36,15 @@ class StudyStore:
             return SparkRows(timelines_for(self._forms, self._space))
         # The members decide for all their tables, since only the rows of one executor can be joined.
         return _rows(self._space, table, self._fits(USERS if table is USERS else MEMBERS))
+
+    def clusters(self, search: str) -> Clusters:
+        found = self._space.of_scope(search)
+        return Clusters(SparkRows(found.read(CLUSTERS)), found.collect(SUBGROUPS).set_index("cluster")["label"])
+
+    @contextmanager
+    def scratch(self) -> Iterator["StudyStore"]:
+        with self._space.scratch() as space:
+            yield StudyStore(space, self._name, self._forms)
 
     def write(self, table: Table, rows: Rows | pd.DataFrame) -> None:
         if STUDY in table.columns:

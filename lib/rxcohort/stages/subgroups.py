@@ -43,7 +43,7 @@ def steps(settings: Settings) -> list[Step]:
 def _version_of(settings: SubgroupSettings, source: SourceSettings) -> Callable[[SparkSession], object] | None:
     if settings.table:
         return partial(_table_version, settings.table)
-    forms = (*settings.forms().values(),)
+    forms = settings.every_form()
     return partial(imports_version, forms, source) if has_imports(forms) else None
 
 
@@ -93,7 +93,7 @@ def _users(settings: SubgroupSettings, source: SourceSettings, seed: int, space:
     if settings.table:
         return table_users(space.spark, settings, seed)
     embeddings = space.collect(EMBEDDINGS) if settings.uses_vectors else None
-    forms, concept_sets = (*settings.forms().values(),), None
+    forms, concept_sets = settings.every_form(), None
     if has_imports(forms):
         for caution in write_imports(forms, source, space):
             log.warning("Warning: %s", caution)

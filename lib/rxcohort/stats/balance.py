@@ -10,6 +10,7 @@ _TOLERATED_SMD = 0.1
 _DETECTABLE_SMD = 0.25
 _ALPHA = 0.05
 _POWER = 0.8
+_RIDGE_PEOPLE, _LEAST_FACTOR = 5, 0.01
 # The relative error of a long floating-point sum, below which a variance or a difference is zero.
 _ROUNDING = 1e-10
 
@@ -43,17 +44,40 @@ def standardised_differences(after: Moments, before: Moments) -> tuple[np.ndarra
 
 
 def balance_verdict(smd: np.ndarray, error: np.ndarray) -> Literal["pass", "fail", "not_evaluated"]:
-    """`fail` if any |SMD| is significantly above 0.1, at 5% over all covariates (Bonferroni).
+    """`fail` if any |SMD| is both significantly above 0.1, and beyond chance over all covariates (Bonferroni).
 
     Otherwise `not_evaluated` if that test has under 80% power against an SMD of 0.25 in the median covariate.
     """
     if len(smd) == 0:
         return "not_evaluated"
-    alpha, size = _ALPHA / len(smd), np.abs(smd)
-    if (ndtr((_TOLERATED_SMD - size) / error) + ndtr((-_TOLERATED_SMD - size) / error) < alpha).any():
+
+    def limit(errors: np.ndarray) -> np.ndarray:
+        return np.maximum(_TOLERATED_SMD - ndtri(_ALPHA) * errors, -ndtri(_ALPHA / 2 / len(smd)) * errors)
+
+    if (np.abs(smd) > limit(error)).any():
         return "fail"
-    detectable = _TOLERATED_SMD + (ndtri(_POWER) - ndtri(alpha)) * np.median(error)
-    return "pass" if detectable <= _DETECTABLE_SMD else "not_evaluated"
+    usual = np.median(error)
+    return "pass" if limit(usual) + ndtri(_POWER) * usual <= _DETECTABLE_SMD else "not_evaluated"
+
+
+def balancing_weights(weights: np.ndarray, treated: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The nearest weights to these under which the arms have the same total, and the same mean of each column.
+
+    Nearest is by chi-square distance, as in linear calibration. A slight ridge leaves alone what few people would
+    have to make up for, and nobody's weight falls to zero.
+    """
+    kept, balanced = weights > 0, weights.copy()
+    if not kept.any():
+        return balanced
+    weights, signs, columns = weights[kept], np.where(treated[kept], 1, -1), columns[kept].astype(np.float64)
+    columns -= columns[0]  # A constant column becomes exact zeros.
+    columns -= np.average(columns, axis=0, weights=weights)
+    spreads = np.sqrt(np.average(columns**2, axis=0, weights=weights))
+    terms = np.column_stack([np.ones(len(signs)), columns[:, spreads > 0] / spreads[spreads > 0]])
+    ridge = np.diag([0, *[_RIDGE_PEOPLE * weights.mean()] * (terms.shape[1] - 1)])
+    tilt = terms @ np.linalg.solve((terms.T * weights) @ terms + ridge, (signs * weights) @ terms)
+    balanced[kept] *= np.maximum(1 - signs * tilt, _LEAST_FACTOR)
+    return balanced
 
 
 def arm_correlation(before: Moments) -> np.ndarray:

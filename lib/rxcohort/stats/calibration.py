@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from scipy.special import erf, ndtr, ndtri, softmax
+from scipy.special import chdtri, erf, ndtr, ndtri, softmax
 
 _TAIL = 0.025
 _GRID_POINTS = 400
@@ -30,13 +30,12 @@ class Null(NamedTuple):
     mean: float
     sd: float
     predictive: Mixture | None = None
+    error_limits: tuple[float, float] = (0, np.inf)
+    """The 90% likelihood interval of `expected_absolute_error`."""
 
     @property
     def expected_absolute_error(self) -> float:
-        if self.sd == 0:
-            return abs(self.mean)
-        z = self.mean / self.sd / np.sqrt(2)
-        return float(self.sd * np.sqrt(2 / np.pi) * np.exp(-z * z) + self.mean * erf(z))
+        return float(_expected_absolute(self.mean, self.sd))
 
     def p_value(self, log_ratio: ArrayLike, error: ArrayLike) -> np.ndarray:
         """The two-sided p-value of no effect, for estimates with these standard errors."""
@@ -97,4 +96,14 @@ def fit_null(log_ratios: ArrayLike, errors: ArrayLike) -> Null:
         sd = float(brentq(slope, low, high, xtol=1e-15) if slope(low) < 0 < slope(high) else grid[peak])
     shares = softmax(np.log(grid) + np.log(mean_variances) / 2 - losses)
     kept = shares > 1e-16
-    return Null(float(profile(sd)[0]), sd, Mixture(shares[kept], means[kept], (grid**2 + mean_variances)[kept]))
+    predictive = Mixture(shares[kept], means[kept], (grid**2 + mean_variances)[kept])
+    slack = chdtri(1, 0.1) - 2 * (losses - losses.min())
+    sizes, reach = np.abs(means[slack >= 0]), np.sqrt((slack * mean_variances)[slack >= 0])
+    low, high = (_expected_absolute(np.maximum(sizes + side * reach, 0), grid[slack >= 0]) for side in (-1, 1))
+    return Null(float(profile(sd)[0]), sd, predictive, (low.min(), high.max()))
+
+
+def _expected_absolute(mean: ArrayLike, sd: ArrayLike) -> np.ndarray:
+    mean, sd = np.asarray(mean), np.maximum(sd, 1e-100)
+    z = mean / sd / np.sqrt(2)
+    return sd * np.sqrt(2 / np.pi) * np.exp(-z * z) + mean * erf(z)

@@ -1,8 +1,10 @@
 """Cox regression and Kaplan-Meier curves for two arms (0 comparator, 1 target), from totals by day.
 
-A person is at risk up to and including the day of exit. Weights are positive; None gives everybody 1.
+A person is at risk up to and including the day of exit. Everything is linear in the rows, so a person whose weight
+changes, or who has several events, is several rows, some of them with negative weights.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numba
@@ -13,6 +15,14 @@ from scipy.special import ndtri
 _LARGEST_LOG_RATIO = 100.0
 
 
+class Exit(IntEnum):
+    """How follow-up ends."""
+
+    CENSORED = 0
+    EVENT = 1
+    DEATH = 2
+
+
 class RiskTable(NamedTuple):
     """Totals `[arm, day]` over the people whose follow-up ends on each of `days`. Tables add up by day."""
 
@@ -21,24 +31,45 @@ class RiskTable(NamedTuple):
     events: np.ndarray
     exit_weight: np.ndarray
     event_weight: np.ndarray
+    death_weight: np.ndarray
+
+    @classmethod
+    def of(cls, days: np.ndarray, sums: np.ndarray) -> "RiskTable":
+        """From `sums[day, total, arm]`."""
+        exits, events, *weights = np.ascontiguousarray(sums.transpose(1, 2, 0))
+        return cls(days.astype(np.int64), exits.astype(np.int64), events.astype(np.int64), *weights)
+
+    @property
+    def at_risk(self) -> np.ndarray:
+        """The weight that is at risk, [arm, day]."""
+        return _still_at_risk(self.exit_weight)
+
+
+class Influence(NamedTuple):
+    """How far each unit of a person's weight moves an estimate. Robust variances are made of its sums by cluster."""
+
+    steps: np.ndarray
+    residuals: np.ndarray
+    """[arm, `Exit`, how many of `steps` the person's follow-up reaches]"""
+
+    def variance(self, days: np.ndarray, exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, clusters: np.ndarray) -> float:
+        """The part of the variance that whole `clusters`, numbered from 0, bring."""
+        reached = np.searchsorted(self.steps, np.arange(days.max(initial=0) + 1), side="right")
+        return _clustered_squares(self.residuals, reached, days, exits, arm, weight, clusters)
+
+
+class Estimate(NamedTuple):
+    value: float
+    influence: Influence
 
 
 class CoxFit(NamedTuple):
     """A log hazard ratio, target over comparator, whose model-based variance is 1 / `information`."""
 
-    log_ratio: float
+    log_ratio: Estimate
     information: float
-    event_days: np.ndarray
-    score_residuals: np.ndarray  # [arm, had the event, number of event days reached]
-
-    def influence(
-        self, days: np.ndarray, event: np.ndarray, arm: np.ndarray, weight: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Each fitted person's weighted dfbeta. The robust variance adds up the squares of its sums by cluster."""
-        days = np.asarray(days, dtype=np.intp)
-        reached = np.searchsorted(self.event_days, np.arange(days.max(initial=0) + 1), side="right")[days]
-        residuals = self.score_residuals[np.asarray(arm, dtype=np.intp), np.asarray(event, dtype=np.intp), reached]
-        return residuals * (1.0 if weight is None else np.asarray(weight)) / self.information
+    trend: Estimate
+    """The score for a log ratio that moves with the share of all events so far. It is 0 if hazards are proportional."""
 
 
 class Curve(NamedTuple):
@@ -54,13 +85,45 @@ class Curve(NamedTuple):
 
 def risk_table(days: np.ndarray, event: np.ndarray, arm: np.ndarray, weight: np.ndarray | None = None) -> RiskTable:
     """Total people, one an entry, by the day on which their follow-up ends (a small integer, zero or more)."""
-    cells = 4 * np.asarray(days, dtype=np.intp) + 2 * np.asarray(event, dtype=np.intp) + np.asarray(arm, dtype=np.intp)
-    size = 4 * (cells.max(initial=0) // 4 + 1)
-    people = np.bincount(cells, minlength=size).reshape(-1, 2, 2)
-    weights = people if weight is None else np.bincount(cells, weight, minlength=size).reshape(-1, 2, 2)
-    exit_days = np.flatnonzero(sum(people.reshape(-1, 4).T))  # NumPy is slow to reduce over a short axis.
-    people, weights = people[exit_days].T, weights[exit_days].T.astype(np.float64)
-    return RiskTable(exit_days, people.sum(axis=1), people[:, 1], weights.sum(axis=1), weights[:, 1])
+    ones = np.ones(len(days))
+    columns = (np.asarray(column, np.int32) for column in (days, event, arm))
+    return RiskTable.of(*total_by_day(*columns, ones if weight is None else np.asarray(weight, np.float64), ones))
+
+
+@numba.njit(cache=True, nogil=True)
+def total_by_day(
+    days: np.ndarray, exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, people: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The days on which any row with a weight leaves, and on each the `[total, arm]` of a `RiskTable`."""
+    sums = np.zeros((days.max() + 1 if len(days) else 0, 5, 2))
+    is_used = np.zeros(len(sums), np.bool_)
+    for row, day in enumerate(days):
+        if weight[row] != 0:
+            is_used[day] = True
+            sums[day, 0, arm[row]] += people[row]
+            sums[day, 2, arm[row]] += weight[row]
+            if exits[row] == Exit.EVENT:
+                sums[day, 1, arm[row]] += people[row]
+                sums[day, 3, arm[row]] += weight[row]
+            elif exits[row] == Exit.DEATH:
+                sums[day, 4, arm[row]] += weight[row]
+    return np.flatnonzero(is_used), sums[is_used]
+
+
+@numba.njit(cache=True, nogil=True)
+def _clustered_squares(
+    residuals: np.ndarray,
+    reached: np.ndarray,
+    days: np.ndarray,
+    exits: np.ndarray,
+    arm: np.ndarray,
+    weight: np.ndarray,
+    clusters: np.ndarray,
+) -> float:
+    sums = np.zeros(clusters.max() + 1 if len(clusters) else 0)
+    for row, day in enumerate(days):
+        sums[clusters[row]] += weight[row] * residuals[arm[row], exits[row], reached[day]]
+    return np.square(sums).sum()
 
 
 def fit_cox(table: RiskTable) -> CoxFit | None:
@@ -69,7 +132,7 @@ def fit_cox(table: RiskTable) -> CoxFit | None:
     None when it has no maximum: each arm needs an event on a day when the other still has somebody at risk.
     """
     has_event = table.event_weight.sum(axis=0) > 0
-    at_risk = np.ascontiguousarray(_still_at_risk(table.exit_weight)[:, has_event], dtype=np.float64)
+    at_risk = np.ascontiguousarray(table.at_risk[:, has_event], dtype=np.float64)
     event_weight = np.ascontiguousarray(table.event_weight[:, has_event], dtype=np.float64)
     ties = table.events.sum(axis=0)[has_event].astype(np.int64)
     if not ((event_weight > 0) & (at_risk[::-1] > 0)).any(axis=1).all():
@@ -84,10 +147,19 @@ def fit_cox(table: RiskTable) -> CoxFit | None:
     means = _efron_means(at_risk, event_weight, ties, np.exp(log_ratio))
     share, variance = means[:2]
     survivor_cost, event_cost = day_weight * means[2:].reshape(2, 2, -1)
-    residuals = np.zeros((2, 2, len(ties) + 1))
-    residuals[:, 0, 1:] = -np.cumsum(survivor_cost, axis=1)
-    residuals[:, 1, 1:] = residuals[:, 0, :-1] - event_cost + np.arange(2)[:, None] - share
-    return CoxFit(log_ratio, float((day_weight * variance).sum()), table.days[has_event], residuals)
+    information = day_weight * variance
+
+    def influence(factors: np.ndarray) -> Influence:
+        """That of the score in which each day counts by its factor."""
+        residuals = np.zeros((2, len(Exit), len(ties) + 1))
+        residuals[:, :, 1:] = -np.cumsum(factors * survivor_cost, axis=1)[:, None]
+        residuals[:, Exit.EVENT, 1:] += factors * (survivor_cost - event_cost + np.arange(2)[:, None] - share)
+        return Influence(table.days[has_event], residuals)
+
+    progress = (day_weight.cumsum() - day_weight / 2) / day_weight.sum()
+    progress -= np.average(progress, weights=information)
+    trend = Estimate(progress @ (event_weight[1] - day_weight * share), influence(progress))
+    return CoxFit(Estimate(log_ratio, influence(1 / information.sum())), float(information.sum()), trend)
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -115,21 +187,49 @@ def _efron_means(at_risk: np.ndarray, event_weight: np.ndarray, ties: np.ndarray
     return means
 
 
-def kaplan_meier(table: RiskTable, arm: int) -> Curve:
+def kaplan_meier(table: RiskTable, arm: int, person: float = 1) -> Curve:
     """One arm's weighted survival curve, with pointwise 95% log-log Greenwood limits (NaN once it reaches zero).
 
-    The limits read a weight as a number of people. With weights of 1 or less, as in 1:k matching and overlap
-    weighting, they are therefore on the wide side; with larger weights they would be too narrow.
+    The limits count a weight of `person` as one person.
     """
     has_event = table.event_weight[arm] > 0
-    at_risk, events = _still_at_risk(table.exit_weight[arm])[has_event], table.event_weight[arm, has_event]
+    at_risk, events = table.at_risk[arm, has_event], table.event_weight[arm, has_event]
     survivors = np.maximum(at_risk - events, 0)
     survival = np.cumprod(survivors / at_risk)
     with np.errstate(divide="ignore", invalid="ignore"):
-        spread = np.exp(ndtri(0.975) * np.sqrt(np.cumsum(events / at_risk / survivors)) / -np.log(survival))
+        spread = np.exp(ndtri(0.975) * np.sqrt(person * np.cumsum(events / at_risk / survivors)) / -np.log(survival))
     people = _still_at_risk(table.exits[arm])[has_event]
     low, high = survival**spread, survival ** (1 / spread)
     return Curve(table.days[has_event], people, table.events[arm, has_event], survival, low, high)
+
+
+def risk_by(table: RiskTable, last_day: int) -> tuple[Estimate, Estimate, Estimate]:
+    """The comparators' risk by a day with death competing (Aalen-Johansen), the targets', and targets less comparators.
+
+    The risk is NaN in an arm that nobody is followed in until that day, unless all its people have had an event or died.
+    """
+    is_step = (table.days <= last_day) & (table.event_weight + table.death_weight > 0).any(axis=0)
+    at_risk = np.where(table.at_risk > 0, table.at_risk, np.inf)[:, is_step]
+    of_event, of_death = table.event_weight[:, is_step] / at_risk, table.death_weight[:, is_step] / at_risk
+    staying = np.maximum(1 - of_event - of_death, 0)
+    survival = np.cumprod(np.column_stack([np.ones(2), staying]), axis=1)
+    gains = survival[:, :-1] * of_event
+    risks = gains.sum(axis=1)
+    # Whoever leaves on a day takes away a share of all the risk that comes after it.
+    loss = np.divide(risks[:, None] - gains.cumsum(axis=1), staying, out=np.zeros_like(gains), where=staying > 1e-12)
+    for_event, for_death = (survival[:, :-1] - loss) / at_risk, -loss / at_risk
+    residuals = np.zeros((2, len(Exit), is_step.sum() + 2))
+    residuals[:, :, 1:-1] = -np.cumsum(for_event * of_event + for_death * of_death, axis=1)[:, None]
+    residuals[:, :, -1] = residuals[:, :, -2]
+    residuals[:, Exit.EVENT, 1:-1] += for_event
+    residuals[:, Exit.DEATH, 1:-1] += for_death
+    risks[(table.exits[:, table.days >= last_day].sum(axis=1) == 0) & (survival[:, -1] > 1e-12)] = np.nan
+
+    def contrast(factors: list[int], value: float) -> Estimate:
+        steps = np.append(table.days[is_step], last_day + 1)
+        return Estimate(value, Influence(steps, residuals * np.reshape(factors, (2, 1, 1))))
+
+    return contrast([1, 0], risks[0]), contrast([0, 1], risks[1]), contrast([-1, 1], risks[1] - risks[0])
 
 
 def _still_at_risk(exits: np.ndarray) -> np.ndarray:

@@ -1,96 +1,127 @@
-"""Balance on every covariate under every method, from weighted sums."""
+"""Balance on every covariate among the people of each analysis, from weighted sums."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 
-from rxcohort.cohorts.batches import list_matrix, values
-from rxcohort.cohorts.covariates import (
-    COVARIATE_COLUMNS,
-    EVER,
-    TRAIT_NAMES,
-    WINDOWS,
-    covariate_matrix,
-    covariate_names,
-    in_name_order,
-    is_excluded,
-    named_columns,
-)
-from rxcohort.cohorts.design import Design
+from rxcohort.cohorts.batches import as_lists, list_matrix, values
+from rxcohort.cohorts.code_groups import CONDITION
+from rxcohort.cohorts.covariates import COVARIATE_COLUMNS, EVER, WINDOWS, Covariates, covariate_names, name_order
 from rxcohort.cohorts.rows import Columns, Rows
-from rxcohort.stats.balance import Moments, standardised_differences
+from rxcohort.cohorts.traits import TRAIT_NAMES, TRAITS, trait_covariates
+from rxcohort.stats.balance import Moments, balance_verdict, standardised_differences
 from rxcohort.study.adjustments import CRUDE, METHODS
+from rxcohort.study.chunks import Analysis, Chunk, Cohort
 from rxcohort.tables.study import ARMS
+from rxcohort.tables.table import PERSON_ID
 
-_TABLE_ONE_CODES = 25
-#: The `covariate` of the rows that sum w and w^2.
-_WEIGHT = -1
-
-
-def sum_covariates(people: pa.RecordBatch, code_count: int) -> Columns:
-    """The sums of w x and w x^2 that are not zero, for each `group` (2 x method + arm) and `covariate`."""
-    treated = values(people, "treated")
-    by_method = list_matrix(people["weights"]).T
-    weights = (by_method[:, None] * np.array([~treated, treated])).reshape(-1, len(people))
-    matrix = covariate_matrix(people, code_count).astype(np.float64)
-    totals = np.column_stack([weights.sum(axis=1), weights @ matrix])
-    squares = np.column_stack([(weights**2).sum(axis=1), weights @ matrix.power(2)])
-    cells = np.nonzero(squares)
-    return {"group": cells[0], "covariate": cells[1] + _WEIGHT, "total": totals[cells], "squares": squares[cells]}
+#: Table 1 has this many of the codes and groups that differ most, among those that this share of an arm has.
+_TABLE_ONE_CODES, _TABLE_ONE_SHARE = 15, 0.01
 
 
-def covariate_sums(members: Rows, member_weights: Rows, code_count: int) -> pd.DataFrame:
-    """The `sum_covariates` of the whole cohort."""
-    people = members.select("person_id", *COVARIATE_COLUMNS).join(
-        member_weights.select("person_id", "treated", "weights")
-    )
-    columns = {"group": "bigint", "covariate": "bigint", "total": "double", "squares": "double"}
-    return people.map(lambda batch: sum_covariates(batch, code_count), columns).sum_by("group", "covariate")
+class Balance(NamedTuple):
+    """Each array is [analysis, covariate], for the covariates that any member has."""
+
+    columns: np.ndarray
+    """The covariates, as columns of `Covariates.matrix`."""
+    is_excluded: np.ndarray
+    target_mean: np.ndarray
+    comparator_mean: np.ndarray
+    unmatched_target_mean: np.ndarray
+    smd: np.ndarray
+    smd_error: np.ndarray
+
+    def rows(self, analysis: int, names: np.ndarray) -> pd.DataFrame:
+        """One row a covariate, with the columns of `balance`."""
+        numbers = {name: getattr(self, name)[analysis] for name in self._fields[2:]}
+        return pd.DataFrame({"covariate": names, "excluded": self.is_excluded, **numbers})
+
+    def judge(self, analysis: int, names: np.ndarray) -> dict[str, object]:
+        """The `verdict`, and the `value` and name (`detail`) of the largest absolute SMD."""
+        smd, error = (column[analysis, ~self.is_excluded] for column in (self.smd, self.smd_error))
+        worst = np.argmax(np.abs(smd)) if len(smd) and not np.isnan(smd).any() else None
+        value, name = (np.nan, None) if worst is None else (abs(smd[worst]), names[~self.is_excluded][worst])
+        return {"value": value, "detail": name, "verdict": balance_verdict(smd, error)}
 
 
-def balance_table(sums: pd.DataFrame, methods: Sequence[str], design: Design, codes: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `balance`, with the `position` of those that belong in Table 1."""
-    present, columns = np.unique(sums["covariate"], return_inverse=True)
-    totals, squares = (
-        sparse.coo_array((sums[name], (sums["group"], columns)), (len(methods) * len(ARMS), len(present)))
-        .toarray()
-        .reshape(len(methods), len(ARMS), -1)
-        for name in ("total", "squares")
-    )
-    moments = {
-        m: Moments(t[:, 0], s[:, 0], t[:, 1:], s[:, 1:]) for m, t, s in zip(methods, totals, squares, strict=True)
-    }
-    before, present = moments[CRUDE], present[1:]
-    is_trait, names = present < len(TRAIT_NAMES), covariate_names(codes, present)
+def measure_balance(members: Rows, cohort: Cohort, analyses: Sequence[Analysis], covariates: Covariates, described: int) -> Balance:
+    """The balance of each analysis, in pooled standard deviations of the whole cohort.
 
-    ever = np.flatnonzero(~is_trait & ((present - len(TRAIT_NAMES)) % len(WINDOWS) == EVER))
-    is_named = np.isin(present - len(TRAIT_NAMES), named_columns(design))
-    ever = ever[~is_named[ever]]
-    ever = ever[in_name_order(codes, present[ever] - len(TRAIT_NAMES))]
-    commonest = ever[np.argsort(-before.total.sum(axis=0)[ever], kind="stable")][:_TABLE_ONE_CODES]
-    shown = np.concatenate([np.flatnonzero(is_trait | is_named), commonest])
-    position = pd.Series(range(len(shown)), shown)
+    Unmatched targets are `described` for that many of the first analyses.
+    """
+    matching = [n for n, each in enumerate(analyses[:described]) if METHODS[each.method].is_matching]
 
-    parts = []
-    for method, after in moments.items():
-        smd, error = standardised_differences(after, before)
-        unmatched = before.weight[1] - after.weight[1] if METHODS[method].is_matching else 0
-        part = {
-            "method": method,
-            "covariate": names,
-            "excluded": is_excluded(design)[present],
-            "target_mean": _mean(after.total[1], after.weight[1]),
-            "comparator_mean": _mean(after.total[0], after.weight[0]),
-            "unmatched_target_mean": _mean(before.total[1] - after.total[1], unmatched),
-            "smd": smd,
-            "smd_error": error,
-        }
-        parts.append(pd.DataFrame(part).assign(position=position))
-    return pd.concat(parts, ignore_index=True)
+    def weigh(chunk: Chunk) -> Columns:
+        weights = [chunk.weights(each) for each in analyses]
+        left_out = [chunk.weights(analyses[n]._replace(method=CRUDE)) * (weights[n] == 0) for n in matching]
+        every = np.column_stack([*weights, *left_out, np.ones(len(chunk.treated))])
+        return {"person_id": chunk.members["person_id"], "sums": as_lists(every)}
+
+    weights = cohort.map(weigh, {"person_id": PERSON_ID, "sums": "array<double>"})
+    people = members.select("person_id", "treated", *COVARIATE_COLUMNS).join(weights)
+    names = [f"sum{number}" for number in range((len(analyses) + len(matching) + 1) * len(ARMS))]
+    declared = {"column": "int"} | dict.fromkeys(names, "double")
+    rows = people.map(lambda batch: _sum_covariates(batch, covariates, names), declared).sum_by("column")
+    sums = rows[names].to_numpy().T.reshape(-1, len(ARMS), len(rows))
+    # The first columns are 1, the traits, and then the squares of those. An indicator is its own square.
+    width = 1 + len(TRAIT_NAMES)
+    totals, squares = np.delete(sums, np.s_[width : 2 * width], axis=2), sums[..., width:]
+    columns = np.append(range(len(TRAIT_NAMES)), rows["column"][2 * width :] + len(TRAIT_NAMES))
+    is_had = squares[-1, :, 1:].any(axis=0)
+    moments = [Moments(t[:, 0], s[:, 0], t[:, 1:][:, is_had], s[:, 1:][:, is_had]) for t, s in zip(totals, squares, strict=True)]
+    means = np.array([each.total / np.where(each.weight > 0, each.weight, np.nan)[:, None] for each in moments])
+    unmatched = np.full((len(analyses), is_had.sum()), np.nan)
+    unmatched[matching] = means[len(analyses) : -1, 1]
+    smd, error = np.stack([standardised_differences(each, moments[-1]) for each in moments[: len(analyses)]], axis=1)
+    target, comparator = means[: len(analyses), 1], means[: len(analyses), 0]
+    return Balance(columns[is_had], covariates.is_excluded[columns[is_had]], target, comparator, unmatched, smd, error)
 
 
-def _mean(totals: np.ndarray, weight: float) -> np.ndarray:
-    return totals / (weight or np.nan)
+def table_one_positions(balance: Balance, covariates: Covariates, labels: pd.DataFrame) -> pd.Series:
+    """The place in Table 1 of those of the balance's covariates that it shows. The first analysis is the crude one.
+
+    It has the traits, the named covariates and the usual conditions; and then, of all else, what differs most.
+    """
+    columns = balance.columns - len(TRAIT_NAMES)
+    numbers, is_ever = columns // len(WINDOWS), (columns >= 0) & (columns % len(WINDOWS) == EVER)
+    is_common = is_ever & (np.fmax(balance.target_mean[0], balance.comparator_mean[0]) >= _TABLE_ONE_SHARE)
+    is_condition = is_common & (labels["system"].to_numpy()[numbers.clip(0)] == CONDITION)
+    shown = [*np.flatnonzero((columns < 0) | np.isin(columns, covariates.named) | is_condition)]
+
+    code_count, by_group = covariates.members.shape[0], covariates.members.T.tocsr()
+
+    def codes_of(position: int) -> set[int]:
+        number = numbers[position]
+        return {number} if number < code_count else set(by_group[[number - code_count]].indices)
+
+    # Rows that shared codes would repeat each other, and the difference of their counts could be a small one.
+    taken, wanted = set().union(*map(codes_of, np.flatnonzero(is_condition))), len(shown) + _TABLE_ONE_CODES
+    candidates = np.setdiff1d(np.flatnonzero(is_common), shown)
+    candidates = candidates[name_order(labels.iloc[numbers[candidates]])]
+    for position in candidates[np.argsort(-np.abs(balance.smd[0, candidates]).round(9), kind="stable")]:
+        if len(shown) == wanted:
+            break
+        if taken.isdisjoint(codes := codes_of(position)):
+            shown.append(position)
+            taken |= codes
+    return pd.Series(range(len(shown)), shown)
+
+
+def names_of(balance: Balance, labels: pd.DataFrame) -> np.ndarray:
+    return np.array(covariate_names(labels, balance.columns), object)
+
+
+def _sum_covariates(people: pa.RecordBatch, covariates: Covariates, names: Sequence[str]) -> Columns:
+    """For each weighting and arm, the sums of w and w x and of their squares, and then of w for each indicator."""
+    weights, treated, indicators = list_matrix(people["sums"]), values(people, "treated"), covariates.indicators(people)
+    traits = np.column_stack([*trait_covariates(people, TRAITS).values()]).astype(np.float64)
+    present, by_arm = np.flatnonzero(np.bincount(indicators.indices)), []
+    for arm in ~treated, treated:
+        own = weights[arm]
+        sums = own.sum(axis=0), traits[arm].T @ own, (own**2).sum(axis=0), (traits[arm] ** 2).T @ own
+        by_arm.append(np.vstack([*sums, (indicators[arm].T @ own)[present]]).T)
+    columns = np.append(np.arange(-2 * (1 + len(TRAIT_NAMES)), 0), present)
+    return dict(zip(names, np.stack(by_arm, axis=1).reshape(len(names), -1), strict=True), column=columns)

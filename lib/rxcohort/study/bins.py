@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.cohorts.covariates import AGE_EDGES, band_names
+from rxcohort.cohorts.traits import AGE_EDGES, band_names
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import hash_ids
 from rxcohort.errors import UserError
@@ -72,7 +72,8 @@ class Bins(NamedTuple):
 
     def place(self, profiles: Rows, columns: Sequence[str], seed: int) -> Rows:
         """Some columns of `profiles`, with each person's `bin`, random `block` of it, and that block's `chunk`."""
-        kept, chunk_people = [profiles.schema.field(name) for name in columns], CHUNK_PEOPLE
+        kept, people = [profiles.schema.field(name) for name in columns], self.table["people"].sum()
+        chunk_people = people / np.ceil(people / CHUNK_PEOPLE)  # Even, since weights are balanced within chunks.
 
         def place_batch(people: pa.RecordBatch) -> Columns:
             own = self.coarsening.levels(people.select(CELL).to_pandas()).merge(self.table, how="left")

@@ -10,10 +10,10 @@ from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.stats.balance import balance_verdict
 from rxcohort.stats.calibration import Null
 from rxcohort.stats.rates import minimum_detectable_ratio
-from rxcohort.study.effects import NULL_KEY
+from rxcohort.study.calibration import NULL_KEY, Nulls
 
 MIN_EQUIPOISE = 0.2
-MAX_DETECTABLE_RATIO = 10
+MAX_DETECTABLE_RATIO = 4
 MAX_SYSTEMATIC_ERROR = 0.25
 _WORST_FIRST = ["fail", "not_evaluated", "pass"]
 
@@ -30,34 +30,37 @@ def share_in_equipoise(members: Rows, arm_sizes: tuple[int, int]) -> float:
     return counts["people"].iloc[-1] / sum(arm_sizes)
 
 
-def diagnose(
-    estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, nulls: dict[tuple[str, str], Null]
-) -> pd.DataFrame:
-    """The rows of `diagnostics`, each under the index of its estimate."""
-    balance = balance[~balance["excluded"]]
-    by_method = balance.groupby("method")
-    balanced = {name: balance_verdict(rows["smd"].to_numpy(), rows["smd_error"].to_numpy()) for name, rows in by_method}
-    worst_smd = balance["smd"].abs().groupby(balance["method"]).max()
+def diagnose(estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, nulls: Nulls) -> pd.DataFrame:
+    """The rows of `diagnostics`, each under the index of its estimate. `balance` has the rows of `balance_checks`.
+
+    An estimate without a balance check of its own takes its stratum's, or else the first of its method.
+    """
+    keys = ["method", "outcome", "by", "stratum"]
+    own = dict(zip(balance[keys].fillna("").itertuples(index=False, name=None), balance.index, strict=True))
+    shared = {(method, by, stratum): row for (method, _, by, stratum), row in reversed(own.items())}
+    wanted = estimates[keys].fillna("").itertuples(index=False, name=None)
+    balance = balance.loc[[own.get(key, shared.get((key[0], *key[2:]))) for key in wanted]].set_axis(estimates.index)
+
     target_share = estimates["target_people"] / (estimates["target_people"] + estimates["comparator_people"])
     events = estimates["target_events"] + estimates["comparator_events"]
     detectable = minimum_detectable_ratio(events, target_share.fillna(0))
-    keys = estimates[NULL_KEY].itertuples(index=False, name=None)
-    error = np.array([nulls[key].expected_absolute_error if key in nulls else np.nan for key in keys])
+    errors = {key: (null.expected_absolute_error, *null.error_limits) for key, null in nulls.items()}
+    error, low, high = np.array([errors.get(key, [np.nan] * 3) for key in zip(*(estimates[n] for n in NULL_KEY), strict=True)]).T
     checks = {
-        "balance": (estimates["method"].map(worst_smd), estimates["method"].map(balanced).fillna("not_evaluated")),
-        "equipoise": (equipoise, _verdict(equipoise, equipoise >= MIN_EQUIPOISE)),
-        "minimum_detectable_ratio": (detectable, _verdict(detectable, detectable < MAX_DETECTABLE_RATIO)),
-        "systematic_error": (error, _verdict(error, error < MAX_SYSTEMATIC_ERROR)),
+        "equipoise": (equipoise, _verdict(equipoise >= MIN_EQUIPOISE, equipoise < MIN_EQUIPOISE)),
+        # Few events are no sign of bias. They only leave the interval without the numbers that it rests on.
+        "minimum_detectable_ratio": (detectable, _verdict(detectable < MAX_DETECTABLE_RATIO, False)),
+        "systematic_error": (error, _verdict(high < MAX_SYSTEMATIC_ERROR, low >= MAX_SYSTEMATIC_ERROR)),
     }
     named = estimates[["method", "follow_up", "outcome"]]
-    return pd.concat(named.assign(diagnostic=name, value=value, verdict=v) for name, (value, v) in checks.items())
+    others = (named.assign(diagnostic=name, value=value, verdict=v) for name, (value, v) in checks.items())
+    return pd.concat([named.assign(diagnostic="balance", **balance[["value", "detail", "verdict"]]), *others])
 
 
 def worst_verdicts(diagnostics: pd.DataFrame) -> pd.Series:
     """The worst verdict among each estimate's diagnostics."""
-    verdicts = diagnostics["verdict"].astype(pd.CategoricalDtype(_WORST_FIRST, ordered=True))
-    return verdicts.groupby(level=0).min().astype(str)
+    return diagnostics["verdict"].map(_WORST_FIRST.index).groupby(level=0).min().map(_WORST_FIRST.__getitem__)
 
 
-def _verdict(value: np.ndarray | float, passes: np.ndarray | bool) -> np.ndarray:
-    return np.select([np.isnan(value), passes], ["not_evaluated", "pass"], "fail")[()]
+def _verdict(passes: np.ndarray | bool, fails: np.ndarray | bool) -> np.ndarray:
+    return np.where(fails, "fail", np.where(passes, "pass", "not_evaluated"))

@@ -1,89 +1,96 @@
-"""Hazard ratios, rates, curves and their calibration, from the results of the analyses."""
+"""Turns the results of analyses into rows: hazard ratios, rates, risks and curves."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtrc, ndtr, ndtri
 
 from rxcohort.cohorts.follow_up import END_REASONS
 from rxcohort.cohorts.outcome_months import THOUSAND_YEARS
 from rxcohort.cohorts.outcomes import Outcomes
-from rxcohort.stats.calibration import Null, fit_null
+from rxcohort.stats.bias import e_values
 from rxcohort.stats.rates import rate_difference_interval, rate_interval, rate_ratio_interval
 from rxcohort.stats.survival import kaplan_meier
 from rxcohort.study.adjustments import CRUDE
 from rxcohort.study.analyses import Result
-from rxcohort.tables.effects import CENSORING, SURVIVAL
+from rxcohort.study.strata import Stratum
+from rxcohort.tables.effects import CENSORING, RISKS, SURVIVAL
 from rxcohort.tables.study import ARMS
 
-MIN_NEGATIVE_CONTROLS = 10
 _FEW_EVENTS = 10
-#: Estimates that agree on these columns are calibrated by the same null distribution.
-NULL_KEY = ["method", "follow_up"]
+_Z = ndtri(0.975)
 
 
-def summarise(batches: Iterable[Sequence[Result]], outcomes: Outcomes) -> tuple[pd.DataFrame, list[Result]]:
-    """The `effects` of all the results, and the results themselves of the outcomes of interest."""
-    tables, of_interest = [], []
-    for results in batches:
-        tables.append(effects(results, outcomes))
-        of_interest += [result for result in results if outcomes.roles[result.analysis.outcome] == "outcome"]
-    return pd.concat(tables, ignore_index=True), of_interest
-
-
-def effects(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
-    """One row a result: its `role`, counts, rates and uncalibrated hazard ratio."""
+def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Stratum, tuple[str, str]]) -> pd.DataFrame:
+    """One row a result: its `role`, stratum, period, counts, rates and uncalibrated hazard ratio."""
+    analyses = [result.analysis for result in results]
     table = pd.DataFrame([_name(result, outcomes) for result in results])
-    table["role"] = outcomes.roles[[result.analysis.outcome for result in results]]
-    counts = np.array([[t.exits.sum(axis=1), t.events.sum(axis=1), t.exits @ t.days] for _, t, *_ in results])
+    table["role"] = outcomes.roles[[each.outcome for each in analyses]]
+    table[["by", "stratum"]] = [strata[each.stratum] if each.stratum else (None, None) for each in analyses]
+    table[["first_day", "last_day"]] = [each.period for each in analyses]
+    counts = np.array([[r.table.exits.sum(axis=1), r.table.events.sum(axis=1), r.table.exits @ r.days_at_risk] for r in results])
     for arm, name in enumerate(ARMS):
         table[[f"{name}_people", f"{name}_events", f"{name}_days"]] = counts[..., arm].astype(np.int64)
 
     log_ratio, error = np.array([_log_ratio_and_error(result) for result in results]).T
-    margin = ndtri(0.975) * error
+    ratios = np.exp([log_ratio, log_ratio - _Z * error, log_ratio + _Z * error])
+    trend, variance = np.array([result.estimates.get("trend", (np.nan, np.nan)) for result in results]).T
+    confounding, confounding_error = np.array([_confounding(result) for result in results]).T
     return table.assign(
-        hazard_ratio=np.exp(log_ratio),
-        ci_low=np.exp(log_ratio - margin),
-        ci_high=np.exp(log_ratio + margin),
+        **dict(zip(["hazard_ratio", "ci_low", "ci_high"], ratios, strict=True)),
         standard_error=error,
         p=2 * ndtr(-np.abs(log_ratio) / error),
+        proportionality_p=chdtrc(1, trend**2 / np.where(variance > 1e-12, variance, np.nan)),
+        **dict(zip(["e_value", "e_value_ci"], e_values(*ratios, counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)), strict=True)),
+        confounding=confounding,
+        confounding_error=confounding_error,
         **_rates(results),
     )
 
 
-def fit_nulls(table: pd.DataFrame) -> dict[tuple[str, str], Null]:
-    """The systematic error of each method and follow-up that has enough estimable negative controls."""
-    controls = table[(table["role"] == "negative_control") & table["hazard_ratio"].notna()]
-    return {
-        key: fit_null(np.log(rows["hazard_ratio"]), rows["standard_error"])
-        for key, rows in controls.groupby(NULL_KEY)
-        if len(rows) >= MIN_NEGATIVE_CONTROLS
-    }
+def with_interaction(strata: pd.DataFrame) -> pd.DataFrame:
+    """Adds `interaction_p`: Cochran's test that an outcome's ratio is the same in the estimable strata of one `by`."""
+    precision, keys = 1 / strata["standard_error"] ** 2, [strata["outcome"], strata["by"]]
+
+    def total(column: pd.Series) -> pd.Series:
+        return column.groupby(keys).transform("sum")
+
+    log_ratio, freedom = np.log(strata["hazard_ratio"]), total(precision.notna()) - 1
+    spread = total(precision * (log_ratio - total(precision * log_ratio) / total(precision)) ** 2)
+    return strata.assign(interaction_p=chdtrc(freedom.where(freedom > 0), spread))
 
 
-def calibrate(table: pd.DataFrame, nulls: dict[tuple[str, str], Null]) -> pd.DataFrame:
-    """Add the calibrated columns. Negative controls stay without, since they made the null."""
-    columns = ["calibrated_hazard_ratio", "calibrated_ci_low", "calibrated_ci_high", "calibrated_p"]
-    table = table.assign(**dict.fromkeys(columns, np.nan))
-    for key, rows in table[(table["role"] != "negative_control") & table["hazard_ratio"].notna()].groupby(NULL_KEY):
-        if null := nulls.get(key):
-            estimate = np.log(rows["hazard_ratio"]), rows["standard_error"]
-            table.loc[rows.index, columns] = np.column_stack(
-                [*np.exp(null.interval(*estimate)), null.p_value(*estimate)]
-            )
-    return table
+def risks(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
+    """The rows of `risks`, but for their verdict."""
+    rows = []
+    for result in results:
+        for day in result.analysis.risk_days:
+            values, variances = np.array([result.estimates[day, number] for number in range(3)]).T
+            # No events in an arm leave its risk without a variance, which is no certainty.
+            errors = np.where(np.append(values[:2] > 0, (values[:2] > 0).all()), np.sqrt(variances), np.nan)
+            row = {**_name(result, outcomes), "days": day, "difference": values[2]}
+            row |= {"ci_low": values[2] - _Z * errors[2], "ci_high": values[2] + _Z * errors[2]}
+            with np.errstate(divide="ignore", invalid="ignore"):
+                row["number_needed_to_harm"] = 1 / values[2] if values[2] else np.nan
+                for arm, risk, error in zip(ARMS, values, errors, strict=False):
+                    spread = np.exp(_Z * error / (1 - risk) / -np.log1p(-risk))
+                    limits = 1 - (1 - risk) ** np.array([1 / spread, spread])
+                    row |= {f"{arm}_risk": risk, f"{arm}_risk_low": limits[0], f"{arm}_risk_high": limits[1]}
+            rows.append(row)
+    return pd.DataFrame(rows, columns=[name for name in RISKS.names if name != "verdict"])
 
 
 def survival_curves(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
     """The rows of `survival`."""
     steps = ["day", "at_risk", "events", "survival", "ci_low", "ci_high"]
     curves = [
-        pd.DataFrame(dict(zip(steps, kaplan_meier(result.table, arm), strict=True))).assign(
+        pd.DataFrame(dict(zip(steps, kaplan_meier(result.table, arm, _event_size(result, arm)), strict=True))).assign(
             arm=name, **_name(result, outcomes)
         )
         for result in results
         for arm, name in enumerate(ARMS)
+        if not result.analysis.is_recurrent
     ]
     return pd.concat(curves) if curves else pd.DataFrame(columns=SURVIVAL.names)
 
@@ -91,22 +98,25 @@ def survival_curves(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFra
 def censoring(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
     """The rows of `censoring`."""
     rows = [
-        {**_name(result, outcomes), "arm": ARMS[arm], "reason": END_REASONS[reason], "people": int(people)}
+        {**_name(result, outcomes), "arm": ARMS[arm], "reason": reason, "people": int(people)}
         for result in results
-        for (arm, reason), people in np.ndenumerate(result.ends)
+        for reason in END_REASONS
+        for arm, people in enumerate(result.totals[reason])
         if people
     ]
     return pd.DataFrame(rows, columns=CENSORING.names)
 
 
-def outcome_attrition(enrolment: pd.DataFrame, estimates: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `attrition`: those of `enrolment`, and then a step for each outcome, which drops earlier cases."""
-    crude = estimates[estimates["method"] == CRUDE].drop_duplicates("outcome")
-    parts = [enrolment]
+def outcome_attrition(enrolment: pd.DataFrame, estimates: pd.DataFrame, reasons: Mapping[str, str]) -> pd.DataFrame:
+    """The rows of `attrition`: those of `enrolment`, and for each outcome a step for each method's reason in turn."""
+    people, parts = estimates.drop_duplicates(["method", "outcome"]).set_index(["method", "outcome"]), [enrolment]
     for last in enrolment[enrolment["step"] == enrolment["step"].max()].itertuples():
-        people = crude[f"{last.arm}_people"]
-        step = {"outcome": crude["outcome"], "people": people, "dropped": last.people - people, "arm": last.arm}
-        parts.append(pd.DataFrame(step).assign(step=last.step + 1, reason="No outcome on or before the index date"))
+        before = last.people
+        for step, (method, reason) in enumerate(reasons.items(), last.step + 1):
+            left = people[f"{last.arm}_people"].xs(method)
+            counts = pd.DataFrame({"people": left, "dropped": before - left}).reset_index()
+            parts.append(counts.assign(arm=last.arm, step=step, reason=reason))
+            before = left
     return pd.concat(parts, ignore_index=True)
 
 
@@ -115,23 +125,46 @@ def _name(result: Result, outcomes: Outcomes) -> dict[str, str]:
     return {"method": analysis.method, "follow_up": analysis.follow_up, "outcome": outcomes.names[analysis.outcome]}
 
 
+def _event_size(result: Result, arm: int) -> float:
+    """The weight that counts for as much as one unweighted event does."""
+    return result.totals["squared_event_weight"][arm] / (result.table.event_weight[arm].sum() or 1)
+
+
 def _log_ratio_and_error(result: Result) -> tuple[float, float]:
     if result.fit is None:
         return np.nan, np.nan
-    model_variance, variance = 1 / result.fit.information, result.clustered_variance
-    if result.analysis.method == CRUDE:
+    (log_ratio, variance), table = result.estimates["log_ratio"], result.table
+    model_variance = result.totals["squared_event_weight"].sum() / table.event_weight.sum() / result.fit.information
+    if result.analysis.method == CRUDE and not result.analysis.is_recurrent and (table.exits == table.exit_weight).all():
         variance = model_variance
-    elif result.table.events.sum(axis=1).min() < _FEW_EVENTS:
+    elif table.events.sum(axis=1).min() < _FEW_EVENTS:
         # The influence of a few events can cancel within their sets, which would pass for certainty.
         variance = max(variance, model_variance)
-    return (result.fit.log_ratio, np.sqrt(variance)) if variance > 1e-9 * model_variance else (np.nan, np.nan)
+    return (log_ratio, np.sqrt(variance)) if variance > 1e-9 * model_variance else (np.nan, np.nan)
+
+
+def _confounding(result: Result) -> tuple[float, float]:
+    """The slope of the log rate on the logit of the propensity score within arms, and its error. Only if crude.
+
+    The bias that adjusting for the score removes is in proportion to it. Unlike the crude ratio less the adjusted one,
+    it shares no random error with the adjusted ratio.
+    """
+    events, time = result.table.event_weight.sum(axis=1), result.table.exit_weight @ result.days_at_risk
+    if result.analysis.method != CRUDE or not time.all():
+        return np.nan, np.nan
+    means, mean_squares = result.totals["time_logits"] / time, result.totals["time_squared_logits"] / time
+    if (information := events @ (mean_squares - means**2)) < 1e-9:
+        return np.nan, np.nan
+    return (result.totals["event_logits"] - events * means).sum() / information, information**-0.5
 
 
 def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:
     """Weighted rates. Intervals are exact without weights, and else those of a Poisson count of equal precision."""
     sums = [
-        [t.event_weight.sum(axis=1), t.exit_weight @ t.days, squares, t.exit_weight.sum(axis=1), t.exits.sum(axis=1)]
-        for _, t, _, _, squares, _ in results
+        [t.event_weight.sum(axis=1), t.exit_weight @ result.days_at_risk, result.totals["squared_event_weight"]]
+        + [t.exit_weight.sum(axis=1), t.exits.sum(axis=1)]
+        for result in results
+        for t in [result.table]
     ]
     events, days, squares, weight, people = np.array(sums).transpose(1, 2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):

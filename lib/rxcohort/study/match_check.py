@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from rxcohort.claims.timelines import list_values
 from rxcohort.cohorts.batches import as_lists, values
-from rxcohort.cohorts.covariates import COVARIATE_COLUMNS, WINDOWS, indicators
-from rxcohort.cohorts.propensity import Model, Terms, fit_model
+from rxcohort.cohorts.covariates import COVARIATE_COLUMNS, WINDOWS, Covariates
+from rxcohort.cohorts.propensity import Model, Sample, Terms, fit_model
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import hash_ids
 from rxcohort.study.adjustments import METHODS
@@ -21,10 +21,11 @@ from rxcohort.tables.table import PERSON_ID
 _MAX_PAIRS = 100_000
 
 
-def fit_condition(sample: pa.RecordBatch, terms: Terms, has_code: np.ndarray) -> Model:
-    """Predict who has any of a condition's codes in their history, from all the rest of it."""
-    is_own = np.repeat(has_code, len(WINDOWS))
-    has_condition = indicators(sample, terms.code_count) @ is_own > 0
+def fit_condition(sample: Sample, terms: Terms, has_code: np.ndarray) -> Model:
+    """Predict who has any of a condition's codes in their history, from all the codes and groups that hold none."""
+    in_group = has_code @ sample.covariates.members > 0
+    has_condition = sample.indicators @ np.repeat(np.append(has_code, in_group & False), len(WINDOWS)) > 0
+    is_own = np.repeat(np.append(has_code, in_group), len(WINDOWS))
     return fit_model(sample, replace(terms, columns=terms.columns[~is_own[terms.columns]]), has_condition)[0]
 
 
@@ -32,9 +33,11 @@ def pair_correlations(
     members: Rows, member_weights: Rows, methods: Sequence[str], models: dict[str, Model], most_pairs: int, seed: int
 ) -> pd.DataFrame:
     """The rows of `match_check`, from a bounded sample of pairs. No method has more than `most_pairs` pairs."""
+    covariates: Covariates = next(iter(models.values())).terms.covariates
 
     def predict(batch: pa.RecordBatch) -> Columns:
-        logits = np.column_stack([model.logits(batch) for model in models.values()])
+        indicators = covariates.indicators(batch)
+        logits = np.column_stack([model.logits(batch, indicators) for model in models.values()])
         return {"person_id": batch["person_id"], "logits": as_lists(logits)}
 
     def pair_up(chunk: pa.RecordBatch) -> Columns:

@@ -6,19 +6,22 @@ from scipy.special import ndtri
 from scipy.stats import binom, false_discovery_control
 
 from rxcohort.stats.calibration import Null, fit_null
-from rxcohort.study.analyses import Chunk, Cohort
-from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS
+from rxcohort.study.chunks import Chunk, Cohort
+from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.tables.study import ARMS
 
 FALSE_DISCOVERY_RATE = 0.05
 MIN_EVENTS = 10
+#: A group is a likely reason for a drug if its earlier odds ratio is significantly beyond this.
+REASON_ODDS_RATIO = 1.25
 
 
 def earlier_imbalance(cohort: Cohort, outcome_count: int) -> pd.DataFrame:
     """For each outcome, the `log_odds_ratio` and its `error` of having had it by the index date, before matching."""
+    first_day = cohort.first_day
 
     def tally(chunk: Chunk) -> pd.DataFrame:
-        is_earlier, counts = chunk.onsets <= 0, pd.DataFrame({"outcome": range(outcome_count)})
+        is_earlier, counts = chunk.onsets < first_day, pd.DataFrame({"outcome": range(outcome_count)})
         for name, in_arm in zip(ARMS, (~chunk.treated, chunk.treated), strict=True):
             counts[f"{name}_had"] = (
                 np.bincount(chunk.outcomes[is_earlier & in_arm[chunk.owners]], None, outcome_count) * 1.0
@@ -34,27 +37,26 @@ def earlier_imbalance(cohort: Cohort, outcome_count: int) -> pd.DataFrame:
 def rank_signals(estimates: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
     """The rows of `scan`, from the `effects` of one method and follow-up and, row for row, the `earlier_imbalance`.
 
-    A drug's own reasons, if uncoded at the start, surface later as outcomes, and no negative control is confounded as
-    much. So each estimate is credited only with what goes beyond the clear part of its imbalance before the index
-    date. The controls, discounted alike, give the null. With too few of them the groups stand in: most are unaffected.
+    Each ratio is tested against the null of the negative controls. With too few of them the groups stand in, since
+    most are unaffected. A drug's own reasons, if uncoded at the start, surface later as outcomes. So a group is flagged
+    where the arms differed the same way before the index date, but it keeps its rank: it may be a harm as well.
     """
     earlier = earlier.set_axis(estimates.index)
     has_time = (estimates["target_days"] > 0) & (estimates["comparator_days"] > 0)
     tested = estimates[has_time & (estimates["target_events"] + estimates["comparator_events"] >= MIN_EVENTS)]
     log_ratio, error = _test_statistics(tested)
-    direction, before = np.sign(log_ratio), earlier.loc[tested.index]
-    excess = log_ratio - direction * (direction * before["log_odds_ratio"] - before["error"]).clip(0, log_ratio.abs())
-
     is_group, null = tested["role"] == "scan", Null(0, 0)
     for controls in is_group, tested["role"] == "negative_control":
         if controls.sum() >= MIN_NEGATIVE_CONTROLS:
-            null = fit_null(excess[controls], error[controls])
-    excess, error = excess[is_group], error[is_group]
-    p_values = null.p_value(excess, error)
+            null = fit_null(log_ratio[controls], error[controls])
+    log_ratio, error = log_ratio[is_group], error[is_group]
+    p_values, excess = null.p_value(log_ratio, error), log_ratio - null.mean
     # The first key settles p-values that have all rounded to zero.
-    ranked = excess.index[np.lexsort([-excess.abs() / error, p_values, excess <= null.mean])]
+    ranked = excess.index[np.lexsort([-excess.abs() / error, p_values, excess <= 0])]
+    least_before = np.sign(excess) * earlier["log_odds_ratio"] - ndtri(0.975) * earlier["error"]
     return estimates.assign(
         earlier_odds_ratio=np.exp(earlier["log_odds_ratio"]),
+        likely_reason=least_before > np.log(REASON_ODDS_RATIO),
         rank=pd.Series(range(1, len(ranked) + 1), ranked),
         q=pd.Series(false_discovery_control(p_values) if len(ranked) else [], excess.index, float),
         signal=lambda rows: rows["q"] <= FALSE_DISCOVERY_RATE,

@@ -25,18 +25,6 @@ def scores_of(members: Rows, methods: Sequence[str]) -> Rows:
     return members.map(widen, without_study(SCORES))
 
 
-def weights_in_scores(scores: Rows) -> tuple[Rows, Sequence[str]]:
-    """The rows of `member_weights` and their methods, for a study of format 2, which stored only `scores`."""
-
-    def gather(batch: pa.RecordBatch) -> Columns:
-        people = batch.to_pandas()
-        sets = np.column_stack([people.get(f"{method}_set", people["person_id"]) for method in SCORED_WEIGHTS])
-        weights = np.column_stack([people[f"{method}_weight"] for method in SCORED_WEIGHTS])
-        return {**people, "sets": as_lists(sets), "weights": as_lists(weights)}
-
-    return scores.map(gather, MEMBER_WEIGHTS), SCORED_WEIGHTS
-
-
 def matched_pairs(members: pa.RecordBatch, methods: Sequence[str]) -> pd.DataFrame:
     """The `method`, `target_id` and `comparator_id` of each pair whose comparator is among these members."""
     is_matching = np.array([METHODS[method].is_matching for method in methods])

@@ -1,6 +1,6 @@
 """The tables that hold a cohort study's results. What cannot be estimated is null."""
 
-from rxcohort.tables.study import ARM, METHOD, STUDY
+from rxcohort.tables.study import ARM, METHOD, STRATUM, STUDY
 from rxcohort.tables.table import Column, Table
 from rxcohort.tables.warehouse import IRREPLACEABLE
 
@@ -29,7 +29,7 @@ _EFFECT = (
         for arm in ("target", "comparator")
     ),
     *_with_interval("hazard_ratio", "ci", "Cox hazard ratio, target over comparator."),
-    Column("standard_error", "double", "Of its logarithm: model-based if crude, else clustered on matched sets."),
+    Column("standard_error", "double", "Of its logarithm: model-based if unweighted, else clustered on matched sets."),
     Column("p", "double", "Two-sided p-value of no effect."),
     *_with_interval("calibrated_hazard_ratio", "calibrated_ci", "The hazard ratio less the systematic error."),
     Column("calibrated_p", "double", "The p-value, allowing for systematic error."),
@@ -48,6 +48,59 @@ ESTIMATES = Table(
         *_with_interval("comparator_rate", "comparator_rate", "The same among comparators."),
         *_with_interval("rate_difference", "rate_difference", "Target rate less comparator rate."),
         *_with_interval("rate_ratio", "rate_ratio", "Target rate over comparator rate."),
+        _VERDICT,
+        *_with_interval("bias_adjusted_ratio", "bias_adjusted_ci", "A bias analysis; null unless the controls favour it."),
+        Column("e_value", "double", "The least risk ratio, with drug and outcome, by which a confounder explains it."),
+        Column("e_value_ci", "double", "The same for the limit nearer to 1; 1 if the interval holds 1."),
+        Column("proportionality_p", "double", "The p-value of a ratio that is constant in time. Null for controls."),
+    ),
+)
+
+STRATUM_ESTIMATES = Table(
+    "stratum_estimates",
+    "The primary analysis of one outcome within one stratum. It is calibrated by the whole cohort's controls.",
+    ("study", "outcome", "by", "stratum"),
+    (
+        *_ANALYSIS,
+        *STRATUM,
+        *_EFFECT,
+        Column("interaction_p", "double", "The p-value of the same ratio in all the strata of this `by`."),
+        Column("largest_smd", "double", "Of any covariate within the stratum."),
+        _VERDICT,
+    ),
+)
+
+PERIOD_ESTIMATES = Table(
+    "period_estimates",
+    "The primary analysis of one outcome in one period. A later period is about those who have come through.",
+    ("study", "outcome", "first_day"),
+    (
+        *_ANALYSIS,
+        Column("first_day", "int", "Days from the index date to the first day at risk."),
+        Column("last_day", "int", "The same to the last; null if follow-up ends it."),
+        *_EFFECT,
+        _VERDICT,
+    ),
+)
+
+VARIANT_ESTIMATES = Table(
+    "variant_estimates",
+    "The primary analysis of one outcome under one of `variants`, with that variant's own diagnostics and calibration.",
+    ("study", "variant", "outcome"),
+    (*_ANALYSIS, Column("variant", "string", "Its name."), *_EFFECT, _VERDICT),
+)
+
+RISKS = Table(
+    "risks",
+    "The risk of one outcome by one of `risk_at_days` in the primary analysis, with death competing. Not calibrated.",
+    ("study", "outcome", "days"),
+    (
+        *_ANALYSIS,
+        Column("days", "int", "Days from the index date."),
+        *_with_interval("target_risk", "target_risk", "From 0 to 1; null if no target is followed that long."),
+        *_with_interval("comparator_risk", "comparator_risk", "The same among comparators."),
+        *_with_interval("difference", "ci", "Target risk less comparator risk."),
+        Column("number_needed_to_harm", "double", "1 over the difference. A negative one is the number needed to treat."),
         _VERDICT,
     ),
 )
@@ -76,6 +129,7 @@ DIAGNOSTICS = Table(
             "value", "double", "The largest absolute SMD, the share in equipoise, the ratio, or the expected error."
         ),
         Column("verdict", "string", "`pass`, `fail` or `not_evaluated`."),
+        Column("detail", "string", "For `balance`, the covariate with the largest SMD."),
     ),
 )
 
@@ -115,7 +169,8 @@ SCAN = Table(
         *_ANALYSIS,
         Column("rank", "int", "Raised hazards first, strongest evidence first; null with under ten events."),
         *_EFFECT,
-        Column("earlier_odds_ratio", "double", "Of having had it by the index date; `q` discounts that imbalance."),
+        Column("earlier_odds_ratio", "double", "Of having had it by the index date, before matching."),
+        Column("likely_reason", "boolean", "Whether the arms clearly differed the same way before the index date."),
         Column("q", "double", "The lowest false-discovery rate at which it is a signal (Benjamini-Hochberg)."),
         Column("signal", "boolean", "Whether `q` is 0.05 or less."),
         _VERDICT,

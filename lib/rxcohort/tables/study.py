@@ -14,7 +14,7 @@ FOLLOW_UPS = ("as_treated", "intention_to_treat")
 ARMS = ("comparator", "target")
 
 STUDY = Column("study", "string", "The study's name in the settings.")
-METHOD = Column("method", "string", "`crude`, `propensity`, `embedding`, `embedding_caliper` or `overlap`.")
+METHOD = Column("method", "string", "`crude`, `propensity`, `embedding`, `embedding_caliper`, `overlap`, or the `method`.")
 ARM = Column("arm", "string", "`target` or `comparator`.")
 _PERSON = Column("person_id", PERSON_ID, "The source's id.")
 _TREATED = Column("treated", "boolean", "Whether the person is in the target arm.")
@@ -53,6 +53,11 @@ MEMBERS = Table(
         Column("fills", "int", "Fills in the history."),
         Column("diagnoses", "int", "Diagnoses in the history."),
         Column("procedures", "int", "Procedures in the history."),
+        Column("stays", "int", "Runs of days with inpatient care in the last year."),
+        Column("emergency_visits", "int", "Days with emergency care in the last year."),
+        Column("charlson", "float", "The Charlson index of the last year."),
+        Column("elixhauser", "float", "Its Elixhauser score, with van Walraven's weights."),
+        Column("frailty", "float", "Its Hospital Frailty Risk Score."),
         Column(
             "indicators", "array<int>", "3 x `code_id` + window (month, year, ever) for all that the history holds."
         ),
@@ -80,7 +85,7 @@ _ATTRITION = (
 ENROLMENT = Table("enrolment", "The rows of `attrition` that all outcomes share.", ("step", "arm"), _ATTRITION)
 ATTRITION = Table(
     "attrition",
-    "One arm after one rule. An outcome's last step is what its crude estimate analyses.",
+    "One arm after one rule. An outcome's last two steps are what its crude and its primary estimate analyse.",
     ("study", "outcome", "step", "arm"),
     _ATTRITION,
 )
@@ -162,6 +167,7 @@ PROFILES = Table(
         Column("logit", "double", "Logit of the propensity score."),
         Column("vector", "array<float>", "The health summary vector; empty without embeddings."),
         Column("choice_vector", "array<float>", "The part of the history that bears on the choice of drug."),
+        Column("leading", "array<float>", "The traits, and the terms that add most to the propensity score."),
     ),
 )
 
@@ -205,12 +211,12 @@ SCORES = Table(
 
 PAIRS = Table(
     "pairs",
-    "One comparator matched to one target.",
+    "One comparator matched to one target. Targets who share another's comparator are in `scores`.",
     ("study", "method", "comparator_id"),
     (
         STUDY,
         METHOD,
-        Column("target_id", PERSON_ID, "The target; with a ratio above 1, in several rows."),
+        Column("target_id", PERSON_ID, "The target, who may be in several rows."),
         Column("comparator_id", PERSON_ID, "The comparator."),
     ),
 )
@@ -234,20 +240,58 @@ MATCHING = Table(
 _BALANCE = (
     STUDY,
     METHOD,
+    Column("outcome", "string", "The outcome whose people are described; null if the study has none."),
     Column("covariate", "string", "The covariate."),
     Column("excluded", "boolean", "Whether `exclude_covariates` names it. Then it is shown, but not judged."),
     Column("target_mean", "double", "Its weighted mean among targets."),
     Column("comparator_mean", "double", "Its weighted mean among comparators."),
     Column("unmatched_target_mean", "double", "Its mean among the targets that the method left unmatched."),
-    Column("smd", "double", "The difference in means over the pooled SD before matching; infinite if it separates."),
+    Column("smd", "double", "The difference in means over the pooled SD of the cohort; infinite if it separates."),
     Column("smd_error", "double", "The standard error of `smd`."),
 )
-BALANCE = Table("balance", "One covariate under one method.", ("study", "method", "covariate"), _BALANCE)
+BALANCE = Table("balance", "One covariate under one method, among those analysed for the first outcome.", ("study", "method", "covariate"), _BALANCE)
 TABLE_ONE = Table(
     "table_one",
-    "The rows of `balance` for sex, age, year, use of care and the cohort's 25 commonest codes.",
+    "The rows of `balance` for the traits, the named covariates, the usual conditions, and what else differs most.",
     ("study", "method", "position"),
     (*_BALANCE, Column("position", "int", "The order in which to show them.")),
+)
+
+STRATUM = (
+    Column("by", "string", "The entry of `effects_by`."),
+    Column("stratum", "string", "`F` or `M`, a band of ages, `with` or `without` a covariate, or a cluster."),
+)
+SUBSET_BALANCE = Table(
+    "subset_balance",
+    "A row of `table_one` under the primary method, for a later outcome's people or for a stratum of the first one's.",
+    ("study", "outcome", "by", "stratum", "position"),
+    (*TABLE_ONE.columns, *STRATUM),
+)
+BALANCE_CHECKS = Table(
+    "balance_checks",
+    "The verdict on all the covariates of one method, outcome and stratum.",
+    ("position",),
+    (
+        Column("position", "int", "Its place, from 0."),
+        *_BALANCE[1:3],
+        *STRATUM,
+        Column("value", "double", "The largest absolute SMD."),
+        Column("detail", "string", "Its covariate."),
+        Column("verdict", "string", "`pass`, `fail` or `not_evaluated`."),
+    ),
+)
+
+CONTROL_CANDIDATES = Table(
+    "control_candidates",
+    "One diagnosis group that could be a negative control, for a study with too few. A clinician must still vet it.",
+    ("study", "rank"),
+    (
+        STUDY,
+        Column("rank", "int", "1 has the most cases."),
+        Column("name", "string", "The group."),
+        Column("entry", "string", "The entry that finds it in a code list."),
+        Column("cases", "bigint", "Members of both arms who first have it in the year after the index date."),
+    ),
 )
 
 MATCH_CHECK = Table(

@@ -11,6 +11,8 @@ BLOB_ITEMS = {
     **dict.fromkeys(["days", "codes", "indicators", "labels"], "int32"),
     **dict.fromkeys(["supplies", "care"], "int16"),
     "counts": "int64",
+    "leading": "float32",
+    "sums": "float64",
 }
 
 

@@ -16,7 +16,7 @@ from rxcohort.report.shareable.estimates import LIMITS, diagnostics, ratios
 from rxcohort.settings.definitions.form import entry_lists
 from rxcohort.settings.study import StudySettings
 from rxcohort.stats.calibration import fit_null
-from rxcohort.study.effects import MIN_NEGATIVE_CONTROLS
+from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.study.looks import last_at_each_delivery
 from rxcohort.tables import effects
 from rxcohort.tables import study as tables

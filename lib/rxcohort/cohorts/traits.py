@@ -1,0 +1,47 @@
+"""The covariates that are no codes: sex, age, year, the use of care, and scores of comorbidity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from rxcohort.cohorts.batches import values
+from rxcohort.settings.study import StudySettings
+from rxcohort.stats.coarsening import coarsen
+
+SCORES = ("charlson", "elixhauser", "frailty")
+#: Columns of `members`. `exclude_covariates` takes these names too.
+TRAITS = ("sex", "age", "year", "fills", "diagnoses", "procedures", "stays", "emergency_visits", *SCORES)
+#: The last age of each band but the oldest.
+AGE_EDGES = (5, 10, 15, 25, 40, 55, 70)
+
+
+def included_traits(settings: StudySettings) -> list[str]:
+    excluded = {entry.lower() for entry in settings.exclude_covariates}
+    return [trait for trait in TRAITS if trait not in excluded]
+
+
+def band_names(edges: tuple[int, ...]) -> list[str]:
+    """Names for the right-closed bands of a whole number that is 0 or more."""
+    lows = [0, *(edge + 1 for edge in edges)]
+    closed = [f"{low}-{high}" if low < high else str(high) for low, high in zip(lows, edges, strict=False)]
+    return [*closed, f"{lows[-1]}+"]
+
+
+def trait_covariates(members: pa.RecordBatch, traits: Sequence[str]) -> dict[str, np.ndarray]:
+    """The traits as numbers, by names that start with the trait's. Age comes in bands as well."""
+    covariates: dict[str, np.ndarray] = {}
+    for trait in traits:
+        column = values(members, trait)
+        if trait == "sex":
+            covariates |= {"sex: female": column == "F", "sex: unknown": column == "U"}
+        else:
+            covariates[trait] = column
+        if trait == "age":
+            bands = coarsen(column, AGE_EDGES)
+            covariates |= {f"age: {name}": bands == band for band, name in enumerate(band_names(AGE_EDGES))}
+    return covariates
+
+
+#: The names of all the `trait_covariates`.
+TRAIT_NAMES = list(trait_covariates(pa.RecordBatch.from_pydict({trait: [0] for trait in TRAITS}), TRAITS))

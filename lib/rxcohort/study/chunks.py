@@ -1,0 +1,197 @@
+"""An analysis as a row, and the people of a bounded part of a cohort as that analysis observes them."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rxcohort.claims.timelines import list_offsets, list_values, owners_of
+from rxcohort.cohorts.batches import list_matrix, values
+from rxcohort.cohorts.follow_up import END_REASONS
+from rxcohort.cohorts.rows import Columns, Declared, Rows
+from rxcohort.definitions.events import NEVER
+from rxcohort.stats.survival import Exit
+from rxcohort.study.adjustments import CRUDE
+from rxcohort.study.strata import Stratum
+from rxcohort.tables.censoring import INTERVAL_DAYS
+
+#: After people are taken out, the arms are weighed again in up to this many slices of the propensity score.
+_SLICES, _PEOPLE_A_SLICE = 10, 200
+NO_OUTCOME = -1
+_Kept = TypeVar("_Kept")
+
+
+class Analysis(NamedTuple):
+    """One estimate to make from a `Cohort`."""
+
+    method: str
+    """The adjustment."""
+    follow_up: str
+    outcome: int
+    """A position in `Outcomes`, or `NO_OUTCOME`."""
+    stratum: Stratum | None = None
+    """Whom to keep; by default, everybody."""
+    period: tuple[int, int] = (1, NEVER)
+    """The first and the last day after the index date that are at risk."""
+    is_recurrent: bool = False
+    risk_days: tuple[int, ...] = ()
+    """The days by which to estimate each arm's risk."""
+
+
+class Observed(NamedTuple):
+    """Rows that add up to the follow-up of a chunk's people. Each person has one row, and then any that amend it."""
+
+    days: np.ndarray
+    exits: np.ndarray
+    arm: np.ndarray
+    weight: np.ndarray
+    people: np.ndarray
+    """How many people a row stands for: 1, 0 or -1."""
+    owners: np.ndarray
+
+    def joined(self, *others: "Observed") -> "Observed":
+        return Observed(*map(np.concatenate, zip(self, *others, strict=True)))
+
+
+class Chunk:
+    """Whole matched sets of a `Cohort`."""
+
+    def __init__(self, members: pa.RecordBatch, methods: Sequence[str], first_day: int) -> None:
+        """An outcome before `first_day`, which counts from the index date, is an earlier one."""
+        self.members = members.sort_by("person_id")  # The order of a sum decides its last digits.
+        self.treated = values(self.members, "treated")
+        #: One entry for each outcome of each member: their row, the outcome, and its day.
+        self.owners = owners_of(list_offsets(self.members["outcomes"]))
+        self.outcomes, self.onsets = list_values(self.members["outcomes"]), list_values(self.members["onsets"])
+        self._methods, self._first_day = methods, first_day
+        self._entries = pd.Series(self.outcomes).groupby(self.outcomes).indices
+        self._cache: dict[tuple, Any] = {}
+
+    @cached_property
+    def propensity(self) -> np.ndarray:
+        return values(self.members, "propensity")
+
+    def sets(self, method: str) -> np.ndarray:
+        """Each person's matched set, numbered from 0."""
+        return self._once(("sets", method), lambda: pd.factorize(self._of_method("sets", method))[0])
+
+    def reasons(self, follow_up: str) -> np.ndarray:
+        """Why each person's follow-up would end without an outcome, as a position in `END_REASONS`."""
+        return self._once(("reasons", follow_up), lambda: values(self.members, f"{follow_up}_end"))
+
+    def weights(self, analysis: Analysis) -> np.ndarray:
+        """Each person's weight; 0 for those outside the stratum, and for those who had the outcome before.
+
+        Within each slice of the propensity score, the comparators who remain are scaled to lose the same share of
+        their weight as the targets have. Targets are left out only if no comparator of their slice remains.
+        """
+        method, stratum = analysis.method, analysis.stratum
+        given, cells, before = self._once(("weights", method), lambda: self._sliced(method))
+        cases, onsets = self._cases(analysis)
+        is_out = np.zeros(len(given), bool) if stratum is None else self._levels[:, stratum.by] != stratum.level
+        is_out[cases[onsets < self._first_day]] = True
+        if not is_out.any():
+            return given
+        weights = np.where(is_out, 0, given)
+        if method == CRUDE:
+            return weights
+        after = np.bincount(cells, weights, before.size).reshape(-1, 2)
+        shares = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+        scales = np.divide(shares[:, 1], shares[:, 0], out=np.zeros(len(shares)), where=shares[:, 0] > 0)
+        return weights * np.column_stack([scales, shares[:, 0] > 0]).take(cells)
+
+    def observe(self, analysis: Analysis) -> Observed:
+        """Whoever has the outcome before the period's first day leaves on that day, with no event."""
+        rows = self._once(("rows", analysis.follow_up), lambda: self._without_outcome(analysis.follow_up))
+        weights, (cases, onsets), (first, last) = self.weights(analysis), self._cases(analysis), analysis.period
+        has_amendments = len(rows.days) > len(weights)
+        rows = rows._replace(weight=rows.weight * weights[rows.owners] if has_amendments else weights)
+        if analysis.is_recurrent:
+            is_counted = (first <= onsets) & (onsets <= np.minimum(rows.days[cases], last))
+            return self._with_events(rows._replace(days=np.minimum(rows.days, last)), analysis, cases[is_counted], onsets[is_counted])
+        ends = np.full(len(weights), NEVER, np.int32)
+        ends[cases] = onsets.clip(0)
+        ends = ends[rows.owners] if has_amendments else ends
+        days, exits = np.minimum(rows.days, ends), np.where(ends <= rows.days, np.int32(Exit.EVENT), rows.exits)
+        exits[(days < first) | (days > last)] = Exit.CENSORED
+        return rows._replace(days=np.minimum(days, last), exits=exits)
+
+    def _without_outcome(self, follow_up: str) -> Observed:
+        days, count = values(self.members, f"{follow_up}_days"), len(self.treated)
+        exits = np.where(self.reasons(follow_up) == END_REASONS.index("death"), Exit.DEATH, 0).astype(np.int32)
+        everybody, arm = np.arange(count), self.treated.astype(np.int32)
+        rows = Observed(days, exits, arm, self._staying(follow_up, everybody, days), np.ones(count), everybody)
+        if not self._has_staying(follow_up):
+            return rows
+        # A weight that changes after some day is a row that leaves on that day, and weighs the difference.
+        offsets = list_offsets(self.members["staying"])
+        owners = owners_of(offsets)
+        last_days = ((np.arange(len(owners)) - offsets[owners] + 1) * INTERVAL_DAYS).astype(np.int32)
+        owners, last_days = owners[last_days < days[owners]], last_days[last_days < days[owners]]
+        changes = self._staying(follow_up, owners, last_days) - self._staying(follow_up, owners, last_days + 1)
+        return rows.joined(Observed(last_days, 0 * last_days, arm[owners], changes, 0 * changes, owners))
+
+    def _with_events(self, rows: Observed, analysis: Analysis, cases: np.ndarray, onsets: np.ndarray) -> Observed:
+        """An event that does not end follow-up is a row that has it, less a row that is censored on the same day."""
+        weight = self.weights(analysis)[cases] * self._staying(analysis.follow_up, cases, onsets)
+        ones = np.ones(len(cases), np.int32)
+        events = Observed(onsets, ones * np.int32(Exit.EVENT), rows.arm[cases], weight, 1.0 * ones, cases)
+        return rows.joined(events, events._replace(exits=0 * ones, weight=-weight, people=-events.people))
+
+    def _has_staying(self, follow_up: str) -> bool:
+        return follow_up == "as_treated" and "staying" in self.members.schema.names
+
+    def _staying(self, follow_up: str, people: np.ndarray, days: np.ndarray) -> np.ndarray:
+        """The censoring weights of some people, each on their day."""
+        if not self._has_staying(follow_up):
+            return np.ones(len(people))
+        offsets, weights = list_offsets(self.members["staying"]), list_values(self.members["staying"])
+        return weights[np.minimum(offsets[people] + (days - 1).clip(0) // INTERVAL_DAYS, offsets[people + 1] - 1)].astype(float)
+
+    def _sliced(self, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each person's weight and cell, which is 2 x slice + arm, and the total weight [slice, arm]."""
+        weights = np.ascontiguousarray(self._of_method("weights", method))
+        count = int(np.clip(np.count_nonzero(weights) // _PEOPLE_A_SLICE, 1, _SLICES))
+        order = np.argsort(self.propensity)
+        totals = weights[order].cumsum()
+        edges = self.propensity[order[np.searchsorted(totals, totals[-1] * np.arange(1, count) / count)]]
+        cells = 2 * np.searchsorted(edges, self.propensity) + self.treated
+        return weights, cells, np.bincount(cells, weights, 2 * count).reshape(-1, 2)
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        return list_matrix(self.members["strata"])
+
+    def _cases(self, analysis: Analysis) -> tuple[np.ndarray, np.ndarray]:
+        entries = self._entries.get(analysis.outcome, [])
+        return self.owners[entries], self.onsets[entries]
+
+    def _of_method(self, column: str, method: str) -> np.ndarray:
+        return self._once((column,), lambda: list_matrix(self.members[column]))[:, self._methods.index(method)]
+
+    def _once(self, key: tuple, make: Callable[[], _Kept]) -> _Kept:
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
+
+
+class Cohort(NamedTuple):
+    """All that analyses need to know of a study's members."""
+
+    members: Rows
+    """The columns of `member_weights` and of `follow_up`, and `strata` and `staying` if the study has them."""
+    methods: Sequence[str]
+    """The method of each entry of `sets` and `weights`."""
+    first_day: int = 1
+    """An outcome before this day after the index date is an earlier one."""
+
+    def map(self, function: Callable[[Chunk], Columns], into: Declared) -> Rows:
+        methods, first_day = self.methods, self.first_day
+        return self.members.map_groups(["chunk"], lambda rows: function(Chunk(rows, methods, first_day)), into)
+
+    def total(self, tally: Callable[[Chunk], Columns], keys: Sequence[str], sums: Sequence[str]) -> pd.DataFrame:
+        """Applies `tally` to each chunk, and adds up its columns `sums` by its integer columns `keys`."""
+        return self.map(tally, dict.fromkeys(keys, "int") | dict.fromkeys(sums, "double")).sum_by(*keys)

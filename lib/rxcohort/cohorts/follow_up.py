@@ -1,4 +1,4 @@
-"""Time at risk. It starts the day after the index date and includes the day on which it ends."""
+"""When follow-up ends and when outcomes happen, in days from the index date. Follow-up includes its last day."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,10 +6,10 @@ import pyarrow as pa
 from rxcohort.claims.timelines import list_array
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.design import Design
-from rxcohort.cohorts.outcomes import Outcomes, outcome_events
+from rxcohort.cohorts.outcomes import Outcomes, first_day_at_risk, outcome_events
 from rxcohort.cohorts.rows import Rows
-from rxcohort.cohorts.treatment import first_after, of_first, stop_days, switches
-from rxcohort.definitions.events import NEVER, Events, covered
+from rxcohort.cohorts.treatment import first_after, on_days, stop_days, switches
+from rxcohort.definitions.events import NEVER, last_end
 from rxcohort.tables.study import FOLLOW_UP
 
 #: Why follow-up ends. Of several on one day, the first counts.
@@ -22,15 +22,14 @@ def follow(members: pa.RecordBatch, design: Design, outcomes: Outcomes) -> pa.Re
     settings, index_days = design.settings, values(members, "index_day")
     people, count, treated = design.people(members), len(members), values(members, "treated")
     fills = [people.find(each) for each in switches(design.arms)]
-    spells = covered(Events.of(np.arange(count), index_days, index_days), people.spells, 0, 0)
     censored = [first_after(people.find(censor), index_days) for censor in design.censors]
     ends = {
         "death": members["death_day"].fill_null(NEVER).to_numpy(),
         "data_through": design.last_day,
-        "end_of_coverage": of_first(spells, count, "spell_end"),
+        "end_of_coverage": last_end(on_days(index_days), people.spells),
         "risk_window": index_days + (settings.risk_window_days or NEVER // 2),
         "switch": np.where(treated, *(first_after(each, index_days) for each in fills)),
-        "stopped": np.choose(treated, [stop_days(arm, people, index_days, settings.grace_days) for arm in design.arms]),
+        "stopped": np.choose(treated, [stop_days(arm, people, index_days, settings) for arm in design.arms]),
         "censor": np.min([np.full(count, NEVER), *censored], axis=0),
     }
     columns = {"person_id": members["person_id"]}
@@ -38,15 +37,32 @@ def follow(members: pa.RecordBatch, design: Design, outcomes: Outcomes) -> pa.Re
         last_days = np.broadcast_arrays(*(NEVER if why in ignored else ends.get(why, NEVER) for why in END_REASONS))
         columns[f"{name}_days"] = (np.min(last_days, axis=0) - index_days).astype(np.int32)
         columns[f"{name}_end"] = np.argmin(last_days, axis=0).astype(np.int8)
-
-    events = outcome_events(members, design, outcomes)
-    # Events come in the order of their days, and `unique` points at the first of its kind.
-    _, firsts = np.unique(events.owners * len(outcomes.names) + events.outcomes, return_index=True)
-    owners = events.owners[firsts]
-    offsets = np.searchsorted(owners, np.arange(len(members) + 1))
-    columns["outcomes"] = list_array(offsets, events.outcomes[firsts].astype(np.int32))
-    columns["onsets"] = list_array(offsets, events.days[firsts] - index_days[owners])
+    columns |= first_onsets(members, design, outcomes)
     return pa.RecordBatch.from_pydict({name: columns[name] for name in FOLLOW_UP.names})
+
+
+def first_onsets(members: pa.RecordBatch, design: Design, outcomes: Outcomes) -> dict[str, pa.ListArray]:
+    """The columns `outcomes` and `onsets` of `follow_up`, in the order of outcome and day.
+
+    An outcome has its first event that is not older than `earlier_outcome_days`. A recurrent outcome has every
+    distinct event from the first day at risk on.
+    """
+    settings, events = design.settings, outcome_events(members, design, outcomes)
+    series = events.owners * len(outcomes.names) + events.outcomes
+    onsets = events.days - values(members, "index_day")[events.owners]
+    free_days = outcomes.claim_free_days(settings)[events.outcomes]
+    oldest = -NEVER if settings.earlier_outcome_days is None else -settings.earlier_outcome_days
+    order = np.flatnonzero((free_days > 0) | (onsets >= oldest))
+    order = order[np.argsort(series[order], kind="stable")]
+    series, onsets, free_days = series[order], onsets[order], free_days[order]
+    is_first = np.diff(series, prepend=-1) != 0
+    is_distinct = is_first | (np.diff(onsets, prepend=0) > free_days)
+    kept = np.where(free_days > 0, is_distinct & (onsets >= first_day_at_risk(settings)), is_first)
+    offsets = np.searchsorted(events.owners[order[kept]], np.arange(len(members) + 1))
+    return {
+        "outcomes": list_array(offsets, events.outcomes[order[kept]].astype(np.int32)),
+        "onsets": list_array(offsets, onsets[kept]),
+    }
 
 
 def follow_members(members: Rows, design: Design, outcomes: Outcomes) -> Rows:

@@ -12,9 +12,11 @@ from rxcohort.cohorts.covariates import describe_history
 from rxcohort.cohorts.design import Design, is_plain, without_limits
 from rxcohort.cohorts.history import history_of
 from rxcohort.cohorts.rows import Rows
-from rxcohort.cohorts.treatment import of_first, switches
+from rxcohort.cohorts.treatment import from_days, of_first, on_days, switches, treatment
 from rxcohort.days import day_number, year_of
-from rxcohort.definitions.events import NEVER, Events, covered
+from rxcohort.definitions import events as ops
+from rxcohort.definitions.events import NEVER, Events
+from rxcohort.definitions.timeline_people import TimelinePeople
 from rxcohort.errors import UserError
 from rxcohort.settings.definitions import form
 from rxcohort.tables.arrow import arrow_type
@@ -22,6 +24,7 @@ from rxcohort.tables.study import ARMS, MEMBERS, USERS
 
 ALL_TIME = (-NEVER, NEVER)
 _ONE_DRUG = "Did not fill both drugs on the index date"
+_MONOTHERAPY = "Started a single drug, and not in a combination"
 _COMMON_PERIOD = "Index date in the period in which both drugs had starts"
 
 
@@ -29,7 +32,7 @@ class Screening(NamedTuple):
     """One entry a person."""
 
     in_arm: np.ndarray
-    """[arm, person]: whether their first fill of either drug was of that arm's. It can be of both."""
+    """[arm, person]: whether the fill of their index date was of that arm's. It can be of both."""
     index_days: np.ndarray
     is_start: np.ndarray
     rules: dict[str, np.ndarray]
@@ -46,31 +49,24 @@ class Enrolment(NamedTuple):
 def screen(timelines: pa.RecordBatch, design: Design) -> Screening:
     settings, people, count = design.settings, design.people(timelines), len(timelines)
     starts = [people.find(arm) for arm in design.arms]
-    first_starts = np.array([of_first(events, count) for events in starts])
-    first_fills = np.array([of_first(people.find(each), count) for each in switches(design.arms)])
-    index_days = first_starts.min(axis=0)
-    in_arm = (first_starts < NEVER) & (first_starts == index_days)
-    # An arm that takes several fills begins with the first of them.
-    began = np.where(in_arm, [of_first(events, count, "since") for events in starts], NEVER).min(axis=0)
-    spells = covered(Events.of(np.arange(count), index_days, index_days), people.spells, 0, 0)
+    entry = _entry(ops.union(starts), people, design, count)
+    index_days = entry.start
+    in_arm = np.array([_has_event_on(events, index_days) for events in starts])
+    looks_from = entry.since if settings.drug_free_days else np.full(count, -NEVER)
+    fills = [of_first(from_days(people.find(each), looks_from), count) for each in switches(design.arms)]
+    other_drug_days = np.max(fills, axis=0)
     ages = year_of(index_days) - values(timelines, "birth_year")
 
+    is_new, dates = {}, _date_rules(entry, design)
+    if settings.drug_free_days or not all(map(is_plain, design.arms)):
+        is_new = {name: met & (other_drug_days > index_days) for name, met in _drug_rule(entry, people, design).items()}
     rules = {_ONE_DRUG: ~in_arm.all(axis=0)}
-    if not all(map(is_plain, design.arms)):
-        lists = [without_limits(each) for arm in design.arms for each in form.entry_lists(arm)]
-        is_new = np.all(
-            [np.ones(count, bool), *(of_first(people.find(each), count) >= began for each in lists)], axis=0
-        )
-        rules["No earlier fill of either drug, at any dose"] = is_new & (first_fills.max(axis=0) > index_days)
-    covered_since = of_first(spells, count, "spell_start")
-    rules[f"Covered on the index date and for {settings.washout_days} days before it"] = (
-        covered_since <= began - settings.washout_days
-    )
-    is_start = np.all([*rules.values()], axis=0)
-    if first := settings.first_index_date:
-        rules[f"Index date on or after {first}"] = index_days >= day_number(first)
-    if last := settings.last_index_date:
-        rules[f"Index date on or before {last}"] = index_days <= day_number(last)
+    covered = _coverage_rule(entry, people, design)
+    is_start = np.all([*(rules | is_new | covered).values()], axis=0)
+    # Anybody's first fill on record is drug-free, so a finite washout tells only after the rules that pass over it.
+    rules |= covered | dates | is_new if settings.drug_free_days else is_new | covered | dates
+    if settings.monotherapy:
+        rules[_MONOTHERAPY] = _count_ingredients(people, index_days, design) <= 1
     if settings.min_age is not None:
         rules[f"Aged {settings.min_age} or more"] = ages >= settings.min_age
     if settings.max_age is not None:
@@ -79,8 +75,66 @@ def screen(timelines: pa.RecordBatch, design: Design) -> Screening:
     rules |= {f"History of {name}": known.meet(each, index_days) for name, each in design.criteria["require"].items()}
     rules |= {f"No history of {n}": ~known.meet(each, index_days) for n, each in design.criteria["exclude"].items()}
     if settings.later_use_of_other_drug == "exclude":
-        rules["Never filled the other drug"] = first_fills.max(axis=0) == NEVER
+        rules["Never filled the other drug"] = other_drug_days == NEVER
     return Screening(in_arm, index_days, is_start, rules)
+
+
+def _entry(starts: Events, people: TimelinePeople, design: Design, count: int) -> Events:
+    """The event at which each person is judged. Its `since` is the first fill of an arm that takes several.
+
+    Under a finite washout it is their first that qualifies, or failing that, the first of those that come nearest.
+    """
+    if design.settings.drug_free_days:
+        rules = (
+            _coverage_rule(starts, people, design) | _date_rules(starts, design) | _drug_rule(starts, people, design)
+        )
+        passed, most = np.cumprod([*rules.values()], axis=0).sum(axis=0), np.zeros(count, int)
+        np.maximum.at(most, starts.person, passed)
+        starts = starts.at(passed == most[starts.person])
+    return on_days(of_first(starts, count))._replace(since=of_first(starts, count, "since"))
+
+
+def _coverage_rule(starts: Events, people: TimelinePeople, design: Design) -> dict[str, np.ndarray]:
+    days = design.settings.washout_days
+    spell_ends = ops.last_end(starts._replace(start=starts.since - days), people.spells)
+    return {f"Covered on the index date and for {days} days before it": spell_ends >= starts.start}
+
+
+def _date_rules(starts: Events, design: Design) -> dict[str, np.ndarray]:
+    rules = {}
+    if first := design.settings.first_index_date:
+        rules[f"Index date on or after {first}"] = starts.start >= day_number(first)
+    if last := design.settings.last_index_date:
+        rules[f"Index date on or before {last}"] = starts.start <= day_number(last)
+    return rules
+
+
+def _drug_rule(starts: Events, people: TimelinePeople, design: Design) -> dict[str, np.ndarray]:
+    def last_use(uses: list[form.Finder]) -> np.ndarray:
+        periods = ops.merged(people.find(form.Union(tuple(uses))) if uses else on_days(starts.start[:0]), 0)
+        return ops.last_end(starts._replace(start=starts.since - 1), periods)
+
+    fills: list[form.Finder] = [without_limits(each) for arm in design.arms for each in form.entry_lists(arm)]
+    if not (days := design.settings.drug_free_days):
+        return {"No earlier fill of either drug, at any dose": last_use(fills) == -NEVER}
+    imported = [each for arm in design.arms for each in form.sources(arm) if isinstance(each, form.Imported)]
+    lasting = [each for each in form.nodes((*map(treatment, design.arms),), form.Ended) if form.entry_lists(each)]
+    is_free = last_use([*fills, *imported, *lasting]) < starts.since - days
+    return {f"No fill or supply of either drug in the {days} days before": is_free}
+
+
+def _count_ingredients(people: TimelinePeople, index_days: np.ndarray, design: Design) -> np.ndarray:
+    """The distinct ingredients of each person's fills of the study's drugs, at any dose, on their index date."""
+    taken: dict[int, np.ndarray] = {}
+    for listed in (each for arm in design.arms for each in form.entry_lists(arm)):
+        for drug, fills in people.fills_by_drug(without_limits(listed)).items():
+            is_filled = _has_event_on(fills, index_days)
+            taken |= {ingredient: is_filled | taken.get(ingredient, False) for ingredient in drug}
+    return sum(taken.values(), np.zeros(len(index_days), int))
+
+
+def _has_event_on(events: Events, days: np.ndarray) -> np.ndarray:
+    return np.bincount(events.person[events.start == days[events.person]], minlength=len(days)) > 0
 
 
 def tally(timelines: pa.RecordBatch, design: Design) -> pd.DataFrame:
@@ -94,7 +148,8 @@ def tally(timelines: pa.RecordBatch, design: Design) -> pd.DataFrame:
 
 def enrolment(counts: pd.DataFrame, design: Design) -> Enrolment:
     """From the summed `tally`. Raises if an arm ends up empty."""
-    reasons = ["First fill of either drug was of this arm's drug", *screen(_NOBODY, design).rules]
+    users = "Filled" if design.settings.drug_free_days else "First fill of either drug was of"
+    reasons = [f"{users} this arm's drug", *screen(_NOBODY, design).rules]
     failed, period = counts["failed"], ALL_TIME
     start_days = counts[counts["is_start"]].groupby("arm")["day"]
     if design.settings.common_period and start_days.ngroups == len(ARMS):

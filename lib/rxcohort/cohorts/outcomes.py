@@ -10,6 +10,7 @@ from rxcohort.claims.code_lists import diagnosis_groups
 from rxcohort.claims.timelines import list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.design import Design
+from rxcohort.cohorts.treatment import from_days
 from rxcohort.definitions.events import union
 from rxcohort.errors import UserError
 from rxcohort.settings.definitions import form
@@ -30,6 +31,12 @@ class Outcomes(NamedTuple):
     def named(self) -> "Outcomes":
         count = len(self.finders)
         return Outcomes(self.names[:count], self.roles[:count], self.finders)
+
+    def claim_free_days(self, settings: StudySettings) -> np.ndarray:
+        """For each outcome, the days without a claim that separate two events; 0 if only its first counts."""
+        days = np.zeros(len(self.names), np.int32)
+        days[: len(self.finders)] = [settings.recurrent.get(name, 0) for name in self.named().names]
+        return days
 
 
 class OutcomeEvents(NamedTuple):
@@ -57,15 +64,22 @@ def resolve_outcomes(settings: StudySettings, codes: pd.DataFrame) -> Outcomes:
     return Outcomes(names, roles, (*named.values(), *controls.values()), group_of_code)
 
 
+def first_day_at_risk(settings: StudySettings) -> int:
+    """The fewest days after the index date at which an outcome is no earlier case."""
+    return 0 if settings.index_day_at_risk else 1
+
+
 def outcome_events(members: pa.RecordBatch, design: Design, outcomes: Outcomes) -> OutcomeEvents:
-    """An event up to the index date counts only if it was known on that day, since it decides who is analysed."""
-    index_days = values(members, "index_day")
+    """An earlier case that can leave a person out counts only if it was known on the index date."""
+    index_days, is_recurrent = values(members, "index_day"), outcomes.claim_free_days(design.settings) > 0
+    first_days = index_days + first_day_at_risk(design.settings)
     people, on_index_date = design.people(members), design.people_on(members, index_days)
     parts = [np.empty((3, 0), np.int32)]
     for number, finder in enumerate(outcomes.finders):
         events = people.find(finder)
-        if form.looks_ahead(finder):
-            events = union([on_index_date.find(finder), events.at(events.start > index_days[events.person])])
+        if form.looks_ahead(finder) and not is_recurrent[number]:
+            known = on_index_date.find(finder)
+            events = union([known.at(known.start < first_days[known.person]), from_days(events, first_days)])
         parts.append(np.array([events.person, np.full(events.size, number), events.start], np.int32))
     if outcomes.group_of_code is not None:
         groups = outcomes.group_of_code[list_values(members["codes"])]

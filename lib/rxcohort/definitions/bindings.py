@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from rxcohort.claims.code_index import ANY_KIND, EXPOSURES, OUTCOMES
+from rxcohort.claims.code_index import ANY_KIND, EXPOSURES, OUTCOMES, code_index
 from rxcohort.claims.code_lists import CodeList
 from rxcohort.settings.definitions import form, omop
 
@@ -27,6 +27,8 @@ class Bindings:
     concept_ids: dict[form.ConceptSet, np.ndarray] = field(default_factory=dict)
     columns: dict[str, list[str]] = field(default_factory=dict)
     """The imported tables in the order of their numbers, each with the columns that are kept as `attributes`."""
+    ingredients: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """The code ids of the ingredients of each product in a list of exposures."""
 
     @cached_property
     def lists_of_code(self) -> sparse.csr_array:
@@ -45,7 +47,11 @@ class Bindings:
         has_doses = any(name.endswith("_mg") for each in lists for name, _ in each.limits)
         members = {} if concept_sets is None else dict(concept_sets[["concept_set", "concept_ids"]].to_numpy())
         concept_ids = {each: np.array(members.get(form.name_of(each), ())) for each in form.nodes(forms, frozenset)}
-        return cls(code_ids, strengths(codes) if has_doses else np.empty(0), concept_ids, imported_columns(forms))
+        exposures = {id_ for each in lists if each.role == "exposure" for id_ in code_ids[each].tolist()}
+        products = code_index(codes).ingredients if exposures else {}
+        ingredients = {id_: tuple(sorted(products[id_])) for id_ in exposures & products.keys()}
+        milligrams = strengths(codes) if has_doses else np.empty(0)
+        return cls(code_ids, milligrams, concept_ids, imported_columns(forms), ingredients)
 
 
 def code_list(codes: form.Codes) -> CodeList:

@@ -57,17 +57,24 @@ class TimelinePeople(People):
         starts, ends = self._batch["spell_starts"], self._batch["spell_ends"]
         return Events.of(owners_of(list_offsets(starts)), list_values(starts), list_values(ends))
 
+    def fills_by_drug(self, wanted: form.Codes) -> dict[tuple[int, ...], Events]:
+        """The events of a list of exposures, by the code ids of their ingredients. A procedure is its own."""
+        positions, drugs = self._positions[wanted], dict[tuple[int, ...], int]()
+        ids, id_of_fill = np.unique(self._flat("codes")[positions], return_inverse=True)
+        numbers = [drugs.setdefault(self._bindings.ingredients.get(id_, (id_,)), len(drugs)) for id_ in ids.tolist()]
+        drug_of_fill = np.array(numbers, int)[id_of_fill]
+        return {drug: self._so_far(self._coded(wanted, positions[drug_of_fill == n])) for drug, n in drugs.items()}
+
     def _read(self, source: form.Finder) -> Events:
         if isinstance(source, form.Imported):
             found = self.imported.find(source.events)
             return Events.of(found.person, found.start, found.end)
         if isinstance(source, form.Codes):
-            return self._coded(source)
+            return self._coded(source, self._positions[source])
         deaths = self._batch["death_day"].fill_null(NEVER).to_numpy()
         return Events.of(np.arange(len(deaths)), deaths, deaths).at(deaths < NEVER)
 
-    def _coded(self, wanted: form.Codes) -> Events:
-        positions = self._positions[wanted]
+    def _coded(self, wanted: form.Codes, positions: np.ndarray) -> Events:
         if wanted.settings or wanted.principal:
             positions = positions[care_of(self._flat("care")[positions]) & care_bits(wanted) != 0]
         if wanted.needs_details:

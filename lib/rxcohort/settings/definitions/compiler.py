@@ -94,7 +94,7 @@ def _subject(definition: Definition, label: str, role: Any) -> Finder:
         dated += _dated_parts(part, place, role)
     if not dated:
         raise Undated(f"{label} needs something that has a date, such as `codes`; `not`, `age` and `sex` have none")
-    return form.Where(form.Union(tuple(dated)), form.all_of(*(condition_of(*part) for part in parts)))
+    return form.Combination(form.Union(tuple(dated)), form.all_of(*(condition_of(*part) for part in parts)))
 
 
 def _dated_parts(definition: Definition, label: str, role: Any) -> list[Finder]:

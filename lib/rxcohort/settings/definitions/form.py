@@ -88,6 +88,13 @@ class Where:
 
 
 @dataclass(frozen=True)
+class Combination(Where):
+    """The events of any part by which all the parts are met. As a treatment, it lasts only while every part does."""
+
+    events: Union
+
+
+@dataclass(frozen=True)
 class Covered:
     """The events that start in a spell of coverage, with so many days of it on each side."""
 

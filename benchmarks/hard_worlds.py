@@ -139,7 +139,7 @@ def instruments(seed: int, people: int) -> Sample:
 
 
 def stopping_for_a_reason(seed: int, people: int) -> Sample:
-    """A recorded turn for the worse triples the outcome and raises the controls. Most targets then stop; few others do."""
+    """A recorded turn for the worse triples the outcome and raises the controls. Mostly targets stop on it."""
     clinic = Clinic(seed, people)
     rng, worse = clinic.rng, clinic.index + 1 + clinic.rng.exponential(500, people).astype(int)
     clinic.emit(clinic.everybody, worse, "diagnosis", "worse", 3)
@@ -161,7 +161,7 @@ def early_symptoms(seed: int, people: int) -> Sample:
 
 
 def late_reason(seed: int, people: int) -> Sample:
-    """A reason for the target raises every outcome somewhat. Half of those who have it are coded only after starting."""
+    """A reason for the target raises every outcome somewhat. It is coded only after the start in half of them."""
     clinic = Clinic(seed, people)
     ill = clinic.share(0.2)
     who = np.flatnonzero(ill)

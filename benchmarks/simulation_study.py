@@ -1,124 +1,144 @@
-"""Bias, error and coverage of each method over many simulated populations, and the outcome scan's error rate.
+"""Bias, error and coverage of each method in each world of the validity suite, and how often a pass is wrong.
 
-python -m benchmarks.simulation_study methods SCENARIO [POPULATIONS_OF_EACH_WORLD]
-python -m benchmarks.simulation_study scan SCENARIO
+python -m benchmarks.simulation_study run FILE REPLICATES [WORLD[:PEOPLE] ...]
+python -m benchmarks.simulation_study summarise FILE
+
+`run` adds to the CSV file the replicates that it lacks.
 """
 
 import sys
-from functools import cache
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
-from benchmarks import study_worlds as plan
 from benchmarks.kernel_embedding import embed
-from benchmarks.worlds import sample_from
-from rxcohort.settings.embedding import EmbeddingSettings
+from benchmarks.study_worlds import FIRST_SEED, WORLDS, World
+from benchmarks.worlds import Sample
+from rxcohort.cohorts.batches import list_matrix, values
 from rxcohort.settings.study import StudySettings
-from rxcohort.simulator import COMPARATOR, HARM, NULLS, TARGET, build_world, draw_population
-from rxcohort.study.adjustments import METHODS
 from rxcohort.study.in_memory import InMemoryStudy
-from rxcohort.tables.effects import ESTIMATES, SCAN
-from rxcohort.tables.study import COHORT, FOLLOW_UP, MEMBER_WEIGHTS
+from rxcohort.tables.effects import DIAGNOSTICS, ESTIMATES
+from rxcohort.tables.study import ADJUSTMENTS, FOLLOW_UP, MEMBER_WEIGHTS, PAIRS
 
-DRUGS = {"target": TARGET, "comparator": COMPARATOR}
-#: People, and populations of each world. A harm of 2 is barely detectable among hundreds of groups in the smaller.
-SCAN_SIZES = {plan.PEOPLE: 4, 150_000: 2}
+_RATIOS = {"": "hazard_ratio", "calibrated_": "calibrated_hazard_ratio", "bias_adjusted_": "bias_adjusted_ratio"}
 
 
-@cache
-def embedded_world(scenario, seed):
-    world = build_world(scenario, seed)
-    training = sample_from(world, plan.EMBEDDING_SEED, plan.PEOPLE)
-    return world, embed(training.timelines, training.codes, EmbeddingSettings(min_people=15))
+def study_of(sample: Sample, settings: StudySettings, seed: int = 0) -> InMemoryStudy:
+    """The study, with embeddings that are trained on its own claims."""
+    embeddings, groups = embed(sample.timelines, sample.codes, seed=seed)
+    return InMemoryStudy(sample.timelines, sample.codes, settings, embeddings, seed, groups)
 
 
-def replicates(scenario, settings, populations, world_seeds, people=plan.PEOPLE):
-    """Each population's study, with the hidden truth of its members."""
-    for world_seed in world_seeds:
-        world, embeddings = embedded_world(scenario, world_seed)
-        for seed in populations:
-            # Nobody else can enter the cohort, so only the two drugs' users need their events drawn.
-            users = np.flatnonzero(draw_population(world, seed, people, with_events=False).hidden["reason"] >= 0)
-            sample = sample_from(world, seed, users)
-            study = InMemoryStudy(sample.timelines, sample.codes, settings, embeddings)
-            yield study, sample.hidden.set_index("person_id").loc[study.table(COHORT)["person_id"]]
-
-
-def marginal_log_ratio(hazards, days, weights, ratio):
+def marginal_log_ratio(hazards: np.ndarray, days: np.ndarray, weights: np.ndarray, ratio: float) -> float:
     """What Cox would find if each of these people were followed under both drugs, with no random error."""
-    weeks = np.arange(1, days.max() + 1, 7)
-    followed = weights * (days >= weeks[:, None])
-    at_risk = [followed * np.exp(-factor * hazards * weeks[:, None]) for factor in (1, ratio)]
-    people = [rows.sum(axis=1) for rows in at_risk]
+    if ratio == 1:
+        return 0
+    steps = np.linspace(1, days.max(), 40)[:, None]
+    at_risk = [weights * (days >= steps) * np.exp(-factor * hazards * steps) for factor in (1, ratio)]
+    people = [rows.sum(axis=1).clip(1e-12) for rows in at_risk]
     events = [rows @ (factor * hazards) for rows, factor in zip(at_risk, (1, ratio), strict=True)]
     return brentq(lambda b: (events[1] - sum(events) / (1 + people[0] / people[1] / np.exp(b))).sum(), -5, 5)
 
 
-def judge(study, hidden, ratio):
-    scores, follow_up = study.table(MEMBER_WEIGHTS).set_index("person_id"), study.table(FOLLOW_UP)
-    had_harm = follow_up["onsets"].map(lambda onsets: (onsets <= 0).any()).set_axis(scores.index)
-    estimates = study.table(ESTIMATES).query("follow_up == 'as_treated'").set_index("method")
-    for position, method in enumerate(METHODS):
-        sets, given = scores["sets"].str[position], scores["weights"].str[position]
-        weights = (given * ~had_harm.groupby(sets).transform("any")).to_numpy()
-        rows = weights > 0
-        days = follow_up["as_treated_days"].to_numpy()
-        truth = marginal_log_ratio(hidden["harm_hazard"].to_numpy()[rows], days[rows], weights[rows], ratio)
-        found = estimates.loc[method]
+def judge(study: InMemoryStudy, sample: Sample, world: World) -> Iterator[dict]:
+    """A row for each method: its errors against the marginal ratio among the people whom it weighs."""
+    settings, hidden = study.study.settings, sample.hidden.set_index("person_id")
+    (harm,) = settings.outcomes
+    members, pairs = study.rows(MEMBER_WEIGHTS).join(study.rows(FOLLOW_UP)).collect(), study.table(PAIRS)
+    hazards, days = (
+        hidden["harm_hazard"][values(members, "person_id")].to_numpy(),
+        values(members, f"{settings.follow_up}_days"),
+    )
+    weights = dict(zip(study.table(ADJUSTMENTS)["method"], list_matrix(members["weights"]).T, strict=True))
+    checks = study.table(DIAGNOSTICS).query("outcome == @harm and follow_up == @settings.follow_up")
+    for method, rows in study.table(ESTIMATES).query("follow_up == @settings.follow_up").groupby("method"):
+        found, controls = rows[~rows["negative_control"]].iloc[0], rows[rows["negative_control"]]
+        truth = marginal_log_ratio(hazards, days, weights[method], sample.hazard_ratios[harm])
+        own = pairs[pairs["method"] == method]
+        sides = (
+            hidden.loc[own[side], world.confounders].reset_index(drop=True) * 1.0
+            for side in ("target_id", "comparator_id")
+        )
         row = {
             "method": method,
             "targets": found["target_people"],
-            "error": np.log(found["hazard_ratio"]) - truth,
-            "covered": found["ci_low"] <= np.exp(truth) <= found["ci_high"],
+            "verdict": found["verdict"],
+            "null_error": np.log(controls["hazard_ratio"]).mean(),
+            "correlation": pd.DataFrame.corrwith(*sides).mean() if len(own) else np.nan,
+            **dict(checks.loc[checks["method"] == method, ["diagnostic", "verdict"]].to_numpy()),
         }
-        if METHODS[method].is_matching:
-            pairs = sets[~scores["treated"] & (given > 0)]
-            sides = (hidden.loc[ids, plan.CONFOUNDERS].reset_index(drop=True) * 1.0 for ids in (pairs, pairs.index))
-            row["correlation"] = pd.DataFrame.corrwith(*sides).mean()
+        for prefix, name in _RATIOS.items():
+            row[f"{prefix}error"] = np.log(found[name]) - truth
+            is_covered = found[f"{prefix}ci_low"] <= np.exp(truth) <= found[f"{prefix}ci_high"]
+            row[f"{prefix}covered"] = float(is_covered) if pd.notna(found[name]) else np.nan
         yield row
 
 
-def compare_methods(scenario, populations=plan.POPULATION_SEEDS, world_seeds=plan.WORLD_SEEDS):
-    studies = replicates(scenario, StudySettings(**DRUGS, outcomes={HARM: HARM}), populations, world_seeds)
-    rows = pd.DataFrame(row for study, hidden in studies for row in judge(study, hidden, scenario.hazard_ratio))
-    return rows.groupby("method", sort=False).agg(
+def replicate(name: str, seed: int) -> pd.DataFrame:
+    """`name` is a world's, with a number of people after a colon if not its usual one."""
+    world, _, people = name.partition(":")
+    sample = WORLDS[world].make(seed, int(people or WORLDS[world].people))
+    rows = judge(study_of(sample, WORLDS[world].study()), sample, WORLDS[world])
+    return pd.DataFrame(rows).assign(world=name, seed=seed)
+
+
+def run(file: Path, replicates: int, names: list[str], first_seed: int = FIRST_SEED) -> None:
+    """The worlds take turns, so that a run that is cut short has as many replicates of each."""
+    done = set(pd.read_csv(file)[["world", "seed"]].itertuples(index=False, name=None)) if file.exists() else set()
+    for seed in range(first_seed, first_seed + replicates):
+        for name in (name for name in names if (name, seed) not in done):
+            replicate(name, seed).round(5).to_csv(file, mode="a", header=not file.exists(), index=False)
+
+
+def _rms(errors: pd.Series) -> float:
+    return np.sqrt(np.square(errors).mean())
+
+
+def compare_methods(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.groupby(["world", "method"], sort=False).agg(
         replicates=("error", "count"),
         targets=("targets", "mean"),
         bias=("error", "mean"),
         bias_error=("error", "sem"),
-        rmse=("error", lambda errors: np.sqrt(np.square(errors).mean())),
+        null_bias=("null_error", "mean"),
+        rmse=("error", _rms),
         coverage=("covered", "mean"),
         correlation=("correlation", "mean"),
     )
 
 
-def judge_scan(scenario, people, populations, world_seeds=plan.WORLD_SEEDS):
-    settings = StudySettings(**DRUGS, negative_controls={name: name for name in NULLS}, scan=True)
-    rows = []
-    for study, _ in replicates(scenario, settings, populations, world_seeds, people):
-        ranked = study.table(SCAN).set_index("outcome")
-        signals = ranked.index[ranked["signal"]]
-        false = [name for name in signals if name != HARM or scenario.hazard_ratio == 1]
-        rows.append(
-            {
-                "groups_tested": ranked["rank"].count(),
-                "harm_first": ranked["rank"][HARM] == 1,
-                "harm_is_signal": HARM in signals,
-                "false_discovery_rate": len(false) / max(len(signals), 1),
-            }
-        )
-    return pd.DataFrame(rows).mean().rename(f"{len(rows)} of {people:,} people")
-
-
-def judge_scans(scenario):
-    return pd.DataFrame(judge_scan(scenario, size, plan.POPULATION_SEEDS[:count]) for size, count in SCAN_SIZES.items())
+def judge_answers(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of the primary method. An answer's interval is the calibrated one."""
+    rows = rows[rows["method"] == StudySettings.model_fields["method"].default]
+    passes = rows["verdict"] == "pass"
+    rows = rows.assign(
+        passes=passes,
+        fails=rows["verdict"] == "fail",
+        passed_wrongly=1 - rows["calibrated_covered"].where(passes),
+        uncalibrated_wrongly=1 - rows["covered"].where(passes),
+        has_bias_analysis=rows["bias_adjusted_error"].notna(),
+        # Where the bias analysis is not shown, the reader is left with the calibrated ratio.
+        best_error=rows["bias_adjusted_error"].fillna(rows["calibrated_error"]),
+    )
+    means = [
+        "passes",
+        "fails",
+        "passed_wrongly",
+        "uncalibrated_wrongly",
+        "calibrated_covered",
+        "has_bias_analysis",
+        "bias_adjusted_covered",
+    ]
+    by_world = pd.concat([rows, rows.assign(world="all")]).groupby("world", sort=False)
+    return by_world[means].mean().join(by_world[["error", "calibrated_error", "best_error"]].agg(_rms))
 
 
 if __name__ == "__main__":
-    part, name, *count = sys.argv[1:]
-    scenario = (plan.SCENARIOS | {"no_harm": plan.NO_HARM})[name]
-    populations = plan.POPULATION_SEEDS[: int(count[0]) if count else None]
-    table = judge_scans(scenario) if part == "scan" else compare_methods(scenario, populations)
-    print(f"\n{name}\n{table.round(3).to_string()}")
+    command, path, *rest = sys.argv[1:]
+    if command == "run":
+        run(Path(path), int(rest[0]), rest[1:] or [*WORLDS])
+    for summarise in compare_methods, judge_answers:
+        print(summarise(pd.read_csv(path)).round(3).to_string())

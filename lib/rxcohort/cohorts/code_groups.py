@@ -36,7 +36,9 @@ def code_groups(
     tags = np.random.default_rng(0).integers(2**40, size=len(codes))
     by_group = pairs.assign(tag=tags[pairs["code_id"]]).groupby(["system", "code"], as_index=False)
     groups = by_group.agg(name=("name", "min"), size=("tag", "size"), tag=("tag", "sum"))
-    groups = groups.sort_values("system", key=lambda system: system.map({CONDITION: 0, LEARNED: 2}).fillna(1), kind="stable")
+    groups = groups.sort_values(
+        "system", key=lambda system: system.map({CONDITION: 0, LEARNED: 2}).fillna(1), kind="stable"
+    )
     groups = groups[(groups["system"] == CONDITION) | (groups["size"] > 1) & ~groups["tag"].duplicated()]
     # One stray claim is enough to be in a group. Those who have its condition tend to collect several of its codes.
     several = groups[groups["system"] == LEARNED].assign(least=2)

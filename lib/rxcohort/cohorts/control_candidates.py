@@ -29,7 +29,11 @@ def control_candidates(members: Rows, design: Design, outcomes: Outcomes, codes:
     edges, last_day = [*_PERIODS.values()], design.last_day
 
     def tally(batch: pa.RecordBatch) -> Columns:
-        owners, groups, days = owners_of(list_offsets(batch["codes"])), numbers[list_values(batch["codes"])], list_values(batch["days"])
+        owners, groups, days = (
+            owners_of(list_offsets(batch["codes"])),
+            numbers[list_values(batch["codes"])],
+            list_values(batch["days"]),
+        )
         events = np.flatnonzero((groups >= 0) & (days <= last_day))
         firsts = events[~pd.Series(owners[events] * len(names) + groups[events]).duplicated().to_numpy()]
         periods = np.searchsorted(edges, days[firsts] - values(batch, "index_day")[owners[firsts]])

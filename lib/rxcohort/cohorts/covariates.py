@@ -105,7 +105,9 @@ def _scores(history: History, design: Design) -> dict[str, np.ndarray]:
 
 def _count_runs(history: History, apart: int) -> np.ndarray:
     """How many of each person's events follow the one before by at least `apart` days, or are the first."""
-    return history.keep((np.diff(history.owners, prepend=-1) > 0) | (np.diff(history.lags, prepend=0) <= -apart)).sizes()
+    return history.keep(
+        (np.diff(history.owners, prepend=-1) > 0) | (np.diff(history.lags, prepend=0) <= -apart)
+    ).sizes()
 
 
 def named_columns(design: Design) -> np.ndarray:

@@ -32,6 +32,10 @@ class Outcomes(NamedTuple):
         count = len(self.finders)
         return Outcomes(self.names[:count], self.roles[:count], self.finders)
 
+    def of_interest(self) -> "Outcomes":
+        count = np.count_nonzero(self.roles == "outcome")
+        return Outcomes(self.names[:count], self.roles[:count], self.finders[:count])
+
     def claim_free_days(self, settings: StudySettings) -> np.ndarray:
         """For each outcome, the days without a claim that separate two events; 0 if only its first counts."""
         days = np.zeros(len(self.names), np.int32)

@@ -91,7 +91,9 @@ def choose_terms(sample: Sample) -> Terms:
     """Splines with knots at the targets' quantiles, and the indicators that at least one in 1,000 people has."""
     members, covariates, indicators = sample
     treated, people = values(members, "treated"), indicators.sum(axis=0)
-    knots = {name: quantile_knots(values(members, name)[treated], _KNOTS) for name in covariates.traits if name != "sex"}
+    knots = {
+        name: quantile_knots(values(members, name)[treated], _KNOTS) for name in covariates.traits if name != "sex"
+    }
     is_common = people >= max(_MIN_PEOPLE, _MIN_SHARE * len(members))
     is_common[covariates.named] = people[covariates.named] >= _MIN_PEOPLE
     return Terms(covariates, knots, np.flatnonzero(is_common & np.repeat(covariates.is_used, len(WINDOWS))))
@@ -99,7 +101,10 @@ def choose_terms(sample: Sample) -> Terms:
 
 def fit_model(sample: Sample, terms: Terms, labels: np.ndarray) -> tuple[Model, np.ndarray]:
     """An elastic net for a label, and each row's held-out logit."""
-    matrix, is_named = terms.matrix(sample.members, sample.indicators).tocsc(), np.isin(terms.columns, terms.covariates.named)
+    matrix, is_named = (
+        terms.matrix(sample.members, sample.indicators).tocsc(),
+        np.isin(terms.columns, terms.covariates.named),
+    )
     factors = np.append(np.ones(matrix.shape[1] - len(terms.columns)), ~is_named)
     fit = fit_logistic(matrix, labels, np.arange(len(labels)) % _FOLDS, penalty_factors=factors)
     return Model(terms, fit.intercept, fit.coefficients), fit.held_out_logits

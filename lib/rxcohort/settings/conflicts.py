@@ -13,7 +13,11 @@ _TRAITS = ("sex", "age")
 
 
 def conflicts(study: "StudySettings") -> Iterator[str]:
-    for low, high in ("min_age", "max_age"), ("first_index_date", "last_index_date"), ("first_index_date", "data_through"):
+    for low, high in (
+        ("min_age", "max_age"),
+        ("first_index_date", "last_index_date"),
+        ("first_index_date", "data_through"),
+    ):
         if None not in (getattr(study, low), getattr(study, high)) and getattr(study, low) > getattr(study, high):
             yield f"{low} is after {high}" if "date" in low else f"{low} is above {high}"
     for name in study.outcomes.keys() & study.negative_controls:

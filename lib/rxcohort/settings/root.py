@@ -1,12 +1,10 @@
 """The top level of the settings file."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from pydantic import model_validator
-from typing import Self
 from rxcohort.settings.conflicts import stratum_conflicts
 from rxcohort.settings.definitions.compiler import condition_of
 from rxcohort.settings.definitions.form import Rows, nodes

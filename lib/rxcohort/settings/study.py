@@ -123,7 +123,7 @@ class StudySettings(Protocol):
     match_check: dict[Text, CodeList] = {}
     """Named conditions whose predicted probability is correlated within pairs."""
     variants: dict[Text, Variant] = Field({}, max_length=50)
-    """Named sensitivity analyses. Each replaces some of the settings above `labels`, and shares the rest of the work."""
+    """Named sensitivity analyses. Each replaces some of the settings above `labels`, and shares the other work."""
     risk_at_days: Annotated[list[Annotated[Days, Field(ge=1)]], ONE_OR_MORE, Field(max_length=20)] = []
     """The days after the index date by which to give each arm's risk, with death competing."""
     split_at_days: Annotated[list[Annotated[Days, Field(ge=1)]], ONE_OR_MORE, Field(max_length=20)] = []
@@ -176,7 +176,9 @@ class StudySettings(Protocol):
 
     def variant(self, name: str | None = None) -> Self:
         """The settings of one of `variants`, or of none of them: a primary analysis and nothing else."""
-        changes = {} if name is None else {n: getattr(self.variants[name], n) for n in self.variants[name].model_fields_set}
+        changes = (
+            {} if name is None else {n: getattr(self.variants[name], n) for n in self.variants[name].model_fields_set}
+        )
         return self.model_construct(**{n: getattr(self, n) for n in Protocol.model_fields} | changes)
 
     def every_form(self) -> tuple:

@@ -25,7 +25,9 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, step: Step, inputs: Sequence[object], outside: str) -> Self:
-        return cls(digest(step.settings), code_version(step.build, step.update), digest([*inputs, *step.also_reads]), outside)
+        return cls(
+            digest(step.settings), code_version(step.build, step.update), digest([*inputs, *step.also_reads]), outside
+        )
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -21,7 +21,7 @@ from rxcohort.study.store import cohort_of
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
 from rxcohort.tables.report import PREFERENCE_BINS, TALLIES
-from rxcohort.tables.study import ARMS, ENROLMENT, FOLLOW_UP, MEMBER_WEIGHTS, PROFILES, SCORES
+from rxcohort.tables.study import ARMS, ENROLMENT, MEMBER_WEIGHTS, PROFILES, SCORES
 
 _MAPPED_PER_ARM, _PEOPLE_A_CELL = 2_500, 8
 

@@ -1,7 +1,6 @@
 """A step of a stage, and the view of the warehouse that it works in."""
 
-from collections.abc import Callable, Sequence
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar

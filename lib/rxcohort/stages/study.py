@@ -9,6 +9,7 @@ import pandas as pd
 
 from rxcohort.days import date_of
 from rxcohort.settings import Settings
+from rxcohort.settings.conflicts import searches_of
 from rxcohort.settings.definitions import form
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.study import StudySettings
@@ -20,7 +21,6 @@ from rxcohort.study.adjustments import METHODS
 from rxcohort.study.looks import with_look
 from rxcohort.study.pipeline import STEPS, StudyStep
 from rxcohort.study.store import Study
-from rxcohort.settings.conflicts import searches_of
 from rxcohort.tables.cautions import numbered
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.definitions import CONCEPT_SETS, IMPORT_QUALITY

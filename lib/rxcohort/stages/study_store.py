@@ -13,9 +13,9 @@ from rxcohort.cohorts.rows import Rows
 from rxcohort.cohorts.spark_rows import SparkRows
 from rxcohort.stages.imports import timelines_for
 from rxcohort.stages.step import Workspace
+from rxcohort.study.strata import Clusters
 from rxcohort.tables.claims import TIMELINES
 from rxcohort.tables.study import MEMBERS, STUDY, USERS
-from rxcohort.study.strata import Clusters
 from rxcohort.tables.subgroups import CLUSTERS, SUBGROUPS
 from rxcohort.tables.table import Table
 

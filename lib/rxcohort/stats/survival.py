@@ -52,7 +52,9 @@ class Influence(NamedTuple):
     residuals: np.ndarray
     """[arm, `Exit`, how many of `steps` the person's follow-up reaches]"""
 
-    def variance(self, days: np.ndarray, exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, clusters: np.ndarray) -> float:
+    def variance(
+        self, days: np.ndarray, exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, clusters: np.ndarray
+    ) -> float:
         """The part of the variance that whole `clusters`, numbered from 0, bring."""
         reached = np.searchsorted(self.steps, np.arange(days.max(initial=0) + 1), side="right")
         return _clustered_squares(self.residuals, reached, days, exits, arm, weight, clusters)
@@ -206,7 +208,7 @@ def kaplan_meier(table: RiskTable, arm: int, person: float = 1) -> Curve:
 def risk_by(table: RiskTable, last_day: int) -> tuple[Estimate, Estimate, Estimate]:
     """The comparators' risk by a day with death competing (Aalen-Johansen), the targets', and targets less comparators.
 
-    The risk is NaN in an arm that nobody is followed in until that day, unless all its people have had an event or died.
+    An arm's risk is NaN if nobody in it is followed until that day, unless all have had an event or died.
     """
     is_step = (table.days <= last_day) & (table.event_weight + table.death_weight > 0).any(axis=0)
     at_risk = np.where(table.at_risk > 0, table.at_risk, np.inf)[:, is_step]

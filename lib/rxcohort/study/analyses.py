@@ -37,6 +37,12 @@ class Result(NamedTuple):
     """For each arm, the sums `_BY_ARM`, and the people whose follow-up ended for each of `END_REASONS`."""
 
     @property
+    def people(self) -> np.ndarray:
+        """The people of each arm; after a lag or in a later period, those who reach it."""
+        first_day = self.analysis.period[0]
+        return self.table.exits[:, self.table.days >= (first_day if first_day > 1 else 0)].sum(axis=1)
+
+    @property
     def days_at_risk(self) -> np.ndarray:
         """For each day of the table, the time that those who left on it had spent at risk."""
         return (self.table.days - self.analysis.period[0] + 1).clip(0)
@@ -110,7 +116,10 @@ def _add_days(rows: pa.RecordBatch) -> Columns:
 def _as_rows(numbers: np.ndarray, tables: Sequence[tuple[np.ndarray, np.ndarray]]) -> dict[str, object]:
     days, sums = map(np.concatenate, zip(*tables, strict=True))
     edges = np.cumsum([0, *(len(each) for each, _ in tables)])
-    lists = {"days": list_array(edges, days.astype(np.int32)), "sums": list_array(edges * np.prod(_A_DAY), sums.ravel())}
+    lists = {
+        "days": list_array(edges, days.astype(np.int32)),
+        "sums": list_array(edges * np.prod(_A_DAY), sums.ravel()),
+    }
     return {"analysis": numbers, **lists}
 
 
@@ -130,6 +139,8 @@ def _tally_sets(chunk: Chunk, analysis: Analysis, estimates: dict[object, Estima
     if analysis.outcome in in_depth:
         count = len(chunk.treated)
         reasons = np.where(rows.exits[:count] == Exit.EVENT, 0, chunk.reasons(analysis.follow_up)).astype(int)
-        ends = np.bincount(len(ARMS) * reasons + rows.arm[:count], rows.weight[:count] > 0, len(ARMS) * len(END_REASONS))
+        ends = np.bincount(
+            len(ARMS) * reasons + rows.arm[:count], rows.weight[:count] > 0, len(ARMS) * len(END_REASONS)
+        )
         totals[len(_BY_ARM) :] = ends.reshape(-1, len(ARMS))
     return np.concatenate([variances, totals.ravel()])

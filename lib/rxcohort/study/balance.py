@@ -47,7 +47,9 @@ class Balance(NamedTuple):
         return {"value": value, "detail": name, "verdict": balance_verdict(smd, error)}
 
 
-def measure_balance(members: Rows, cohort: Cohort, analyses: Sequence[Analysis], covariates: Covariates, described: int) -> Balance:
+def measure_balance(
+    members: Rows, cohort: Cohort, analyses: Sequence[Analysis], covariates: Covariates, described: int
+) -> Balance:
     """The balance of each analysis, in pooled standard deviations of the whole cohort.
 
     Unmatched targets are `described` for that many of the first analyses.
@@ -71,7 +73,10 @@ def measure_balance(members: Rows, cohort: Cohort, analyses: Sequence[Analysis],
     totals, squares = np.delete(sums, np.s_[width : 2 * width], axis=2), sums[..., width:]
     columns = np.append(range(len(TRAIT_NAMES)), rows["column"][2 * width :] + len(TRAIT_NAMES))
     is_had = squares[-1, :, 1:].any(axis=0)
-    moments = [Moments(t[:, 0], s[:, 0], t[:, 1:][:, is_had], s[:, 1:][:, is_had]) for t, s in zip(totals, squares, strict=True)]
+    moments = [
+        Moments(t[:, 0], s[:, 0], t[:, 1:][:, is_had], s[:, 1:][:, is_had])
+        for t, s in zip(totals, squares, strict=True)
+    ]
     means = np.array([each.total / np.where(each.weight > 0, each.weight, np.nan)[:, None] for each in moments])
     unmatched = np.full((len(analyses), is_had.sum()), np.nan)
     unmatched[matching] = means[len(analyses) : -1, 1]

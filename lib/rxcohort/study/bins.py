@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.cohorts.traits import AGE_EDGES, band_names
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import hash_ids
+from rxcohort.cohorts.traits import AGE_EDGES, band_names
 from rxcohort.errors import UserError
 from rxcohort.stats.coarsening import coarsen
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from rxcohort.claims.timelines import list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import list_matrix, values
+from rxcohort.cohorts.censoring_weights import INTERVAL
 from rxcohort.cohorts.follow_up import END_REASONS
 from rxcohort.cohorts.rows import Columns, Declared, Rows
 from rxcohort.definitions.events import NEVER
 from rxcohort.stats.survival import Exit
 from rxcohort.study.adjustments import CRUDE
 from rxcohort.study.strata import Stratum
-from rxcohort.tables.censoring import INTERVAL_DAYS
 
 #: After people are taken out, the arms are weighed again in up to this many slices of the propensity score.
 _SLICES, _PEOPLE_A_SLICE = 10, 200
@@ -111,7 +111,9 @@ class Chunk:
         rows = rows._replace(weight=rows.weight * weights[rows.owners] if has_amendments else weights)
         if analysis.is_recurrent:
             is_counted = (first <= onsets) & (onsets <= np.minimum(rows.days[cases], last))
-            return self._with_events(rows._replace(days=np.minimum(rows.days, last)), analysis, cases[is_counted], onsets[is_counted])
+            return self._with_events(
+                rows._replace(days=np.minimum(rows.days, last)), analysis, cases[is_counted], onsets[is_counted]
+            )
         ends = np.full(len(weights), NEVER, np.int32)
         ends[cases] = onsets.clip(0)
         ends = ends[rows.owners] if has_amendments else ends
@@ -129,7 +131,7 @@ class Chunk:
         # A weight that changes after some day is a row that leaves on that day, and weighs the difference.
         offsets = list_offsets(self.members["staying"])
         owners = owners_of(offsets)
-        last_days = ((np.arange(len(owners)) - offsets[owners] + 1) * INTERVAL_DAYS).astype(np.int32)
+        last_days = ((np.arange(len(owners)) - offsets[owners] + 1) * INTERVAL).astype(np.int32)
         owners, last_days = owners[last_days < days[owners]], last_days[last_days < days[owners]]
         changes = self._staying(follow_up, owners, last_days) - self._staying(follow_up, owners, last_days + 1)
         return rows.joined(Observed(last_days, 0 * last_days, arm[owners], changes, 0 * changes, owners))
@@ -149,7 +151,9 @@ class Chunk:
         if not self._has_staying(follow_up):
             return np.ones(len(people))
         offsets, weights = list_offsets(self.members["staying"]), list_values(self.members["staying"])
-        return weights[np.minimum(offsets[people] + (days - 1).clip(0) // INTERVAL_DAYS, offsets[people + 1] - 1)].astype(float)
+        return weights[np.minimum(offsets[people] + (days - 1).clip(0) // INTERVAL, offsets[people + 1] - 1)].astype(
+            float
+        )
 
     def _sliced(self, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each person's weight and cell, which is 2 x slice + arm, and the total weight [slice, arm]."""

@@ -7,8 +7,6 @@ import pyarrow as pa
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.propensity import equipoise_range
 from rxcohort.cohorts.rows import Columns, Rows
-from rxcohort.stats.balance import balance_verdict
-from rxcohort.stats.calibration import Null
 from rxcohort.stats.rates import minimum_detectable_ratio
 from rxcohort.study.calibration import NULL_KEY, Nulls
 
@@ -45,7 +43,9 @@ def diagnose(estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, n
     events = estimates["target_events"] + estimates["comparator_events"]
     detectable = minimum_detectable_ratio(events, target_share.fillna(0))
     errors = {key: (null.expected_absolute_error, *null.error_limits) for key, null in nulls.items()}
-    error, low, high = np.array([errors.get(key, [np.nan] * 3) for key in zip(*(estimates[n] for n in NULL_KEY), strict=True)]).T
+    error, low, high = np.array(
+        [errors.get(key, [np.nan] * 3) for key in zip(*(estimates[n] for n in NULL_KEY), strict=True)]
+    ).T
     checks = {
         "equipoise": (equipoise, _verdict(equipoise >= MIN_EQUIPOISE, equipoise < MIN_EQUIPOISE)),
         # Few events are no sign of bias. They only leave the interval without the numbers that it rests on.

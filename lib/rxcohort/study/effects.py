@@ -29,7 +29,7 @@ def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Strat
     table["role"] = outcomes.roles[[each.outcome for each in analyses]]
     table[["by", "stratum"]] = [strata[each.stratum] if each.stratum else (None, None) for each in analyses]
     table[["first_day", "last_day"]] = [each.period for each in analyses]
-    counts = np.array([[r.table.exits.sum(axis=1), r.table.events.sum(axis=1), r.table.exits @ r.days_at_risk] for r in results])
+    counts = np.array([[r.people, r.table.events.sum(axis=1), r.table.exits @ r.days_at_risk] for r in results])
     for arm, name in enumerate(ARMS):
         table[[f"{name}_people", f"{name}_events", f"{name}_days"]] = counts[..., arm].astype(np.int64)
 
@@ -42,7 +42,13 @@ def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Strat
         standard_error=error,
         p=2 * ndtr(-np.abs(log_ratio) / error),
         proportionality_p=chdtrc(1, trend**2 / np.where(variance > 1e-12, variance, np.nan)),
-        **dict(zip(["e_value", "e_value_ci"], e_values(*ratios, counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)), strict=True)),
+        **dict(
+            zip(
+                ["e_value", "e_value_ci"],
+                e_values(*ratios, counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)),
+                strict=True,
+            )
+        ),
         confounding=confounding,
         confounding_error=confounding_error,
         **_rates(results),
@@ -135,7 +141,11 @@ def _log_ratio_and_error(result: Result) -> tuple[float, float]:
         return np.nan, np.nan
     (log_ratio, variance), table = result.estimates["log_ratio"], result.table
     model_variance = result.totals["squared_event_weight"].sum() / table.event_weight.sum() / result.fit.information
-    if result.analysis.method == CRUDE and not result.analysis.is_recurrent and (table.exits == table.exit_weight).all():
+    if (
+        result.analysis.method == CRUDE
+        and not result.analysis.is_recurrent
+        and (table.exits == table.exit_weight).all()
+    ):
         variance = model_variance
     elif table.events.sum(axis=1).min() < _FEW_EVENTS:
         # The influence of a few events can cancel within their sets, which would pass for certainty.
@@ -161,10 +171,9 @@ def _confounding(result: Result) -> tuple[float, float]:
 def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:
     """Weighted rates. Intervals are exact without weights, and else those of a Poisson count of equal precision."""
     sums = [
-        [t.event_weight.sum(axis=1), t.exit_weight @ result.days_at_risk, result.totals["squared_event_weight"]]
-        + [t.exit_weight.sum(axis=1), t.exits.sum(axis=1)]
-        for result in results
-        for t in [result.table]
+        [t.event_weight.sum(axis=1), t.exit_weight @ r.days_at_risk, r.totals["squared_event_weight"], *weights]
+        for r in results
+        for t, weights in [(r.table, (r.table.exit_weight.sum(axis=1), r.table.exits.sum(axis=1)))]
     ]
     events, days, squares, weight, people = np.array(sums).transpose(1, 2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):

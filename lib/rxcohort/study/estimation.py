@@ -36,7 +36,7 @@ def primary_analysis(settings: StudySettings, outcome: int, name: str | None) ->
 
 
 def plan_analyses(study: Study, store: Store) -> list[Analysis]:
-    """Every method and follow-up for a named outcome; the primary one alone for a scanned group, a stratum or a period."""
+    """Every method and follow-up for a named outcome; the primary one alone for a scanned group, stratum or period."""
     settings, planned = study.settings, []
     ways = [(method, follow_up) for method in study.shown_methods(store) for follow_up in tables.FOLLOW_UPS]
     strata = strata_of(study, store)
@@ -106,4 +106,8 @@ def _last_rules(settings: StudySettings) -> dict[str, str]:
     """The rules that leave the people of the crude analysis, and then those of the primary one."""
     days, until = settings.earlier_outcome_days, "before" if settings.index_day_at_risk else "on or before"
     window = f"{until} the index date" + (f", back to {days} days" if days is not None else "")
-    return {CRUDE: f"No outcome {window}", settings.method: "Matched" if METHODS[settings.method].is_matching else "Weighted"}
+    window += f", and still followed after the lag of {settings.lag_days} days" * bool(settings.lag_days)
+    return {
+        CRUDE: f"No outcome {window}",
+        settings.method: "Matched" if METHODS[settings.method].is_matching else "Weighted",
+    }

@@ -14,7 +14,6 @@ from rxcohort.study.pipeline import STEPS, changed_steps
 from rxcohort.study.store import MemoryStore, Study
 from rxcohort.tables.claims import HIERARCHY, TIMELINES
 from rxcohort.tables.embedding import CODE_GROUPS, EMBEDDINGS
-from rxcohort.tables.study import without_study
 from rxcohort.tables.table import Table
 
 _STEPS = {step.name: step for step in STEPS}
@@ -58,8 +57,14 @@ class InMemoryStudy:
     def variant(self, settings: StudySettings) -> "InMemoryStudy":
         """A study of the same data under other settings. It shares the tables made so far that those do not change."""
         other, changed = copy(self), changed_steps(self.study.settings, settings)
-        other.study, other._store, other._done = replace(self.study, settings=settings), MemoryStore(), self._done - changed
-        other._store.tables = {name: rows for name, rows in self._store.tables.items() if _WRITERS.get(name) not in changed}
+        other.study, other._store, other._done = (
+            replace(self.study, settings=settings),
+            MemoryStore(),
+            self._done - changed,
+        )
+        other._store.tables = {
+            name: rows for name, rows in self._store.tables.items() if _WRITERS.get(name) not in changed
+        }
         return other
 
     def _run(self, name: str) -> None:

@@ -59,7 +59,9 @@ def fit_metric(sample: pa.RecordBatch, settings: StudySettings) -> Metric:
     logits, treated, people = logits[order], treated[order], (people * ((low <= logits) & (logits <= high)))[order]
     steps = np.linspace(0, people.sum(), settings.score_strata + 1)[1:-1]
     edges = logits[np.searchsorted(people.cumsum(), steps)]
-    targets, both = (np.bincount(np.searchsorted(edges, logits), each, len(edges) + 1) for each in (people * treated, people))
+    targets, both = (
+        np.bincount(np.searchsorted(edges, logits), each, len(edges) + 1) for each in (people * treated, people)
+    )
     return Metric(whitenings, caliper, settings.ratio, target_share, (low, high), edges, targets / both.clip(1))
 
 
@@ -101,7 +103,11 @@ def _balance(chunk: pa.RecordBatch, methods: Sequence[str]) -> Columns:
 
 def _leading_whitener(covariance: np.ndarray) -> np.ndarray:
     """Whitens the leading principal directions, to a total variance of 1."""
-    directions = np.linalg.eigh(covariance)[1][:, -_MOST_DIRECTIONS:] if len(covariance) > _MOST_DIRECTIONS else np.eye(len(covariance))
+    directions = (
+        np.linalg.eigh(covariance)[1][:, -_MOST_DIRECTIONS:]
+        if len(covariance) > _MOST_DIRECTIONS
+        else np.eye(len(covariance))
+    )
     matrix = directions @ whitener(directions.T @ covariance @ directions)
     return matrix / np.sqrt(matrix.shape[1])
 

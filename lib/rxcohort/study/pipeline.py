@@ -187,7 +187,15 @@ _LATER_STEPS = (
         follow_cohort,
         {*_OUTCOMES, *_TIME_AT_RISK, "negative_controls", "scan", "match_check"},
         ("cohort",),
-        (tables.CODE_MATCHES, tables.CAUTIONS, tables.FOLLOW_UP, tables.OUTCOME_MONTHS, tables.CONTROL_CANDIDATES, STAYING, CENSORING_WEIGHTS),
+        (
+            tables.CODE_MATCHES,
+            tables.CAUTIONS,
+            tables.FOLLOW_UP,
+            tables.OUTCOME_MONTHS,
+            tables.CONTROL_CANDIDATES,
+            STAYING,
+            CENSORING_WEIGHTS,
+        ),
     ),
     StudyStep(
         "scores",
@@ -220,7 +228,9 @@ _LATER_STEPS = (
     ),
 )
 # A setting that no later step claims counts towards the cohort, and through it towards every step.
-_COHORT_READS = set(StudySettings.model_fields).difference({"unblind", "labels"}, *(step.reads for step in _LATER_STEPS))
+_COHORT_READS = set(StudySettings.model_fields).difference(
+    {"unblind", "labels"}, *(step.reads for step in _LATER_STEPS)
+)
 STEPS = (
     StudyStep(
         "cohort",

@@ -6,8 +6,8 @@ from scipy.special import ndtri
 from scipy.stats import binom, false_discovery_control
 
 from rxcohort.stats.calibration import Null, fit_null
-from rxcohort.study.chunks import Chunk, Cohort
 from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
+from rxcohort.study.chunks import Chunk, Cohort
 from rxcohort.tables.study import ARMS
 
 FALSE_DISCOVERY_RATE = 0.05

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.cohorts.batches import as_lists, list_matrix, values
+from rxcohort.cohorts.batches import list_matrix, values
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.study.adjustments import METHODS
-from rxcohort.tables.study import MEMBER_WEIGHTS, PAIRS, SCORED_WEIGHTS, SCORES, without_study
+from rxcohort.tables.study import PAIRS, SCORES, without_study
 
 
 def scores_of(members: Rows, methods: Sequence[str]) -> Rows:

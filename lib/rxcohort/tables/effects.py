@@ -49,7 +49,9 @@ ESTIMATES = Table(
         *_with_interval("rate_difference", "rate_difference", "Target rate less comparator rate."),
         *_with_interval("rate_ratio", "rate_ratio", "Target rate over comparator rate."),
         _VERDICT,
-        *_with_interval("bias_adjusted_ratio", "bias_adjusted_ci", "A bias analysis; null unless the controls favour it."),
+        *_with_interval(
+            "bias_adjusted_ratio", "bias_adjusted_ci", "A bias analysis; null unless the controls favour it."
+        ),
         Column("e_value", "double", "The least risk ratio, with drug and outcome, by which a confounder explains it."),
         Column("e_value_ci", "double", "The same for the limit nearer to 1; 1 if the interval holds 1."),
         Column("proportionality_p", "double", "The p-value of a ratio that is constant in time. Null for controls."),
@@ -100,7 +102,9 @@ RISKS = Table(
         *_with_interval("target_risk", "target_risk", "From 0 to 1; null if no target is followed that long."),
         *_with_interval("comparator_risk", "comparator_risk", "The same among comparators."),
         *_with_interval("difference", "ci", "Target risk less comparator risk."),
-        Column("number_needed_to_harm", "double", "1 over the difference. A negative one is the number needed to treat."),
+        Column(
+            "number_needed_to_harm", "double", "1 over the difference. A negative one is the number needed to treat."
+        ),
         _VERDICT,
     ),
 )

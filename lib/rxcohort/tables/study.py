@@ -14,7 +14,9 @@ FOLLOW_UPS = ("as_treated", "intention_to_treat")
 ARMS = ("comparator", "target")
 
 STUDY = Column("study", "string", "The study's name in the settings.")
-METHOD = Column("method", "string", "`crude`, `propensity`, `embedding`, `embedding_caliper`, `overlap`, or the `method`.")
+METHOD = Column(
+    "method", "string", "`crude`, `propensity`, `embedding`, `embedding_caliper`, `overlap`, or the `method`."
+)
 ARM = Column("arm", "string", "`target` or `comparator`.")
 _PERSON = Column("person_id", PERSON_ID, "The source's id.")
 _TREATED = Column("treated", "boolean", "Whether the person is in the target arm.")
@@ -249,7 +251,12 @@ _BALANCE = (
     Column("smd", "double", "The difference in means over the pooled SD of the cohort; infinite if it separates."),
     Column("smd_error", "double", "The standard error of `smd`."),
 )
-BALANCE = Table("balance", "One covariate under one method, among those analysed for the first outcome.", ("study", "method", "covariate"), _BALANCE)
+BALANCE = Table(
+    "balance",
+    "One covariate under one method, among those analysed for the first outcome.",
+    ("study", "method", "covariate"),
+    _BALANCE,
+)
 TABLE_ONE = Table(
     "table_one",
     "The rows of `balance` for the traits, the named covariates, the usual conditions, and what else differs most.",

@@ -69,14 +69,14 @@ class World:
 
     def timelines(self, seed: int) -> pa.RecordBatch:
         random, count = np.random.default_rng(seed), self.people
-        born, has_trait = random.integers(1935, 1960, count), random.random(count) < 0.4
+        born, has_trait = random.integers(1946, 1953, count), random.random(count) < 0.4
         start = FIRST_DAY + random.integers(0, 1200, count)
         end = np.minimum(start + random.integers(1100, 2600, count), LAST_DAY)
 
         # [arm, person]. A fifth of people also take the other drug, at any time.
         arm = random.random(count) < np.where(has_trait, 0.8, 0.3)
         is_own = np.array([~arm, arm])
-        share = np.where(is_own, random.beta(3, 2, count), random.random(count))
+        share = np.where(is_own, random.beta(6, 1.5, count), random.random(count))
         begins = (start + share * (end - start)).astype(int)
         fills = np.where(is_own | (random.random(count) < 0.2), random.integers(3, 20, (2, count)), 0)
         stops = np.where(fills, begins + fills * SUPPLY + GRACE, begins)
@@ -129,6 +129,6 @@ class World:
 
 
 def _aging(days: np.ndarray, birth_years: np.ndarray) -> np.ndarray:
-    """The rate is level until 60, and then rises ever faster until 72, and steadily from there."""
-    past = np.clip(1970 + days / 365.25 - birth_years - 60.5, 0, None)
-    return np.exp(0.01 * np.minimum(past, 12) ** 2 + 0.1 * np.clip(past - 12, 0, None))
+    """The rate rises by 35% a year at 65, and faster before that."""
+    past = 1970 + days / 365.25 - birth_years - 65.5
+    return 1.8 * np.exp(0.3 * past - 0.01 * past**2)

@@ -140,7 +140,7 @@ def test_passes_from_a_sample_reach_the_fit_of_all_cases(monkeypatch):
     monkeypatch.setattr(fitting, "DAYS_AT_ONCE", 500_000)
     by_passes = estimate(Watched(users.table), outcomes, 0).by_arm
     _, sampled, *passes = Watched.jobs
-    assert sampled < 3 * 800 * 1.1 and 2 <= len(passes) <= 4
+    assert sampled < 3 * 800 * 1.1 and 2 <= len(passes) <= 3
     # The sample also sets the knots.
     assert (abs(np.log(by_passes["rate_ratio"] / whole["rate_ratio"])) < 0.02 * whole["standard_error"]).all()
     pd.testing.assert_frame_equal(by_passes.drop(columns="p"), whole.drop(columns="p"), rtol=0.02)

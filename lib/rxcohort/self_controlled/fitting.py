@@ -11,7 +11,7 @@ from rxcohort.claims.timelines import list_offsets, list_values, runs_of
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import is_sampled
 from rxcohort.self_controlled.cases import cases_by_outcome, observed_onsets, spans_of
-from rxcohort.self_controlled.model import PRIORS, TERMS, TREATED, WINDOWS, Model, cut_cases
+from rxcohort.self_controlled.model import FIRST_DAY, PRIORS, TERMS, TREATED, WINDOWS, Model, cut_cases
 from rxcohort.stats.case_series import CaseSeries, Fit, Likelihood, fit, fit_many
 from rxcohort.tables.study import ARMS
 
@@ -19,8 +19,9 @@ from rxcohort.tables.study import ARMS
 SAMPLED_CASES = 4000
 #: Observed days that are cut at once: about 250,000 pieces.
 DAYS_AT_ONCE = 6_000_000
-#: A last step of this size leaves an error that is far below any standard error. Each further step is a Spark job.
-_TOLERANCE = 0.05
+#: A last step of this size leaves an error that is far below a standard error, and each further step is a Spark job.
+#: The term of a first day is slow to settle if it has no events, but it is not reported and then moves no other.
+_TOLERANCE = np.where(np.isin(np.arange(TERMS), FIRST_DAY), 1, 0.05)
 #: A sample has few events in a short window, and a start that trusted them would cost further passes.
 _START_PRIORS = np.where(np.arange(TERMS) < WINDOWS, 0.5, PRIORS)
 ARM_COUNTS = ("cases", "observed_days", "treated_days", "treated_events")

@@ -141,12 +141,12 @@ def fit_many(
     likelihoods: Callable[[dict[int, np.ndarray]], Mapping[int, Likelihood]],
     starts: Mapping[int, np.ndarray],
     prior_sds: np.ndarray,
-    tolerance: float,
+    tolerance: float | np.ndarray,
 ) -> dict[int, Fit]:
     """Fit numbered models by Newton's method, with one call of `likelihoods` a pass for all that are not yet done.
 
     Each coefficient has a normal prior round 0. Its SD may be infinite if the cases identify that coefficient.
-    A model is done after a step that moves no coefficient by more than `tolerance`, which leaves an error of about
+    A model is done after a step that moves no coefficient by more than its `tolerance`, which leaves an error of about
     the square of that. A model that does not converge is left out.
     """
     precisions, trials, fits = prior_sds**-2.0, dict(starts), dict[int, Fit]()
@@ -163,8 +163,8 @@ def fit_many(
             best[model] = value, at
             covariance = np.linalg.inv(information + np.diag(precisions))
             step = covariance @ (score - precisions * at)
-            if (length := np.abs(step).max()) > tolerance:
-                trials[model] = at + step * min(1, _LONGEST_STEP / length)
+            if (np.abs(step) > tolerance).any():
+                trials[model] = at + step * min(1, _LONGEST_STEP / np.abs(step).max())
             else:
                 fits[model] = Fit(at + step, covariance)
                 del trials[model]

@@ -45,7 +45,7 @@ def against_gnm(people: int = 300_000) -> None:
     seconds = time.process_time() - start
 
     ((_, cases),) = cases_by_outcome(users.collect())
-    ((_, sample),) = fitting._sample(users, {0: min(1, fitting.SAMPLED_CASES / len(cases))}, 0)
+    ((_, sample),) = fitting.sample_cases(users, {0: min(1, fitting.SAMPLED_CASES / len(cases))}, 0)
     series = Model.of(sample).series(cases)
     # Without priors, three terms are redundant.
     triangle, order = qr(series.likelihood(np.zeros(TERMS)).information, mode="r", pivoting=True)

@@ -117,3 +117,13 @@ def test_few_events_on_or_off_the_drug_never_pass(on_the_drug, has_estimate):
     target = estimate(*observe(*people, *[C] * 300), 0).by_arm.iloc[1]
     assert (target["verdict"], target["reason"]) == ("not_evaluated", "few_events")
     assert np.isfinite(target["rate_ratio"]) == has_estimate
+
+
+def test_an_estimate_does_not_pass_if_no_day_before_treatment_is_observed():
+    starts = 30 * np.arange(40)
+    people = [
+        person((at + 300, "t", 365), (at + 400 + (at * 7) % 700, "bleed"), spells=[(at, at + 1100)]) for at in starts
+    ]
+    target = estimate(*observe(*people, *[C] * 400), 0).by_arm.iloc[1]
+    assert (target["verdict"], target["reason"]) == ("not_evaluated", "not_estimable")
+    assert np.isnan(target["pre_exposure_ratio"]) and np.isfinite(target["rate_ratio"])

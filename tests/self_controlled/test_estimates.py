@@ -10,15 +10,20 @@ from statsmodels.discrete.conditional_models import ConditionalPoisson
 
 from benchmarks.case_series import replicates
 from benchmarks.case_series_world import World
+from benchmarks.worlds import sample
 from rxcohort.claims.blobs import to_blobs
+from rxcohort.cohorts.design import resolve_design
 from rxcohort.cohorts.local_rows import LocalRows
+from rxcohort.cohorts.outcomes import resolve_outcomes
 from rxcohort.cohorts.spark_rows import SparkRows
 from rxcohort.days import date_of
 from rxcohort.self_controlled import fitting
 from rxcohort.self_controlled.agreement import Estimate, agreement
-from rxcohort.self_controlled.cases import cases_by_outcome
+from rxcohort.self_controlled.cases import cases_by_outcome, find_cases
 from rxcohort.self_controlled.estimates import estimate
 from rxcohort.self_controlled.model import PRIORS, Model
+from rxcohort.settings.study import StudySettings
+from rxcohort.simulator import COMPARATOR, HARM, NULLS, TARGET, Scenario
 from rxcohort.stats.splines import spline_basis
 from rxcohort.tables.self_controlled import OBSERVED_USERS
 
@@ -37,6 +42,17 @@ def test_intervals_cover_the_truth_where_simpler_designs_do_not():
     margin = 3 * np.sqrt(0.95 * 0.05 / 200)
     assert covered[["target", "comparator", "contrast"]].tolist() == pytest.approx([0.95] * 3, abs=margin)
     assert covered["between people"] < 0.5 and covered["without trends"] < 0.85
+
+
+@pytest.mark.slow
+def test_the_simulators_harm_is_found_and_its_nulls_are_not():
+    timelines, codes, *_ = sample(Scenario(codes=1000), 1, 1, 50_000)
+    controls = {name: name for name in NULLS}
+    settings = StudySettings(target=TARGET, comparator=COMPARATOR, outcomes={HARM: HARM}, negative_controls=controls)
+    design, outcomes = resolve_design(settings, codes), resolve_outcomes(settings, codes)
+    contrasts = estimate(find_cases(LocalRows(timelines), design, outcomes, (0, 30_000)), outcomes, 0).contrasts
+    assert 1 < contrasts["ci_low"][0] < 2 < contrasts["ci_high"][0]
+    assert (contrasts["p"][1:] > 0.05).mean() > 0.85
 
 
 def test_a_sound_world_passes():

@@ -8,8 +8,9 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import brentq
 
-from rxcohort.stats.case_series import CaseSeries, Likelihood, Spans, cut, deviation, fit, fit_many
+from rxcohort.stats.case_series import CaseSeries, Likelihood, Spans, cut, deviation, fit, fit_many, window_ratio
 
 
 def grouped(pieces, windows, periods):
@@ -116,6 +117,23 @@ def test_a_window_without_events_has_no_fit_but_under_a_prior():
     pieces = cut(Spans(case, case, case + 99), [Spans(case, case, case + 49)], (case, case + 70), np.empty(0, int))
     assert free_fit(grouped(pieces, 1, 1)) is None
     assert -4 < fit(grouped(pieces, 1, 1), np.array([2.0])).coefficients[0] < -1
+
+
+@pytest.mark.parametrize("events", [0, 1, 4, 30])
+def test_a_short_windows_limits_are_near_those_of_the_exact_likelihood(events):
+    case, share = np.arange(300), 0.02
+    days = np.where(case < events, case, case + 500)
+    pieces = cut(Spans(case, case, case + 999), [Spans(case, case, case + 19)], (case, days), np.empty(0, int))
+    ratio, low, high = window_ratio(fit(grouped(pieces, 1, 1), np.array([2.0])), 0, events, 2.0)
+
+    def binomial(ratio):
+        return events * np.log(ratio) - 300 * np.log(1 - share + share * ratio)
+
+    best = max(events / (300 - events) * (1 - share) / share, 1e-12)
+    limits = [0, brentq(lambda r: binomial(best) - binomial(r) - 1.9207, best, 99)]
+    if events:
+        limits[0] = brentq(lambda r: binomial(best) - binomial(r) - 1.9207, 1e-9, best)
+    assert [ratio, low, high] == pytest.approx([best, *limits], rel=0.02, abs=1e-9)
 
 
 @pytest.mark.parametrize(("factor", "events", "exceeds"), [(1, 5, False), (1.07, 5000, False), (1.3, 100, True)])

@@ -9,10 +9,10 @@ from scipy.special import ndtr, ndtri
 from rxcohort.cohorts.outcomes import Outcomes
 from rxcohort.cohorts.rows import Rows
 from rxcohort.self_controlled.fitting import Fitted, count_cases, fit_outcomes
-from rxcohort.self_controlled.model import END_OF_OBSERVATION, PRE_EXPOSURE, TERMS, TREATED
+from rxcohort.self_controlled.model import END_OF_OBSERVATION, PRE_EXPOSURE, PRIORS, TERMS, TREATED
 from rxcohort.settings.definitions import form
 from rxcohort.stats.calibration import fit_null
-from rxcohort.stats.case_series import deviation
+from rxcohort.stats.case_series import deviation, window_ratio
 from rxcohort.tables.self_controlled import SELF_CONTROLLED, SELF_CONTROLLED_CONTRASTS
 from rxcohort.tables.study import ARMS, without_study
 from rxcohort.tables.table import Table
@@ -85,7 +85,7 @@ def _judge(counts: dict[str, Any], fitted: Fitted | None) -> dict[str, Any]:
         ("pre_exposure", PRE_EXPOSURE[counts["arm"]], PRE_EXPOSURE_LIMITS),
         ("end_of_observation", END_OF_OBSERVATION, END_OF_OBSERVATION_LIMITS),
     ):
-        ratio, low, high = _interval(*fitted.fit.contrast(_TERM[term]))
+        ratio, low, high = window_ratio(fitted.fit, term, counts[f"{name}_events"], PRIORS[term])
         row |= {f"{name}_ratio": ratio, f"{name}_low": low, f"{name}_high": high}
         fails[name] = high < lowest or low > highest
     fails["rare_outcome"] = row["outcome_share"] > MAX_OUTCOME_SHARE
@@ -98,17 +98,13 @@ def _judge(counts: dict[str, Any], fitted: Fitted | None) -> dict[str, Any]:
         return row | {"verdict": "fail", "reason": ", ".join(name for name, failed in fails.items() if failed)}
     if min(counts["treated_events"], counts["cases"] - counts["treated_events"]) < MIN_EVENTS:
         return row | {"verdict": "not_evaluated", "reason": "few_events"}
-    return row | (
-        {"verdict": "pass"} if error <= _MAX_ERROR else {"verdict": "not_evaluated", "reason": "not_estimable"}
-    )
-
-
-def _interval(log_ratio: float, error: float) -> np.ndarray:
-    return np.exp(log_ratio + ndtri([0.5, 0.025, 0.975]) * error)
+    if error > _MAX_ERROR or np.isnan(row["pre_exposure_ratio"] + row["end_of_observation_ratio"]):
+        return row | {"verdict": "not_evaluated", "reason": "not_estimable"}
+    return row | {"verdict": "pass"}
 
 
 def _effect(log_ratio: float, error: float) -> dict[str, float]:
-    ratio, low, high = _interval(log_ratio, error)
+    ratio, low, high = np.exp(log_ratio + ndtri([0.5, 0.025, 0.975]) * error)
     p = 2 * ndtr(-abs(log_ratio) / error)
     return {"rate_ratio": ratio, "ci_low": low, "ci_high": high, "standard_error": error, "p": p}
 

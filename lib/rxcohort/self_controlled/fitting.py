@@ -11,7 +11,18 @@ from rxcohort.claims.timelines import list_offsets, list_values, runs_of
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import is_sampled
 from rxcohort.self_controlled.cases import cases_by_outcome, observed_onsets, spans_of
-from rxcohort.self_controlled.model import FIRST_DAY, PRIORS, TERMS, TREATED, WINDOWS, Model, cut_cases
+from rxcohort.self_controlled.model import (
+    END_OF_OBSERVATION,
+    FIRST_DAY,
+    PRE_EXPOSURE,
+    PRIORS,
+    TERMS,
+    TREATED,
+    WINDOW_TERMS,
+    WINDOWS,
+    Model,
+    cut_cases,
+)
 from rxcohort.stats.case_series import CaseSeries, Fit, Likelihood, fit, fit_many
 from rxcohort.tables.study import ARMS
 
@@ -25,7 +36,7 @@ _TOLERANCE = np.where(np.isin(np.arange(TERMS), FIRST_DAY), 1, 0.05)
 #: A sample has few events in a short window, and a start that trusted them would cost further passes.
 _START_PRIORS = np.where(np.arange(TERMS) < WINDOWS, 0.5, PRIORS)
 ARM_COUNTS = ("cases", "observed_days", "treated_days", "treated_events")
-_COUNTS = ("users", "with_outcome", "either_cases", *ARM_COUNTS)
+_COUNTS = ("users", "with_outcome", "either_cases", "pre_exposure_events", "end_of_observation_events", *ARM_COUNTS)
 
 
 class Fitted(NamedTuple):
@@ -36,9 +47,9 @@ class Fitted(NamedTuple):
 
 
 def count_cases(users: Rows, outcomes: int) -> pd.DataFrame:
-    """For each `outcome` and `arm`, by their numbers: the `ARM_COUNTS`, and three counts that both arms share.
+    """For each `outcome` and `arm`, by their numbers: the `ARM_COUNTS`, and the events of the two probes' windows.
 
-    Those are all `users`, the users `with_outcome` on any day, and `either_cases`, which are all that the model has.
+    Both arms share the counts of `users`, of those `with_outcome` on any day, and of `either_cases`: the model's.
     """
     keys = pd.MultiIndex.from_product([range(outcomes), range(len(ARMS))], names=["outcome", "arm"])
 
@@ -48,11 +59,13 @@ def count_cases(users: Rows, outcomes: int) -> pd.DataFrame:
         counts[..., 1] = np.bincount(list_values(batch["outcomes"]), minlength=outcomes)[:, None]
         for outcome, cases in _runs_of_cases(batch):
             pieces = cut_cases(cases, np.empty(0, np.int64))
-            for arm, bit in enumerate(TREATED):
-                is_treated = pieces.windows >> bit & 1
+            events = np.bincount(pieces.windows, pieces.events, len(WINDOW_TERMS)).astype(int) @ WINDOW_TERMS
+            for arm, term in enumerate(TREATED):
+                is_treated = WINDOW_TERMS[pieces.windows, term]
                 is_user = np.bincount(pieces.case, is_treated) > 0
+                probes = events[[PRE_EXPOSURE[arm], END_OF_OBSERVATION]]
                 days = pieces.days @ is_user[pieces.case], pieces.days @ is_treated
-                counts[outcome, arm, 2:] += len(cases), is_user.sum(), *days, pieces.events @ is_treated
+                counts[outcome, arm, 2:] += len(cases), *probes, is_user.sum(), *days, events[term]
         return pd.DataFrame(counts.reshape(-1, len(_COUNTS)), keys, _COUNTS).reset_index()
 
     totals = users.map(count, dict.fromkeys([*keys.names, *_COUNTS], "bigint")).sum_by(*keys.names)
@@ -63,7 +76,7 @@ def fit_outcomes(users: Rows, sizes: Mapping[int, int], seed: int) -> dict[int, 
     """The models of some outcomes, whose numbers of cases are `sizes`. One that does not converge is left out."""
     shares = {outcome: min(1.0, SAMPLED_CASES / size) for outcome, size in sizes.items()}
     fitted, models, starts = {}, {}, {}
-    for outcome, cases in _sample(users, shares, seed):
+    for outcome, cases in sample_cases(users, shares, seed):
         models[outcome] = Model.of(cases)
         series = models[outcome].series(cases)
         if shares[outcome] < 1:
@@ -88,7 +101,7 @@ def fit_outcomes(users: Rows, sizes: Mapping[int, int], seed: int) -> dict[int, 
     return fitted
 
 
-def _sample(users: Rows, shares: Mapping[int, float], seed: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+def sample_cases(users: Rows, shares: Mapping[int, float], seed: int) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each outcome, and a random share of its cases on the driver."""
 
     def keep(batch: pa.RecordBatch) -> Columns:

@@ -59,7 +59,7 @@ class Model(NamedTuple):
         angles = np.outer(months, [1, 2]) * 2 * np.pi / 12
         years = (months - self.calendar_knots.mean()) / 12
         by_month = np.column_stack([years, _spline(months, self.calendar_knots), np.sin(angles), np.cos(angles)])
-        covariates = np.hstack([_WINDOW_TERMS[windows], by_month[month], _spline(ages, self.age_knots)[age]])
+        covariates = np.hstack([WINDOW_TERMS[windows], by_month[month], _spline(ages, self.age_knots)[age]])
         return CaseSeries(pieces._replace(period=pieces.period + months[0]), covariates, rows)
 
 
@@ -96,7 +96,7 @@ def _window_terms() -> np.ndarray:
     """A row for each set of windows. A day of one episode is not also a day before the next."""
     terms = np.arange(2**WINDOWS)[:, None] >> np.arange(WINDOWS) & 1
     terms[:, PRE_EXPOSURE] *= 1 - (terms[:, TREATED] | terms[:, FIRST_DAY])
-    return terms.astype(np.float64)
+    return terms.astype(np.int8)
 
 
-_WINDOW_TERMS = _window_terms()
+WINDOW_TERMS = _window_terms()

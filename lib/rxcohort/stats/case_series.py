@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import chdtri
+from scipy.special import chdtri, lambertw
 
 _MOST_PASSES = 60
 #: From a poor start, Newton's step for a rate is far too long.
@@ -169,6 +169,21 @@ def fit_many(
                 fits[model] = Fit(at + step, covariance)
                 del trials[model]
     return fits
+
+
+def window_ratio(found: Fit, term: int, events: int, prior_sd: float) -> np.ndarray:
+    """The rate ratio of a short window that holds `events`, without its prior, and its 95% likelihood limits.
+
+    Wald's limits cannot show that a window with no events has too few. These take the profile likelihood to be that
+    of a Poisson count with the fit's information, and so need no further pass. All are NaN if there is none.
+    """
+    log_ratio, information = found.coefficients[term], 1 / found.covariance[term, term] - prior_sd**-2
+    if information < 1e-6:
+        return np.full(3, np.nan)
+    fitted, drop = events - log_ratio / prior_sd**2, chdtri(1, 0.05) / 2
+    count = events * information / fitted
+    limits = -count * lambertw(-np.exp(-1 - drop / count), [0, -1]).real if events else [0, drop]
+    return np.array([count, *limits]) / information * np.exp(log_ratio)
 
 
 def deviation(observed: np.ndarray, expected: np.ndarray, allowed: float) -> tuple[float, bool]:

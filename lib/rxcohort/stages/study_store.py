@@ -15,6 +15,7 @@ from rxcohort.stages.imports import timelines_for
 from rxcohort.stages.step import Workspace
 from rxcohort.study.strata import Clusters
 from rxcohort.tables.claims import TIMELINES
+from rxcohort.tables.self_controlled import OBSERVED_USERS
 from rxcohort.tables.study import MEMBERS, STUDY, USERS
 from rxcohort.tables.subgroups import CLUSTERS, SUBGROUPS
 from rxcohort.tables.table import Table
@@ -35,7 +36,7 @@ class StudyStore:
         if table is TIMELINES:
             return SparkRows(timelines_for(self._forms, self._space))
         # The members decide for all their tables, since only the rows of one executor can be joined.
-        return _rows(self._space, table, self._fits(USERS if table is USERS else MEMBERS))
+        return _rows(self._space, table, self._fits(table if table in (USERS, OBSERVED_USERS) else MEMBERS))
 
     def clusters(self, search: str) -> Clusters:
         found = self._space.of_scope(search)

@@ -88,8 +88,10 @@ class Curve(NamedTuple):
 def risk_table(days: np.ndarray, event: np.ndarray, arm: np.ndarray, weight: np.ndarray | None = None) -> RiskTable:
     """Total people, one an entry, by the day on which their follow-up ends (a small integer, zero or more)."""
     ones = np.ones(len(days))
-    columns = (np.asarray(column, np.int32) for column in (days, event, arm))
-    return RiskTable.of(*total_by_day(*columns, ones if weight is None else np.asarray(weight, np.float64), ones))
+    days, event, arm = (np.asarray(column, np.int32) for column in (days, event, arm))
+    return RiskTable.of(
+        *total_by_day(days, event, arm, ones if weight is None else np.asarray(weight, np.float64), ones)
+    )
 
 
 @numba.njit(cache=True, nogil=True)

@@ -98,7 +98,7 @@ def table_one_positions(balance: Balance, covariates: Covariates, labels: pd.Dat
 
     code_count, by_group = covariates.members.shape[0], covariates.members.T.tocsr()
 
-    def codes_of(position: int) -> set[int]:
+    def codes_of(position: np.intp) -> set[int]:
         number = numbers[position]
         return {number} if number < code_count else set(by_group[[number - code_count]].indices)
 

@@ -37,18 +37,15 @@ def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Strat
     ratios = np.exp([log_ratio, log_ratio - _Z * error, log_ratio + _Z * error])
     trend, variance = np.array([result.estimates.get("trend", (np.nan, np.nan)) for result in results]).T
     confounding, confounding_error = np.array([_confounding(result) for result in results]).T
+    share = counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)
+    e_value, e_value_ci = e_values(ratios[0], ratios[1], ratios[2], share)
     return table.assign(
         **dict(zip(["hazard_ratio", "ci_low", "ci_high"], ratios, strict=True)),
         standard_error=error,
         p=2 * ndtr(-np.abs(log_ratio) / error),
         proportionality_p=chdtrc(1, trend**2 / np.where(variance > 1e-12, variance, np.nan)),
-        **dict(
-            zip(
-                ["e_value", "e_value_ci"],
-                e_values(*ratios, counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)),
-                strict=True,
-            )
-        ),
+        e_value=e_value,
+        e_value_ci=e_value_ci,
         confounding=confounding,
         confounding_error=confounding_error,
         **_rates(results),

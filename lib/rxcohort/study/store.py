@@ -100,11 +100,14 @@ class VariantStore(MemoryStore):
         return super().collect(table) if super().has(table) else self._scratch.collect(table)
 
     def write(self, table: Table, rows: Rows | pd.DataFrame) -> None:
-        if table is not COHORT:  # No later step reads it.
-            (super() if isinstance(rows, LocalRows | pd.DataFrame) else self._scratch).write(table, rows)
+        if isinstance(rows, LocalRows | pd.DataFrame):
+            super().write(table, rows)
+        elif table is not COHORT:  # No later step reads it.
+            self._scratch.write(table, rows)
 
     def discard(self, table: Table) -> None:
-        (super() if super().has(table) else self._scratch).discard(table)
+        if self.tables.pop(table.name, None) is None:
+            self._scratch.discard(table)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Clusters(NamedTuple):
 
 def stratum_names(design: Design, clusters: Mapping[str, Clusters]) -> dict[Stratum, tuple[str, str]]:
     """For each stratum, its entry of `effects_by` and its own name."""
-    names = {}
+    names: dict[Stratum, tuple[str, str]] = {}
     for position, by in enumerate(design.settings.effects_by):
         if by in clusters:
             levels = {level: f"{level}: {label}" for level, label in clusters[by].labels.items()}

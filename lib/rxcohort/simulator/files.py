@@ -112,7 +112,7 @@ def _write_marketscan(spark: "SparkSession", world: World, seed: int, people: in
     for letter in marketscan.LETTERS:
         draw, written = partial(_draw_marketscan, world, seed, letter), folder / f"_{letter}"
         _spread(spark, people, draw).write.partitionBy("table").parquet(f"file:{written}")
-        for name in marketscan.table_names(letter):
+        for name in marketscan.table_names(world, letter):
             if (written / f"table={name}").exists():
                 (written / f"table={name}").rename(folder / f"{name}.parquet")
             else:

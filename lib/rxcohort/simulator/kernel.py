@@ -45,17 +45,17 @@ class Rules(NamedTuple):
 
 
 @njit(cache=True)
-def _pick(menu: np.ndarray) -> int:
+def pick(menu: np.ndarray) -> int:
     return menu[int(random() * len(menu))]
 
 
 @njit(cache=True)
-def _fill(day: int, drug: int, supply: int) -> int:
+def fill(day: int, drug: int, supply: int) -> int:
     return (day << DAY_SHIFT) | (drug << CODE_SHIFT) | (supply << SUPPLY_SHIFT)
 
 
 @njit(cache=True)
-def _claim(day: int, code: int, acute_share: float) -> int:
+def claim(day: int, code: int, acute_share: float) -> int:
     """A diagnosis or procedure, made in hospital or in an emergency room with chance `acute_share`."""
     draw = random()
     setting = INPATIENT if draw < acute_share / 3 else EMERGENCY if draw < acute_share else OUTPATIENT
@@ -63,7 +63,7 @@ def _claim(day: int, code: int, acute_share: float) -> int:
 
 
 @njit(cache=True)
-def _covered(person: np.void, day: int) -> bool:
+def covered(person: np.void, day: int) -> bool:
     enrolled = person["enters"] <= day <= min(person["leaves"], person["dies"])
     return enrolled and not person["gap_start"] <= day <= person["gap_end"]
 
@@ -96,24 +96,24 @@ def _episode(rules: Rules, person: np.void, index: int, events: list[int]) -> No
     day = onset
     while day <= ends:
         if random() < coded:
-            events.append(_claim(day, _pick(menus[DIAGNOSES]), 0.08))
-            events.append(_claim(day, _pick(menus[PROCEDURES]), 0.08))
+            events.append(claim(day, pick(menus[DIAGNOSES]), 0.08))
+            events.append(claim(day, pick(menus[PROCEDURES]), 0.08))
         day += 1 + int(exponential((420.0 if chronic else 40.0) / np.sqrt(person["sickness"])))
 
     day = onset + (int(exponential(120.0)) if chronic and random() < 0.5 else 0)
     treated = random() < condition["treated"] and menus[DRUGS, 0] >= 0
     while treated and day <= ends:
-        drug = _pick(menus[DRUGS])
+        drug = pick(menus[DRUGS])
         if day > onset and random() < 0.7 * coded:
-            events.append(_claim(day, _pick(menus[DIAGNOSES]), 0.02))
+            events.append(claim(day, pick(menus[DIAGNOSES]), 0.02))
         if drug > COMPARATOR_CODE:
-            events.append(_claim(day + 3 + int(random() * 60), _pick(rules.side_effects[drug]), 0.1))
+            events.append(claim(day + 3 + int(random() * 60), pick(rules.side_effects[drug]), 0.1))
             supply = 10 if not chronic else 30 if random() < 0.75 else 90
             fill_day = day
             while fill_day <= ends:
-                events.append(_fill(fill_day, drug, supply))
+                events.append(fill(fill_day, drug, supply))
                 fill_day += supply + int(exponential(5.0)) if chronic and random() < 0.8 else NEVER
-        elif day < person["study_day"] and _covered(person, day):
+        elif day < person["study_day"] and covered(person, day):
             person["study_day"], person["study_drug"], person["study_reason"] = day, drug, index
         treated = random() < (0.4 if chronic else 0.15)
         day += 1 + int(exponential(250.0 if chronic else 7.0))
@@ -138,13 +138,13 @@ def _study_course(rules: Rules, person: np.void, events: list[int]) -> None:
         if day == int(harm_time):  # before that day's fill, which acts from the next day
             exposed = day <= exposed_until
             if random() * ceiling < (rules.hazard_ratio if exposed else 1.0):
-                events.append(_claim(day, HARM_CODE, 0.75))
+                events.append(claim(day, HARM_CODE, 0.75))
                 if exposed and rules.harm_causes_switch and random() < 0.7:
                     next_fill[TARGET_CODE], next_fill[COMPARATOR_CODE] = NEVER, day + 1 + int(random() * 28)
             harm_time += exponential(mean_wait)
             continue
-        if _covered(person, day):
-            events.append(_fill(day, drug, supply))
+        if covered(person, day):
+            events.append(fill(day, drug, supply))
             if drug == TARGET_CODE:
                 exposed_until = day + supply + GRACE_DAYS
         next_fill[drug] = day + supply + int(exponential(5.0)) if random() < 0.9 else NEVER
@@ -185,22 +185,22 @@ def _live(rules: Rules, person: np.void, events: list[int], whole_life: bool) ->
 
     time = person["enters"] + exponential(68 / sickness)
     while time < person["leaves"] + 1:
-        events.append(_claim(int(time), _pick(rules.background), 0.04))
+        events.append(claim(int(time), pick(rules.background), 0.04))
         time += exponential(68 / sickness)
 
     for null in range(1, len(risks) - harm):
         mean_wait = 1 / (risks[harm + null] * multipliers[harm + null] * frailty)
         time = person["enters"] + exponential(mean_wait)
         while time < person["leaves"] + 1:
-            events.append(_claim(int(time), HARM_CODE + null, 0.2))
+            events.append(claim(int(time), HARM_CODE + null, 0.2))
             time += exponential(mean_wait)
 
     start = person["study_day"]
     if start != NEVER:
-        events.append(_claim(start + 3 + int(random() * 60), _pick(rules.side_effects[person["study_drug"]]), 0.1))
+        events.append(claim(start + 3 + int(random() * 60), pick(rules.side_effects[person["study_drug"]]), 0.1))
         for trait in range(rules.trait_count):
             if rules.well_recorded and person["traits"] >> trait & 1:
-                events.append(_claim(start, rules.conditions[trait]["code"], 0.0))
+                events.append(claim(start, rules.conditions[trait]["code"], 0.0))
     _study_course(rules, person, events)
 
 
@@ -215,7 +215,7 @@ def live_all(rules: Rules, seeds: np.ndarray, persons: np.ndarray, whole_life: b
         _live(rules, persons[row], events, whole_life)
         for event in events:
             # A pick of "none" from a menu has set every high bit, which is a day that nobody is covered on.
-            if whole_life and _covered(persons[row], event >> DAY_SHIFT):
+            if whole_life and covered(persons[row], event >> DAY_SHIFT):
                 recorded.append(row << PERSON_SHIFT | event)
     packed = np.empty(len(recorded), np.int64)
     for position, event in enumerate(recorded):

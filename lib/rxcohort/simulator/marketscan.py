@@ -7,18 +7,19 @@ import pandas as pd
 import pyarrow as pa
 
 from rxcohort.days import year_of
-from rxcohort.simulator import kernel
+from rxcohort.simulator.diabetes import ICD10_BEGINS
 from rxcohort.simulator.population import SETTINGS, Columns, Population
 from rxcohort.simulator.world import World
 
 LETTERS = "dosift"
 MEDICARE_AGE = 65
-_YEARS = range(kernel.FIRST_YEAR, kernel.FIRST_YEAR + round(kernel.DAYS / 365.25))
 _PLACES = np.array([{"inpatient": 21, "emergency": 23}.get(setting or "", 11) for setting in SETTINGS])
 
 
-def table_names(letter: str) -> list[str]:
-    return [f"{database}{letter}{year % 100:02}1" for database, year in itertools.product(("ccae", "mdcr"), _YEARS)]
+def table_names(world: World, letter: str) -> list[str]:
+    return [
+        f"{database}{letter}{year % 100:02}1" for database, year in itertools.product(("ccae", "mdcr"), world.years)
+    ]
 
 
 def red_book(world: World) -> pd.DataFrame:
@@ -30,7 +31,7 @@ def red_book(world: World) -> pd.DataFrame:
 def to_marketscan(world: World, population: Population, letter: str) -> pa.Table:
     """All rows of one letter, each with the name of its `table`. Stays are repeated in S and F, as in life."""
     if letter == "t":
-        return _named(_enrolment(population), population, letter)
+        return _named(world, _enrolment(population), population, letter)
     events = population.events
     kinds = pd.Categorical(world.codes["kind"], ["drug", "diagnosis", "procedure"]).codes[events["code"]]
     is_inpatient = _PLACES[events["setting"]] == 21
@@ -39,7 +40,7 @@ def to_marketscan(world: World, population: Population, letter: str) -> pa.Table
         ndcs = pa.array([_ndc(code, package) for code in range(len(world.codes)) for package in (1, 2)])
         columns = {"ENROLID": fills["person_id"], "SVCDATE": pa.array(fills["day"], pa.date32())}
         columns |= {"NDCNUM": ndcs.take(2 * fills["code"] + fills["day"] % 2), "DAYSUPP": fills["days_supply"]}
-        return _named(columns, population, letter)
+        return _named(world, columns, population, letter)
     chosen, diagnoses = {
         "o": ((kinds > 0) & ~is_inpatient, 4),
         "s": ((kinds > 0) & is_inpatient, 4),
@@ -49,7 +50,7 @@ def to_marketscan(world: World, population: Population, letter: str) -> pa.Table
     columns = _claims(world, _rows(events | {"kind": kinds}, chosen), diagnoses)
     if letter == "i":
         columns = {"ADMDATE": columns.pop("SVCDATE"), "PDX": columns["DX1"], **columns}
-    return _named(columns, population, letter)
+    return _named(world, columns, population, letter)
 
 
 def _claims(world: World, events: Columns, diagnoses: int) -> dict[str, pa.Array]:
@@ -67,7 +68,7 @@ def _claims(world: World, events: Columns, diagnoses: int) -> dict[str, pa.Array
         "ENROLID": keys["person_id"].to_numpy(),
         "SVCDATE": pa.array(keys["day"].to_numpy(np.int32), pa.date32()),
         **{f"DX{place + 1}": column for place, column in enumerate(spelt[:-1])},
-        "DXVER": pa.repeat("9", len(keys)),
+        "DXVER": pa.array(["9", "0"]).take((keys["day"].to_numpy() >= ICD10_BEGINS.astype(int)).astype(np.int8)),
         "PROC1": spelt[-1],
         "PROCTYP": pa.repeat("1", len(keys)),
         "STDPLAC": _PLACES[keys["setting"]],
@@ -92,12 +93,12 @@ def _enrolment(population: Population) -> dict[str, pa.Array]:
     }
 
 
-def _named(columns: dict[str, pa.Array], population: Population, letter: str) -> pa.Table:
+def _named(world: World, columns: dict[str, pa.Array], population: Population, letter: str) -> pa.Table:
     date = next(columns[name] for name in ("SVCDATE", "ADMDATE", "DTSTART") if name in columns)
     year = year_of(date.to_numpy(zero_copy_only=False)).astype(int)
     born = population.persons["birth_year"][np.searchsorted(population.persons["person_id"], columns["ENROLID"])]
-    position = (year - born >= MEDICARE_AGE) * len(_YEARS) + year - _YEARS.start
-    return pa.table(columns | {"table": pa.array(table_names(letter)).take(position)})
+    position = (year - born >= MEDICARE_AGE) * len(world.years) + year - world.years.start
+    return pa.table(columns | {"table": pa.array(table_names(world, letter)).take(position)})
 
 
 def _rows(events: Columns, chosen: np.ndarray) -> Columns:

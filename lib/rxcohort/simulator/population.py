@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from rxcohort.errors import UserError
-from rxcohort.simulator import kernel
+from rxcohort.simulator import diabetes, kernel
 from rxcohort.simulator.catalogue import TRAITS
 from rxcohort.simulator.world import World
 
 SETTINGS = (None, "outpatient", "emergency", "inpatient")
-FIRST_DAY = int(np.datetime64(f"{kernel.FIRST_YEAR}-01-01").astype(int))
 MOST_AT_ONCE = 2 ** (63 - kernel.PERSON_SHIFT)
 STRAY_SUPPLY = 30
 
@@ -44,11 +43,13 @@ def draw_population(world: World, seed: int, people: int | range | np.ndarray, w
     ids = np.array(span, np.int64)
     lives = np.zeros(len(ids), kernel.PERSON)
     packed = kernel.live_all(world.rules, _person_seeds(seed, ids), lives, with_events)
+    if world.diabetes_rules and with_events:
+        packed = diabetes.add_events(world.diabetes_rules, _person_seeds([seed, 1], ids), lives, packed)
     persons = {
         "person_id": ids,
-        "birth_year": (kernel.FIRST_YEAR - lives["age"]).astype(np.int32),
+        "birth_year": (world.years.start - lives["age"]).astype(np.int32),
         "female": lives["female"] == 1,
-        "death_day": np.where(lives["dies"] <= lives["leaves"], FIRST_DAY + lives["dies"], -1).astype(np.int32),
+        "death_day": np.where(lives["dies"] <= lives["leaves"], world.first_day + lives["dies"], -1).astype(np.int32),
     }
     hidden = {
         "person_id": ids,
@@ -57,7 +58,7 @@ def draw_population(world: World, seed: int, people: int | range | np.ndarray, w
         "harm_hazard": lives["harm_hazard"].copy(),
         "reason": lives["study_reason"].astype(np.int8),
     }
-    return Population(persons, _coverage(ids, lives), _events(world, ids, packed), hidden)
+    return Population(persons, _coverage(world, ids, lives), _events(world, ids, packed), hidden)
 
 
 def to_tables(world: World, population: Population) -> dict[str, pa.Table]:
@@ -86,10 +87,12 @@ def to_tables(world: World, population: Population) -> dict[str, pa.Table]:
         },
         "hidden": hidden | {"reason": pa.array([None, *TRAITS]).take(hidden["reason"] + 1)},
     }
+    if world.diabetes_rules:
+        columns["events"]["system"] = pa.array(world.codes["system"], pa.string()).take(events["code"])
     return {name: pa.table(table) for name, table in columns.items()}
 
 
-def _person_seeds(seed: int, ids: np.ndarray) -> np.ndarray:
+def _person_seeds(seed: int | list[int], ids: np.ndarray) -> np.ndarray:
     """A keyed permutation of the 32-bit numbers, so that no two people of a population share a random stream."""
     seeds = ids.astype(np.uint32)
     for key in np.random.SeedSequence(seed).generate_state(3):
@@ -98,15 +101,15 @@ def _person_seeds(seed: int, ids: np.ndarray) -> np.ndarray:
     return seeds
 
 
-def _coverage(ids: np.ndarray, lives: np.ndarray) -> Columns:
+def _coverage(world: World, ids: np.ndarray, lives: np.ndarray) -> Columns:
     last = np.minimum(lives["leaves"], lives["dies"])
     starts = np.column_stack([lives["enters"], lives["gap_end"] + 1])
     ends = np.column_stack([np.minimum(lives["gap_start"] - 1, last), last])
     real = starts <= ends
     return {
         "person_id": ids.repeat(real.sum(axis=1)),
-        "start_day": (FIRST_DAY + starts[real]).astype(np.int32),
-        "end_day": (FIRST_DAY + ends[real]).astype(np.int32),
+        "start_day": (world.first_day + starts[real]).astype(np.int32),
+        "end_day": (world.first_day + ends[real]).astype(np.int32),
     }
 
 
@@ -122,7 +125,7 @@ def _events(world: World, ids: np.ndarray, packed: np.ndarray) -> Columns:
     supply = bits(kernel.SUPPLY_SHIFT, kernel.CODE_SHIFT)
     return {
         "person_id": ids[packed >> kernel.PERSON_SHIFT],
-        "day": FIRST_DAY + bits(kernel.DAY_SHIFT, kernel.PERSON_SHIFT),
+        "day": world.first_day + bits(kernel.DAY_SHIFT, kernel.PERSON_SHIFT),
         "code": code,
         # The kernel records background care as claims, whatever its kind.
         "days_supply": np.where(drug & (supply == 0), STRAY_SUPPLY, supply),

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.errors import UserError
-from rxcohort.simulator import catalogue, kernel
+from rxcohort.simulator import catalogue, diabetes, kernel
 from rxcohort.simulator.catalogue import COMPARATOR, HARM, NULLS, TARGET, TRAITS, Condition, Risk
 
 FEWEST_CODES, MOST_CODES = 1_000, 100_000
+MOST_CODES_IN_TWO_REVISIONS = 90_000  # With each diagnosis twice, they still fit into the bits of a packed event.
 KIND_SHARES = {"drug": 0.10, "diagnosis": 0.43, "procedure": 0.47}
 MENU_SLOTS, SIDE_EFFECT_SLOTS, BACKGROUND_SLOTS = 128, 32, 2**20
 
@@ -24,22 +25,37 @@ class Scenario:
     well_recorded: bool = False  # every trait is coded on the day a study drug is started
     hazard_ratio: float = 2.0
     harm_causes_switch: bool = False
+    diabetes_share: float = 0.0  # of the people, who then start an SGLT2 or a DPP-4 inhibitor
 
     def __post_init__(self) -> None:
-        if not FEWEST_CODES <= self.codes <= MOST_CODES:
-            raise UserError(f"codes must be from {FEWEST_CODES:,} to {MOST_CODES:,}, not {self.codes:,}.")
+        most = MOST_CODES_IN_TWO_REVISIONS if self.diabetes_share else MOST_CODES
+        if not FEWEST_CODES <= self.codes <= most:
+            raise UserError(f"codes must be from {FEWEST_CODES:,} to {most:,}, not {self.codes:,}.")
         if not 0 < self.hazard_ratio <= 100:
             raise UserError(f"hazard_ratio must be above 0 and at most 100, not {self.hazard_ratio}.")
+        if not 0 <= self.diabetes_share <= 1:
+            raise UserError(f"diabetes_share must be from 0 to 1, not {self.diabetes_share}.")
 
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """`codes` has a row (kind, code) for each code index; `indications` a row (drug, diagnosis) for each true pair."""
+    """`codes` has a row (kind, system, code) for each code index; `indications` a row for each true pair."""
 
     scenario: Scenario
     codes: pd.DataFrame
     indications: pd.DataFrame
     rules: kernel.Rules
+    diabetes_rules: diabetes.Rules | None = None
+
+    @property
+    def years(self) -> range:
+        first = diabetes.FIRST_YEAR if self.diabetes_rules else kernel.FIRST_YEAR
+        return range(first, first + round(kernel.DAYS / 365.25))
+
+    @property
+    def first_day(self) -> int:
+        """The first day of the data, counted from 1970-01-01."""
+        return int(np.datetime64(f"{self.years.start}-01-01").astype(int))
 
     def index(self, code: str) -> int:
         return pd.Index(self.codes["code"]).get_loc(code)
@@ -93,8 +109,13 @@ def build_world(scenario: Scenario, seed: int) -> World:
         harm_causes_switch=scenario.harm_causes_switch,
     )
     pairs = {(drug, code) for each in conditions for drug in each.drugs.split() for code in each.diagnoses.split()}
-    codes = pd.DataFrame({"kind": kinds.values(), "code": kinds.keys()})
-    return World(scenario, codes, pd.DataFrame(sorted(pairs), columns=["drug", "diagnosis"]), rules)
+    codes = pd.DataFrame({"kind": kinds.values(), "system": "local", "code": kinds.keys()})
+    indications = pd.DataFrame(sorted(pairs), columns=["drug", "diagnosis"])
+    if not scenario.diabetes_share:
+        return World(scenario, codes, indications, rules)
+    codes, diabetes_rules = diabetes.build(codes, scenario.diabetes_share, rng)
+    renamed = dict(zip(kinds, codes["code"], strict=False))
+    return World(scenario, codes, indications.apply(lambda column: column.map(renamed)), rules, diabetes_rules)
 
 
 def _named_codes(conditions: Sequence[Condition]) -> dict[str, str]:

@@ -44,7 +44,7 @@ studies:
       peripheral_artery_disease: {diagnosis: [250.7*, 440.2*, 443.9, E11.5*, I70.2*, I73.9]}
       retinopathy: {diagnosis: [250.5*, 362.0*, E11.31-E11.35]}
       neuropathy: {diagnosis: [250.6*, 357.2, E11.4*]}
-      smoking: {diagnosis: [305.1, icd9:V15.82, F17*, Z72.0, Z87.891]}
+      smoking: {diagnosis: [305.1*, icd9:V15.82, F17*, Z72.0, Z87.891]}
       metformin: {codes: [metformin], within_days: 365}
       sulfonylurea: {codes: [glimepiride, glipizide, glyburide], within_days: 365}
       insulin: {codes: [drug:insulin*], within_days: 365}

@@ -122,7 +122,7 @@ def test_every_icd_entry_matches_official_codes_and_has_one_meaning():
     codes = pd.DataFrame(rows, columns=["kind", "system", "code"]).rename_axis("code_id").reset_index()
     codes = codes.assign(name=codes["code"], people=1)
     forms = load_settings(PROTOCOL).studies["sglt2_dpp4"].forms()
-    lists = [code_list(each) for compiled in forms.values() for each in form.entry_lists(compiled)]
+    lists = [code_list(each) for each in form.nodes(tuple(forms.values()), form.Codes)]
     of_icd = [each for each in lists if any(entry.strip("*")[-1].isdigit() for entry in each.entries)]
     assert len(of_icd) > 70
     assert [(each.label, entry.text) for each in of_icd for entry, ids in each.find(codes).items() if not ids] == []

@@ -43,6 +43,17 @@ EMBEDDINGS = Table(
     ),
 )
 
+CODE_GROUPS = Table(
+    "code_groups",
+    "One code's learned group at one level. A code that is like no other has no row.",
+    ("code_id", "level"),
+    (
+        Column("code_id", "int", "The code, which may be too rare to have a vector."),
+        Column("level", "int", "0 is the finest grouping."),
+        Column("group", "int", "Numbers the groups of a level from 0."),
+    ),
+)
+
 WEIGHTS = Table(
     "weights",
     "One code's weights in one layer of the model, from which a refresh trains on.",

@@ -83,7 +83,7 @@ def compare(world: World, peers: dict[str, pd.DataFrame]) -> pd.DataFrame:
     from benchmarks.kernel_embedding import embed, score_pairs
 
     timelines, codes, pairs, settings = world
-    embeddings = embed(timelines, codes, settings)
+    embeddings, _ = embed(timelines, codes, settings)
     listed = pairs[["drug", "diagnosis"]].set_axis(COLUMNS[:2], axis=1).reindex(columns=COLUMNS)
     reference = match_reference(listed, embeddings[embeddings["role"] == "indication"], "the truth")
     print(f"{reference.is_true.sum():,} true pairs among {reference.is_true.shape} diagnoses x drugs")

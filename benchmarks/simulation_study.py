@@ -31,7 +31,7 @@ SCAN_SIZES = {plan.PEOPLE: 4, 150_000: 2}
 def embedded_world(scenario, seed):
     world = build_world(scenario, seed)
     training = sample_from(world, plan.EMBEDDING_SEED, plan.PEOPLE)
-    return world, embed(training.timelines, training.codes, EmbeddingSettings(min_people=15))
+    return world, embed(training.timelines, training.codes, EmbeddingSettings(min_people=15))[0]
 
 
 def replicates(scenario, settings, populations, world_seeds, people=plan.PEOPLE):

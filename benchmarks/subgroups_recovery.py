@@ -62,7 +62,7 @@ def reasons(seed: int) -> None:
     world = sample(Scenario(), seed, seed, 30_000)
     for cluster_on in "vectors", "features":
         settings = SubgroupSettings(drugs=[TARGET], cluster_on=cluster_on)
-        embeddings = embed(world.timelines, world.codes, DEMO) if settings.uses_vectors else None
+        embeddings = embed(world.timelines, world.codes, DEMO)[0] if settings.uses_vectors else None
         design = design_of(settings, world.codes)
         counts = census(world.timelines, design).to_pandas()
         reader = Reader.of(settings, design, world.codes, embeddings, counts)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from rxcohort.claims.code_lists import diagnosis_groups, drug_classes
 from rxcohort.embedding.disproportionality import ratios
 from rxcohort.embedding.history import EVER, RECENT, Cells, Margins
-from rxcohort.embedding.indications import best_score, diagnosis_vectors, drug_vectors
+from rxcohort.embedding.indications import best_score, blended_drug_vectors, diagnosis_vectors, drug_vectors
 from rxcohort.embedding.reference import Reference
 from rxcohort.embedding.vectors import vectors_of
 from rxcohort.stats.shrinker import Prior
@@ -29,11 +29,13 @@ def score_pairs(
     embeddings: pd.DataFrame, history: Iterable[pa.RecordBatch], margins: Margins, prior: Prior, reference: Reference
 ) -> dict[str, np.ndarray]:
     """Each score, as diagnoses x drugs. `history` holds at least those diagnoses' rows of `history_counts`."""
-    diagnoses, drugs = diagnosis_vectors(embeddings), drug_vectors(embeddings)
-    similarity = diagnoses.loc[reference.diagnoses].to_numpy() @ drugs.loc[reference.drugs].to_numpy().T
+    diagnoses = diagnosis_vectors(embeddings).loc[reference.diagnoses].to_numpy()
+    new_drug, best = (
+        diagnoses @ drugs(embeddings).loc[reference.drugs].to_numpy().T
+        for drugs in (drug_vectors, blended_drug_vectors)
+    )
     nothing = np.zeros((1, 1))
-    rrr, gps = (np.tile(ratio, similarity.shape) for ratio in ratios(Cells(*[nothing] * 4), prior))
-    best = similarity.astype(float)
+    rrr, gps = (np.tile(ratio, best.shape) for ratio in ratios(Cells(*[nothing] * 4), prior))
     for whole in history:
         batch = whole.filter(np.isin(whole["code_id"], reference.diagnoses))
         for part in EVER, RECENT:
@@ -42,9 +44,9 @@ def score_pairs(
                 if part == EVER:
                     rrr[at], gps[at] = ratios(cells, prior)
                 else:
-                    best[at] = best_score(similarity[at], cells)
+                    best[at] = best_score(best[at], cells)
     embedding = paper_score(embeddings, reference)
-    return {"best": best, "embedding": embedding, "embedding_new_drug": similarity, "rrr": rrr, "gps": gps}
+    return {"best": best, "embedding": embedding, "embedding_new_drug": new_drug, "rrr": rrr, "gps": gps}
 
 
 def summarise(scores: dict[str, np.ndarray], reference: Reference, embeddings: pd.DataFrame) -> pd.DataFrame:

@@ -13,13 +13,26 @@ from rxcohort.tables.embedding import INDICATION, NEW_DRUG
 from rxcohort.tables.evaluation import INDICATIONS
 
 LEADING = 20
-#: A cosine of 0.3 goes with about one unit of log ratio, so the vectors and the counts have an equal say.
-COUNT_WEIGHT = 0.3
+#: The new-drug vector's share in a drug's similarity to a diagnosis. Its indication vector has the rest.
+NEW_DRUG_SHARE = 0.25
+#: Added to observed and expected starts, so that a chance pair or two count for little.
+PRIOR_STARTS = 2
 
 
 def best_score(similarity: np.ndarray, recent: Cells) -> np.ndarray:
-    """The vectors decide where counts are few. The counts tell a drug's reason from what merely goes with it."""
-    return similarity + COUNT_WEIGHT * np.log((recent.observed + 1) / (recent.expected + 1))
+    """The vectors find what goes with a drug. Counts above chance tell its reasons from the rest of those.
+
+    Counts below chance say nothing, since a drug may be started long after its reason is coded.
+    """
+    excess = np.log((recent.observed + PRIOR_STARTS) / (recent.expected + PRIOR_STARTS))
+    return similarity + np.maximum(excess, 0) * (0.03 + 2 * np.maximum(similarity, 0))
+
+
+def blended_drug_vectors(embeddings: pd.DataFrame) -> pd.DataFrame:
+    """A weighted mean of each drug's two vectors, or the one that it has."""
+    new = drug_vectors(embeddings)
+    as_history = vectors_of(embeddings[(embeddings["role"] == INDICATION) & (embeddings["kind"] == "drug")])
+    return (NEW_DRUG_SHARE * new + (1 - NEW_DRUG_SHARE) * as_history.reindex_like(new)).fillna(new)
 
 
 def drug_vectors(embeddings: pd.DataFrame) -> pd.DataFrame:
@@ -40,7 +53,7 @@ def rank_indications(
 
     Each embedded drug has its leading diagnoses among those coded shortly before more of its starts than chance gives.
     """
-    diagnoses, drugs = diagnosis_vectors(embeddings), drug_vectors(embeddings)
+    diagnoses, drugs = diagnosis_vectors(embeddings), blended_drug_vectors(embeddings)
     leading = pd.DataFrame(dict.fromkeys(["drug_id", "code_id", "observed"], np.zeros(0, int)))
     leading = leading.assign(expected=0.0, similarity=0.0, score=0.0)
     embedded = (batch.filter(np.isin(batch["code_id"], diagnoses.index)) for batch in history if len(drugs))

@@ -1,7 +1,8 @@
-"""The network, in TensorFlow: embedding, dropout, and a full softmax for each task.
+"""The network, in TensorFlow: embedding, dropout, and a full softmax over new drugs.
 
 Its input is a single code, so its likelihood depends on the counts alone, and an epoch is one step on all of them.
-Each rank keeps the input vectors of its own rows; the output layers are shared, and their gradients added up.
+Each rank keeps the input vectors of its own rows; the output layer is shared, and its gradients added up.
+The weights start from the codes' anchors, which are their vectors from companions, and the penalty draws them back.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from sklearn.preprocessing import normalize
 
 from rxcohort.embedding.shard import Shard
 
@@ -18,8 +20,8 @@ AllSum = Callable[[np.ndarray], np.ndarray]
 CELLS_AT_ONCE = 3_000_000
 MOMENTUM, VARIANCE_DECAY = 0.7, 0.9
 INITIAL_SCALE = 0.1
-#: A code's companions never weigh more than this many pairs, so common codes and large sites get the paper's model.
-MOST_COMPANION_PAIRS = 1_000
+#: The length of a drug's anchor in the output layer, where that of a code in the input layer is 1.
+OUTPUT_ANCHOR = 3
 
 
 class Candidate(NamedTuple):
@@ -31,15 +33,15 @@ class Candidate(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The counts of a run of rows, with one entry for each task: rows x labels, and their totals, rows x 1."""
+    """The counts of a run of rows, as rows x drugs, and their totals, as rows x 1."""
 
     rows: slice
-    counts: list[tf.Tensor]
-    totals: list[tf.Tensor]
+    counts: tf.Tensor
+    totals: tf.Tensor
 
 
 class Weights(NamedTuple):
-    """`inputs` is rows x size. `outputs` is the labels of all tasks x (size + 1), with the bias last."""
+    """`inputs` is rows x size. `outputs` is drugs x (size + 1), with the bias last."""
 
     inputs: tf.Tensor
     outputs: tf.Tensor
@@ -54,39 +56,46 @@ class State(NamedTuple):
     steps: int
 
 
-def make_blocks(shard: Shard, folds: Sequence[int], companion_weight: float) -> list[Block]:
+def make_blocks(shard: Shard, folds: Sequence[int]) -> list[Block]:
     """The counts of some folds together."""
-    blocks, at_once = [], CELLS_AT_ONCE // sum(map(len, shard.layout.labels)) + 1
+    blocks, at_once = [], CELLS_AT_ONCE // len(shard.layout.labels) + 1
     for first in range(0, len(shard.rows), at_once):
         rows = slice(first, first + at_once)
-        together = np.stack(shard.counts[rows], axis=1)[folds].sum(axis=0)
-        counts = np.hsplit(together, [len(shard.layout.labels[0])])[: 2 if companion_weight else 1]
-        if companion_weight:
-            counts[1] *= companion_weight / (1 + counts[1].sum(axis=1, keepdims=True) / MOST_COMPANION_PAIRS)
-        totals = [tf.constant(task.sum(axis=1, keepdims=True)) for task in counts]
-        blocks.append(Block(rows, [tf.constant(task) for task in counts], totals))
+        counts = np.stack(shard.counts[rows], axis=1)[folds].sum(axis=0)
+        blocks.append(Block(rows, tf.constant(counts), tf.constant(counts.sum(axis=1, keepdims=True))))
     return blocks
 
 
 class Model:
-    """One candidate on one rank. Its results are the same, up to rounding, for any number of ranks."""
+    """One candidate on one rank. Its results are the same, up to rounding, for any number of ranks.
 
-    def __init__(self, shard: Shard, candidate: Candidate, seed: int, all_sum: AllSum) -> None:
+    `anchors` has a row for each code of the vocabulary, and at least the candidate's size.
+    """
+
+    def __init__(self, shard: Shard, anchors: np.ndarray, candidate: Candidate, seed: int, all_sum: AllSum) -> None:
         self.shard, self.candidate, self.seed, self.all_sum = shard, candidate, seed, all_sum
-        self.labels = [len(labels) for labels in shard.layout.labels[: 2 if candidate.companion_weight else 1]]
+        self.anchors = normalize(anchors[:, : candidate.size])
+        weight = min(candidate.companion_weight, 1)
+        #: The pace at which the input vectors learn.
+        self.freedom = 1 - weight
+        of_drugs = OUTPUT_ANCHOR * self.anchors[np.searchsorted(shard.layout.codes, shard.layout.labels)]
+        self._centre = Weights(weight * self.anchors[shard.rows], weight * np.pad(of_drugs, [(0, 0), (0, 1)]))
 
     def label_totals(self, blocks: Sequence[Block]) -> np.ndarray:
-        totals = np.zeros(sum(self.labels))
+        totals = np.zeros(len(self.shard.layout.labels))
         for block in blocks:
-            totals += np.concatenate([tf.reduce_sum(counts, axis=0) for counts in block.counts])
+            totals += block.counts.numpy().sum(axis=0)
         return self.all_sum(totals)
 
     def initial_state(self, blocks: Sequence[Block]) -> State:
-        size, rng = self.candidate.size, np.random.default_rng(self.seed)
-        inputs = INITIAL_SCALE * rng.standard_normal((len(self.shard.layout.codes), size))[self.shard.rows]
-        outputs = INITIAL_SCALE * rng.standard_normal((sum(self.labels), size))
+        layout, rng, scale = self.shard.layout, np.random.default_rng(self.seed), self.freedom * INITIAL_SCALE
+        inputs = scale * rng.standard_normal((len(layout.codes), self.candidate.size))[self.shard.rows]
+        outputs = scale * rng.standard_normal((len(layout.labels), self.candidate.size))
         outputs = np.column_stack([outputs, np.log(self.label_totals(blocks) + 0.1)])
-        weights = Weights(tf.constant(inputs, tf.float32), tf.constant(outputs, tf.float32))
+        centre = self._centre
+        weights = Weights(
+            *(tf.constant(each, tf.float32) for each in (centre.inputs + inputs, centre.outputs + outputs))
+        )
         zeros = tf.nest.map_structure(tf.zeros_like, weights)
         return State(weights, zeros, zeros, 0)
 
@@ -95,16 +104,16 @@ class Model:
         size, l2, dropout = self.candidate[:3]
         draws = np.random.default_rng([self.seed, epoch]).random((len(self.shard.layout.codes), size), np.float32)
         kept = (draws[self.shard.rows] >= dropout) / np.float32(1 - dropout)
-        inputs, layers = _with_ones(weights.inputs * kept), tf.split(weights.outputs, self.labels)
+        inputs = _with_ones(weights.inputs * kept)
         of_inputs, of_outputs = [tf.zeros((0, size + 1))], tf.zeros_like(weights.outputs)
         for block in blocks:
-            of_rows, of_layers = _block_gradients(inputs[block.rows], layers, block.counts, block.totals)
+            of_rows, of_layer = _block_gradients(inputs[block.rows], weights.outputs, block.counts, block.totals)
             of_inputs.append(of_rows)
-            of_outputs += of_layers
+            of_outputs += of_layer
         penalised = np.append(np.full(size, l2), 0).astype(np.float32)
         return Weights(
-            tf.concat(of_inputs, axis=0)[:, :size] * kept + l2 * weights.inputs,
-            self.all_sum(of_outputs.numpy()) + penalised * weights.outputs,
+            tf.concat(of_inputs, axis=0)[:, :size] * kept + l2 * (weights.inputs - self._centre.inputs),
+            self.all_sum(of_outputs.numpy()) + penalised * (weights.outputs - self._centre.outputs),
         )
 
     def step(self, state: State, blocks: Sequence[Block], pace: float = 1) -> State:
@@ -112,16 +121,16 @@ class Model:
         steps = state.steps + 1
         gradients = self.gradients(state.weights, blocks, steps)
         rate = pace * self.candidate.learning_rate * (1 - VARIANCE_DECAY**steps) ** 0.5 / (1 - MOMENTUM**steps)
-        updated = [_adam(*parts, tf.constant(rate)) for parts in zip(*state[:3], gradients, strict=True)]
+        rates = tf.constant(self.freedom * rate, tf.float32), tf.constant(rate)
+        updated = [_adam(*parts) for parts in zip(*state[:3], gradients, rates, strict=True)]
         weights, means, squares = map(Weights, *updated)
         return State(weights, means, squares, steps)
 
     def loss(self, weights: Weights, blocks: Sequence[Block]) -> float:
         """The mean negative log-probability of the new drugs of all ranks' pairs; NaN if there are none."""
-        inputs, layer = _with_ones(weights.inputs), weights.outputs[: self.labels[0]]
-        sums = np.zeros(2)
+        inputs, sums = _with_ones(weights.inputs), np.zeros(2)
         for block in blocks:
-            sums += _block_loss(inputs[block.rows], layer, block.counts[0]).numpy()
+            sums += _block_loss(inputs[block.rows], weights.outputs, block.counts).numpy()
         loss, pairs = self.all_sum(sums)
         return float(loss / pairs) if pairs else np.nan
 
@@ -132,14 +141,10 @@ def _with_ones(inputs: tf.Tensor) -> tf.Tensor:
 
 @tf.function(reduce_retracing=True, autograph=False)
 def _block_gradients(
-    inputs: tf.Tensor, layers: list[tf.Tensor], counts: list[tf.Tensor], totals: list[tf.Tensor]
+    inputs: tf.Tensor, layer: tf.Tensor, counts: tf.Tensor, totals: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    excess = [
-        tf.nn.softmax(tf.matmul(inputs, layer, transpose_b=True)) * total - observed
-        for layer, observed, total in zip(layers, counts, totals, strict=True)
-    ]
-    of_inputs = tf.add_n([tf.matmul(task, layer) for task, layer in zip(excess, layers, strict=True)])
-    return of_inputs, tf.concat([tf.matmul(task, inputs, transpose_a=True) for task in excess], axis=0)
+    excess = tf.nn.softmax(tf.matmul(inputs, layer, transpose_b=True)) * totals - counts
+    return tf.matmul(excess, layer), tf.matmul(excess, inputs, transpose_a=True)
 
 
 @tf.function(reduce_retracing=True, autograph=False)

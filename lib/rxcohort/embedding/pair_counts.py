@@ -1,6 +1,6 @@
 """Counts (code, label) pairs over any number of people, exactly and in bounded memory.
 
-A context is a start or a person-year. It has weighted codes and it has labels, and each code goes with each label, so
+A context is a start. It has weighted codes and it has labels, and each code goes with each label, so
 the counts are a product of two sparse matrices. They are integers, whose sum is the same in any order.
 """
 

@@ -35,7 +35,7 @@ _ARROW_SCHEMA = pa.schema(
 
 
 def train_on_spark(
-    skipgrams: DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings, seed: int, start: Trained | None = None
+    skipgrams: DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings, seed: int, start: np.ndarray | Trained
 ) -> Trained:
     layout = Layout.of(vocabulary, settings)
     ring = horovod.Ring.on(skipgrams.sparkSession, settings.workers) if settings.workers > 1 else None
@@ -45,7 +45,7 @@ def train_on_spark(
 
         shard = Shard.load(batches, layout)
         with ring.joined() if ring else nullcontext((0, np.asarray)) as (rank, all_sum):
-            vectors, fits, weights = train(shard, settings, seed, all_sum, start)
+            vectors, fits, weights = train(shard, settings, seed, start, all_sum)
         rows = pd.concat([vectors, weights]).assign(fits=None)
         if rank == 0:
             rows = pd.concat([rows, pd.DataFrame({"code_id": [-1], "fits": [fits.to_csv(index=False)]})])
@@ -63,7 +63,7 @@ def train_on_spark(
         rows = pa.Table.from_batches(train_rank(_fetched(skipgrams, layout))).to_pandas()
     else:
         rows = map_lists(skipgrams.coalesce(1), train_rank, _SCHEMA).toPandas()
-    rows = rows.drop_duplicates(["role", "layer", "code_id"])  # Every rank has the same output layers.
+    rows = rows.drop_duplicates(["role", "layer", "code_id"])  # Every rank has the same output layer and anchors.
     vectors = rows.dropna(subset="role")[["role", "code_id", "vector"]].merge(vocabulary, on="code_id")
     fits = pd.read_csv(io.StringIO(rows["fits"].dropna().item()), float_precision="round_trip")
     return Trained(vectors, fits, rows.dropna(subset="layer").astype({"layer": np.int32}))

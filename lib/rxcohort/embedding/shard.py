@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 from rxcohort.claims.timelines import list_offsets
-from rxcohort.embedding.skipgrams import ONE, companion_labels, stored_folds
+from rxcohort.embedding.skipgrams import ONE, stored_folds
 from rxcohort.errors import UserError
 from rxcohort.settings.embedding import EmbeddingSettings
 
-#: About 12 GB. The paper's vocabulary has a quarter of it.
+#: About 12 GB. The paper's vocabulary has a fifth of it.
 MOST_CELLS_A_WORKER = 500_000_000
 _TENSORFLOW_BYTES = 900_000_000
 
@@ -27,24 +27,21 @@ class Trained(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The shape of the count matrices: their folds, the ids of their rows, and those of each task's labels."""
+    """The shape of the count matrices: their folds, the ids of their rows, and those of their drugs."""
 
     folds: int
     codes: np.ndarray
-    labels: list[np.ndarray]
+    labels: np.ndarray
     people: np.ndarray
     """How common each row's code is."""
 
     @classmethod
     def of(cls, vocabulary: pd.DataFrame, settings: EmbeddingSettings) -> Self:
         codes = vocabulary["code_id"].to_numpy()
-        labels = [codes[vocabulary["kind"] == "drug"]]
-        if any(settings.companion_weight):
-            labels.append(companion_labels(vocabulary))
-        columns = sum(map(len, labels))
-        if len(codes) * columns > MOST_CELLS_A_WORKER * settings.workers:
+        labels = codes[vocabulary["kind"] == "drug"]
+        if len(codes) * len(labels) > MOST_CELLS_A_WORKER * settings.workers:
             raise UserError(
-                f"{len(codes):,} codes x {columns:,} labels is over the limit of {MOST_CELLS_A_WORKER:,} cells a "
+                f"{len(codes):,} codes x {len(labels):,} drugs is over the limit of {MOST_CELLS_A_WORKER:,} cells a "
                 "worker. Raise embedding.min_people or embedding.workers, or roll drugs up to ingredients."
             )
         return cls(stored_folds(settings), codes, labels, vocabulary["people"].to_numpy())
@@ -52,7 +49,7 @@ class Layout(NamedTuple):
     @property
     def cells(self) -> int:
         """The number of counts in one fold."""
-        return len(self.codes) * sum(map(len, self.labels))
+        return len(self.codes) * len(self.labels)
 
     def bytes_needed(self, workers: int) -> float:
         """The peak memory of one of `workers`, as measured."""
@@ -60,7 +57,7 @@ class Layout(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """`rows` are the positions in the vocabulary of codes with counts. Each has folds x the labels of all tasks."""
+    """`rows` are the positions in the vocabulary of codes with counts. Each has folds x drugs."""
 
     layout: Layout
     rows: np.ndarray
@@ -69,16 +66,14 @@ class Shard(NamedTuple):
     @classmethod
     def load(cls, batches: Iterable[pa.RecordBatch], layout: Layout) -> Self:
         """From rows of the `skipgrams` table, in any order."""
-        firsts = np.cumsum([0, *map(len, layout.labels)])
-        columns = np.zeros((len(layout.labels), layout.codes[-1] + 1), np.intp)
-        for task, labels in enumerate(layout.labels):
-            columns[task, labels] = np.arange(firsts[task], firsts[task + 1])
-        by_code: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((layout.folds, firsts[-1]), np.float32))
+        columns = np.zeros(layout.codes[-1] + 1, np.intp)
+        columns[layout.labels] = np.arange(len(layout.labels))
+        by_code: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((layout.folds, len(layout.labels)), np.float32))
         for batch in batches:
             offsets = list_offsets(batch["labels"])
             labels, counts = (batch[name].flatten().to_numpy() for name in ("labels", "counts"))
-            keys = (batch[name].to_pylist() for name in ("task", "fold", "code_id"))
-            for task, fold, code, first, stop in zip(*keys, offsets[:-1], offsets[1:], strict=True):
-                by_code[code][fold, columns[task, labels[first:stop]]] = counts[first:stop] / ONE
+            keys = (batch[name].to_pylist() for name in ("fold", "code_id"))
+            for fold, code, first, stop in zip(*keys, offsets[:-1], offsets[1:], strict=True):
+                by_code[code][fold, columns[labels[first:stop]]] = counts[first:stop] / ONE
         codes = sorted(by_code)
         return cls(layout, np.searchsorted(layout.codes, codes), [by_code[code] for code in codes])

@@ -1,4 +1,4 @@
-"""Counts what the model learns from: codes before new drugs, and codes in the same person-year."""
+"""Counts what the model learns from: codes before new drugs."""
 
 from collections.abc import Iterator
 
@@ -19,14 +19,6 @@ from rxcohort.stats.hashing import mix, uniform
 
 #: The count of one whole pair. A person adds less than 2^12 pairs to a cell, so 2^35 people fit in 64 bits.
 ONE = 2**16
-NEW_DRUG_TASK, COMPANION_TASK = TASKS = range(2)
-MOST_COMPANIONS = 1_000
-YEAR = 365
-
-
-def companion_labels(vocabulary: pd.DataFrame) -> np.ndarray:
-    """The ids of the codes that the second softmax predicts: the commonest."""
-    return np.sort(vocabulary.nlargest(MOST_COMPANIONS, "people")["code_id"].to_numpy())
 
 
 def stored_folds(settings: EmbeddingSettings) -> int:
@@ -35,7 +27,7 @@ def stored_folds(settings: EmbeddingSettings) -> int:
 
 
 class Skipgrams:
-    """Finds the contexts in a batch of timelines with a column `hash`. A part is `fold * len(TASKS) + task`."""
+    """Finds the contexts in a batch of timelines with a column `hash`. A part is a fold."""
 
     def __init__(self, codes: pd.DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings) -> None:
         self.settings = settings
@@ -43,7 +35,6 @@ class Skipgrams:
         self.kinds = code_kinds(codes)
         self.weights = np.zeros(len(self.ids))
         self.weights[vocabulary["code_id"]] = vocabulary["people"].to_numpy(float) ** -settings.downsampling
-        self.is_companion = np.isin(self.ids, companion_labels(vocabulary))
         # The chance that the window reaches each day back, for whole periods, until it rounds to no count at all.
         scale = 7 * settings.window_weeks * np.sqrt(2)
         periods = int(scale * special.erfcinv(0.5 / ONE)) // settings.period_days + 1
@@ -53,19 +44,11 @@ class Skipgrams:
         events = Events.from_arrow(batch, self.kinds, self.weights > 0, self.settings.days)
         hashes = batch["hash"].to_numpy()
         folds = np.minimum(hashes % self.settings.folds, stored_folds(self.settings) - 1)
-        for task, people, codes, labels in self._by_task(events, hashes):
+        for some in events.in_runs(len(self.reach) - 1):
+            people, codes, labels = self._starts(some, hashes)
             for fold in np.unique(folds[people]).tolist():
                 rows = folds[people] == fold
-                yield Contexts(fold * len(TASKS) + task, codes[rows], labels[rows])
-
-    def _by_task(
-        self, events: Events, hashes: np.ndarray
-    ) -> Iterator[tuple[int, np.ndarray, sparse.csr_matrix, sparse.csr_matrix]]:
-        """Runs of contexts: their task, and each one's person, codes and labels."""
-        for some in events.in_runs(len(self.reach) - 1):
-            yield NEW_DRUG_TASK, *self._starts(some, hashes)
-        if any(self.settings.companion_weight):
-            yield COMPANION_TASK, *self._person_years(events)
+                yield Contexts(fold, codes[rows], labels[rows])
 
     def _starts(self, events: Events, hashes: np.ndarray) -> tuple[np.ndarray, sparse.csr_matrix, sparse.csr_matrix]:
         people, drugs = events.people[events.starts], events.codes[events.starts]
@@ -80,30 +63,16 @@ class Skipgrams:
         history = sparse.csr_matrix((counts.astype(np.int64), codes, offsets), (len(drugs), len(self.ids)))
         return people, history, one_hot(drugs, len(self.ids))
 
-    def _person_years(self, events: Events) -> tuple[np.ndarray, sparse.csr_matrix, sparse.csr_matrix]:
-        """Each distinct code of a year shares one pair among that year's codes, so the very sick do not dominate."""
-        years = (events.people << 32) + events.days // YEAR
-        firsts = np.flatnonzero(np.diff(years, prepend=years[:1] - 1))
-        arrays = np.ones(len(years), bool), events.codes.copy(), np.append(firsts, len(years))
-        seen = sparse.csr_matrix(arrays, (len(firsts), len(self.ids)))
-        seen.sum_duplicates()
-        sizes = np.diff(seen.indptr).astype(np.int64)
-        codes = sparse.csr_matrix(((ONE // sizes).repeat(sizes), seen.indices, seen.indptr), seen.shape)
-        labels = sparse.csr_matrix((self.is_companion[seen.indices], seen.indices, seen.indptr), seen.shape, copy=True)
-        labels.eliminate_zeros()
-        return events.people[firsts], codes, labels
-
 
 def count_skipgrams(
     timelines: DataFrame, skipgrams: Skipgrams, seed: int, earlier: DataFrame | None = None
 ) -> DataFrame:
     """The rows of the `skipgrams` table. For `earlier`, see `count_pairs`."""
     if earlier is not None:
-        earlier = earlier.withColumn("part", F.col("fold") * len(TASKS) + F.col("task")).drop("task", "fold")
-    columns, part = (*TIMELINE_COLUMNS, person_hash(seed, "skipgrams").alias("hash")), F.col("part")
-    return count_pairs(timelines, columns, skipgrams, earlier).select(
-        (part % len(TASKS)).alias("task"), (part / len(TASKS)).cast("int").alias("fold"), "code_id", "labels", "counts"
-    )
+        earlier = earlier.withColumnRenamed("fold", "part").drop("task")
+    columns = *TIMELINE_COLUMNS, person_hash(seed, "skipgrams").alias("hash")
+    counts = count_pairs(timelines, columns, skipgrams, earlier)
+    return counts.select(F.lit(0).alias("task"), F.col("part").alias("fold"), "code_id", "labels", "counts")
 
 
 @njit(cache=True)

@@ -10,15 +10,15 @@ import tensorflow as tf
 
 from rxcohort.embedding.model import AllSum, Candidate, Model, State, Weights, make_blocks
 from rxcohort.embedding.shard import Shard, Trained
-from rxcohort.embedding.vectors import vector_rows
+from rxcohort.embedding.vectors import matrix, vector_rows
 from rxcohort.settings.embedding import EmbeddingSettings
-from rxcohort.tables.embedding import INDICATION, NEW_DRUG
+from rxcohort.tables.embedding import ANCHOR_LAYER, INDICATION, INPUT_LAYER, NEW_DRUG, OUTPUT_LAYER
 
 EPOCHS_A_CHECK = 5
 #: Training stops when a check gains less than this share of what training has gained so far.
 LEAST_GAIN = 0.003
 CLOSING_EPOCHS = 15
-#: A vocabulary of over four times so many codes first trains on its commonest alone.
+#: Without anchors, a vocabulary of over four times so many codes first trains on its commonest alone.
 WARM_UP_CODES, WARM_UP_EPOCHS = 2_000, 30
 
 
@@ -28,19 +28,21 @@ class Fit(NamedTuple):
 
 
 def train(
-    shard: Shard, settings: EmbeddingSettings, seed: int, all_sum: AllSum = np.asarray, start: Trained | None = None
+    shard: Shard, settings: EmbeddingSettings, seed: int, start: np.ndarray | Trained, all_sum: AllSum = np.asarray
 ) -> Trained:
     """Learn the vectors (role, code_id, vector) of the shard's codes and of all new drugs.
 
     Every rank calls this with its own shard. They take the same decisions, from losses summed over all.
-    From an earlier `start` there is no search: its chosen model trains on, so that the vectors keep their axes.
+    `start` is the anchors of the vocabulary, or an earlier result. From that there is no search: its chosen model
+    trains on, so that the vectors keep their axes.
     """
-    if start:
+    if isinstance(start, Trained):
         chosen_fit = start.fits[start.fits["chosen"]].to_dict("records")[0]
-        model = Model(shard, Candidate(*(chosen_fit[name] for name in Candidate._fields)), seed, all_sum)
+        anchors = matrix(start.weights[start.weights["layer"] == ANCHOR_LAYER].sort_values("code_id"))
+        model = Model(shard, anchors, Candidate(*(chosen_fit[name] for name in Candidate._fields)), seed, all_sum)
         return _close(model, fit(model, 0, settings.max_epochs, start.weights).state, start.fits)
-    choices = itertools.product(*(getattr(settings, name) for name in Candidate._fields))
-    models = [Model(shard, Candidate(*values), seed, all_sum) for values in choices]
+    choices = [settings.size or [start.shape[1]], *(getattr(settings, name) for name in Candidate._fields[1:])]
+    models = [Model(shard, start, Candidate(*values), seed, all_sum) for values in itertools.product(*choices)]
     records, states = [], []
     for number, model in enumerate(models):
         fits = [fit(model, fold, settings.max_epochs) for fold in range(settings.folds if settings.searches else 1)]
@@ -54,8 +56,7 @@ def train(
 def fit(model: Model, held_out: int, max_epochs: int, start: pd.DataFrame | None = None) -> Fit:
     """Train on all folds but one, until the loss on that one stops falling."""
     others = [fold for fold in range(model.shard.layout.folds) if fold != held_out]
-    training = make_blocks(model.shard, others, model.candidate.companion_weight)
-    testing = make_blocks(model.shard, [held_out], companion_weight=0)
+    training, testing = make_blocks(model.shard, others), make_blocks(model.shard, [held_out])
     state = model.initial_state(training)
     if start is not None:
         state = state._replace(weights=_with_rows(model, state.weights, start))
@@ -76,14 +77,14 @@ def fit(model: Model, held_out: int, max_epochs: int, start: pd.DataFrame | None
 
 
 def warmed_up(model: Model, state: State, folds: Sequence[int]) -> State:
-    """The commonest codes hold most pairs, and teach the output layers at a small share of the cost of an epoch."""
+    """The commonest codes hold most pairs, and teach the output layer at a small share of the cost of an epoch."""
     shard = model.shard
-    if len(shard.layout.codes) <= 4 * WARM_UP_CODES:
+    if len(shard.layout.codes) <= 4 * WARM_UP_CODES or model.candidate.companion_weight:
         return state
     is_common = np.isin(shard.rows, np.argsort(-shard.layout.people, kind="stable")[:WARM_UP_CODES])
     common = shard._replace(rows=shard.rows[is_common], counts=list(itertools.compress(shard.counts, is_common)))
-    small = Model(common, model.candidate, model.seed, model.all_sum)
-    blocks = make_blocks(common, folds, model.candidate.companion_weight)
+    small = Model(common, model.anchors, model.candidate, model.seed, model.all_sum)
+    blocks = make_blocks(common, folds)
     warm = small.initial_state(blocks)
     for _ in range(WARM_UP_EPOCHS):
         warm = small.step(warm, blocks)
@@ -95,25 +96,30 @@ def warmed_up(model: Model, state: State, folds: Sequence[int]) -> State:
 def _close(model: Model, state: State, fits: pd.DataFrame) -> Trained:
     """Take in the held-out people too, slowing to a halt so that dropout's noise settles."""
     layout = model.shard.layout
-    blocks = make_blocks(model.shard, list(range(layout.folds)), model.candidate.companion_weight)
+    blocks = make_blocks(model.shard, list(range(layout.folds)))
     for pace in np.linspace(1, 0, CLOSING_EPOCHS, endpoint=False).tolist():
         state = model.step(state, blocks, pace)
     inputs, outputs = (weights.numpy() for weights in state.weights)
-    # What has no counts has learned nothing, and gets no vector.
-    counted = np.flatnonzero([total for block in blocks for total in np.hstack(block.totals).sum(axis=1)])
-    started = np.flatnonzero(model.label_totals(blocks)[: len(layout.labels[0])])
-    indication = vector_rows(INDICATION, layout.codes[model.shard.rows[counted]], inputs[counted])
-    vectors = pd.concat([indication, vector_rows(NEW_DRUG, layout.labels[0][started], outputs[started, :-1])])
-    input_keys, output_keys = _keys(model)
-    weights = pd.concat([input_keys.assign(vector=list(inputs)), output_keys.assign(vector=list(outputs))])
-    return Trained(vectors, fits, weights)
+    # What has no counts has learned nothing, and has its anchor or no vector.
+    is_counted = np.isin(range(len(layout.codes)), model.shard.rows)
+    is_anchored = (model.all_sum(is_counted.astype(float)) == 0) & (model.candidate.companion_weight > 0)
+    is_started = model.label_totals(blocks) > 0
+    vectors = [
+        vector_rows(INDICATION, layout.codes[model.shard.rows], inputs),
+        vector_rows(INDICATION, layout.codes[is_anchored], model.anchors[is_anchored]),
+        vector_rows(NEW_DRUG, layout.labels[is_started], outputs[is_started, :-1]),
+    ]
+    keys = *_keys(model), pd.DataFrame({"layer": ANCHOR_LAYER, "code_id": layout.codes})
+    weights = [
+        each.assign(vector=list(layer)) for each, layer in zip(keys, (inputs, outputs, model.anchors), strict=True)
+    ]
+    return Trained(pd.concat(vectors).sort_values(["role", "code_id"]), fits, pd.concat(weights))
 
 
-def _keys(model: Model) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _keys(model: Model) -> list[pd.DataFrame]:
     """The `layer` and `code_id` of each row of the input weights, and of the output weights."""
-    layout, tasks = model.shard.layout, len(model.labels)
-    outputs = {"layer": np.arange(tasks).repeat(model.labels), "code_id": np.concatenate(layout.labels[:tasks])}
-    return pd.DataFrame({"code_id": layout.codes[model.shard.rows]}).assign(layer=-1), pd.DataFrame(outputs)
+    ids = {INPUT_LAYER: model.shard.layout.codes[model.shard.rows], OUTPUT_LAYER: model.shard.layout.labels}
+    return [pd.DataFrame({"layer": layer, "code_id": code_ids}) for layer, code_ids in ids.items()]
 
 
 def _with_rows(model: Model, weights: Weights, rows: pd.DataFrame) -> Weights:

@@ -18,8 +18,10 @@ def cosine_similarity(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def vector_rows(role: str, code_ids: np.ndarray, vectors: np.ndarray) -> pd.DataFrame:
-    rows = pd.Series(list(unit(vectors).astype(np.float32)), dtype=object)
-    return pd.DataFrame({"role": role, "code_id": code_ids, "vector": rows})
+    """Rows of `embeddings`. A vector of zeros has no direction, and gets no row."""
+    kept = vectors.any(axis=1)
+    rows = pd.Series(list(unit(vectors[kept]).astype(np.float32)), dtype=object)
+    return pd.DataFrame({"role": role, "code_id": code_ids[kept], "vector": rows})
 
 
 def vectors_of(rows: pd.DataFrame) -> pd.DataFrame:

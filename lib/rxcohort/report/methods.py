@@ -23,11 +23,11 @@ def embedding_methods(settings: Settings) -> str:
         embedding.last_date
     )
     return (
-        f"Indication vectors were learned from the claims{dates} by predicting each newly started drug from the codes "
+        f"Vectors were learned from the claims{dates} by predicting each newly started drug from the codes "
         f"before it (Melamed, 2020). They cover the codes of more than {embedding.min_people:,} people. Pairs were "
         f"{'sampled' if embedding.skipgrams == 'sampled' else 'counted in expectation'} in a half-normal window with "
         f"an SD of {embedding.window_weeks:g} weeks, one event to each {embedding.period_days} days."
-        + " A second task predicted the codes of the same person-year."
+        + " The indication vectors rest on the eigenvectors of the Pearson residuals of codes in the same person."
         * any(embedding.companion_weight)
     )
 

@@ -31,16 +31,16 @@ class EmbeddingSettings(Section):
     """History is cut into periods of this length, and each gives one event."""
     downsampling: Downsampling = 0.5
     """Within a period, an event's weight is the number of people with its code to minus this power."""
-    size: OneOrMore[Annotated[int, Field(ge=2, le=1000)]] = [50]
-    """Length of the vectors. Here and in the next four settings, a list is searched by cross-validation."""
+    size: OneOrMore[Annotated[int, Field(ge=2, le=1000)]] | None = None
+    """Length of the vectors; by default chosen from the data. Here and in the next four, a list is cross-validated."""
     l2: OneOrMore[NonNegativeFloat] = [5.0]
     """The L2 penalty, against the log-likelihood of all pairs, so that it fades as the data grow."""
     dropout: OneOrMore[Annotated[float, Field(ge=0, lt=1)]] = [0.2]
     """The share of an indication vector's entries that are dropped in training."""
     learning_rate: OneOrMore[Annotated[PositiveFloat, Field(le=10)]] = [0.1]
     """Adam's step size."""
-    companion_weight: OneOrMore[NonNegativeFloat] = [0.5]
-    """Weight of the second softmax, which predicts the codes of the same person-year. 0 is the paper's model."""
+    companion_weight: OneOrMore[NonNegativeFloat] = [1.0]
+    """How far the indication vectors rest on the codes of the same people, from 0, the paper's model, to 1, wholly."""
     folds: int = Field(default=5, ge=2, le=10)
     """Folds of people. One is held out to stop training; a search holds out each in turn."""
     max_epochs: int = Field(default=200, ge=1)
@@ -61,9 +61,8 @@ class EmbeddingSettings(Section):
 
     @property
     def searches(self) -> bool:
-        return any(
-            len(values) > 1 for values in (self.size, self.l2, self.dropout, self.learning_rate, self.companion_weight)
-        )
+        lists = self.size or [], self.l2, self.dropout, self.learning_rate, self.companion_weight
+        return any(len(values) > 1 for values in lists)
 
 
 class DisproportionalitySettings(Section):

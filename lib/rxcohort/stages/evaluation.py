@@ -27,6 +27,7 @@ from rxcohort.embedding.skipgrams import Skipgrams, count_skipgrams
 from rxcohort.embedding.sweep import agreement, variations
 from rxcohort.session import tasks_may_be_capped
 from rxcohort.settings import Settings
+from rxcohort.stages.companions import companions_of
 from rxcohort.stages.ingest import training_timelines, what_to_count
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.stats.shrinker import Prior
@@ -127,10 +128,11 @@ def _sweep(settings: Settings, workspace: Workspace) -> None:
         workspace.collect(VOCABULARY),
         training_timelines(workspace),
     )
+    anchors = companions_of(settings.embedding, workspace).anchors(vocabulary)
     first, rows = None, []
     for varied in variations(settings.embedding, settings.sweep):
         counts = count_skipgrams(timelines, Skipgrams(codes, vocabulary, varied), settings.seed)
-        embeddings = train_on_spark(counts, vocabulary, varied, settings.seed).vectors
+        embeddings = train_on_spark(counts, vocabulary, varied, settings.seed, anchors).vectors
         first = embeddings if first is None else first
         areas = np.full(2, np.nan)
         if settings.evaluation:

@@ -3,6 +3,7 @@
 from rxcohort.tables.table import Column, Table
 
 INDICATION, NEW_DRUG = "indication", "new_drug"
+ANCHOR_LAYER, INPUT_LAYER, OUTPUT_LAYER = -2, -1, 0
 
 CODE_COLUMNS = (
     Column("kind", "string", "`drug`, `diagnosis` or `procedure`."),
@@ -24,7 +25,7 @@ SKIPGRAMS = Table(
     "How often one code goes with each label, in one fold of the people.",
     ("task", "fold", "code_id"),
     (
-        Column("task", "int", "0: the labels are drugs started after the code. 1: codes of the same person-year."),
+        Column("task", "int", "0: the labels are drugs started after the code. Version 0.3 had a task 1 too."),
         Column("fold", "int", "The fold. Fold 0 is held out to stop training."),
         Column("code_id", "int", "The code."),
         Column("labels", "array<int>", "`code_id` of each label, ascending."),
@@ -49,7 +50,7 @@ CODE_GROUPS = Table(
     ("code_id", "level"),
     (
         Column("code_id", "int", "The code, which may be too rare to have a vector."),
-        Column("level", "int", "0 is the finest grouping."),
+        Column("level", "int", "1: the whole group. 0: its rare codes alone, if they have most of its people."),
         Column("group", "int", "Numbers the groups of a level from 0."),
     ),
 )
@@ -59,9 +60,9 @@ WEIGHTS = Table(
     "One code's weights in one layer of the model, from which a refresh trains on.",
     ("layer", "code_id"),
     (
-        Column("layer", "int", "-1 for the input layer; else the task whose output layer it is."),
+        Column("layer", "int", "-1 for the input layer, 0 for the output layer, -2 for the vectors from companions."),
         Column("code_id", "int", "The code."),
-        Column("vector", "array<float>", "As trained. In an output layer the bias comes last."),
+        Column("vector", "array<float>", "As trained. In the output layer the bias comes last."),
     ),
 )
 
@@ -76,7 +77,7 @@ TRAINING = Table(
         Column("l2", "double", "The L2 penalty."),
         Column("dropout", "double", "The dropout rate."),
         Column("learning_rate", "double", "The learning rate."),
-        Column("companion_weight", "double", "The weight of the second softmax."),
+        Column("companion_weight", "double", "The weight of the vectors from companions."),
         Column("epochs", "int", "Epochs up to the best held-out loss."),
         Column("held_out_loss", "double", "Mean negative log-probability of the held-out people's new drugs."),
         Column("chosen", "boolean", "Whether the embeddings have these settings."),

@@ -70,7 +70,7 @@ INDICATIONS = Table(
         Column("rank", "int", "1 for the highest score."),
         *CODE_COLUMNS,
         Column("score", "double", "The `best` score: the similarity, blended with observed against expected."),
-        Column("similarity", "double", "Cosine of the diagnosis's indication vector and the drug's new-drug vector."),
+        Column("similarity", "double", "The diagnosis's cosines with the drug's two vectors, in a weighted mean."),
         Column("observed", "bigint", "Starts with the diagnosis on their day or in the 30 days before."),
         Column("expected", "double", "The same, if the diagnosis had no bearing on which drug is started."),
     ),

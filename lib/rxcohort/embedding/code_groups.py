@@ -1,0 +1,173 @@
+"""Pools codes that stand for one thing, with no hierarchy given.
+
+The vectors propose groups, and the people decide: a code belongs to a group if its people have the group's other codes
+about as often as the members' people do, and far more often than chance gives.
+
+Everywhere, `code_sets` is people x code ids, and `groups` holds each code's group, or -1 for none.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from rxcohort.claims.timelines import owners_of, runs_of
+from rxcohort.embedding.spectrum import Spectrum, spectrum_of
+from rxcohort.embedding.vectors import unit
+
+#: Of each of the two searches.
+MOST_PROPOSALS = 2_000
+LEAST_SIMILARITY = 0.6
+FAINT_DIRECTIONS = 32
+ROUNDS = 3
+#: A code is judged by at most so many of its people.
+MOST_WITNESSES = 200
+#: A group needs so many people with two of its codes, and its codes must go together with this odds ratio.
+LEAST_SHARED, LEAST_ODDS_RATIO = 10, 4
+#: Two groups stay apart if that gains this many times what sorting their codes in two could gain by chance.
+SPLIT_GAIN = 3
+#: A code is one of its group's rare ones if it has less than this share of the group's people.
+RARE_SHARE = 0.05
+RARE_CODES, WHOLE_GROUP = range(2)
+_WITNESSES_AT_ONCE = 200_000
+
+
+def code_groups(code_sets: sparse.csr_matrix, spectrum: Spectrum) -> pd.DataFrame:
+    """The `code_groups` table."""
+    witnesses = _witnesses(code_sets)
+    is_left = witnesses.getnnz(axis=1) > 0
+    groups = _settled(code_sets, witnesses, _proposed(spectrum, is_left))
+    # A disease that is spread over many rare codes is faint beside the others, so it is sought once they are gone.
+    is_left &= groups < 0
+    faint = _proposed(spectrum_of(code_sets, FAINT_DIRECTIONS, is_left), is_left)
+    groups = np.where(faint < 0, groups, faint + groups.max(initial=-1) + 1)
+    for _ in range(2):
+        groups = _settled(code_sets, witnesses, _merged(code_sets, groups))
+    tables = [
+        pd.DataFrame({"code_id": np.flatnonzero(each >= 0), "level": level, "group": each[each >= 0]})
+        for level, each in {RARE_CODES: _rare_codes(code_sets, groups), WHOLE_GROUP: groups}.items()
+    ]
+    return pd.concat(tables, ignore_index=True).astype(np.int32)
+
+
+def _witnesses(code_sets: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Code ids x people: the first people of each code that has at least two. People come in a random order."""
+    people = code_sets.T.tocsr()
+    sizes = np.diff(people.indptr)
+    sizes = np.minimum(sizes, MOST_WITNESSES) * (sizes > 1)
+    offsets = np.append(0, sizes.cumsum())
+    kept = np.arange(offsets[-1]) + (people.indptr - offsets)[:-1].repeat(sizes)
+    return sparse.csr_matrix((np.ones(len(kept), np.float32), people.indices[kept], offsets), people.shape)
+
+
+def _proposed(spectrum: Spectrum, among: np.ndarray) -> np.ndarray:
+    """The strongest code that is left gathers those that point its way."""
+    loadings = spectrum.loadings[:, : spectrum.rank]
+    groups, lengths = np.full(len(loadings), -1), np.linalg.norm(loadings, axis=1) * among
+    left = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    for group in range(MOST_PROPOSALS):
+        if not len(left):
+            break
+        others, least = loadings[left], LEAST_SIMILARITY * lengths[left]
+        is_near = others @ unit(others[0]) > least
+        is_near = others @ unit(others[is_near].sum(axis=0)) > least
+        is_near[0] = True
+        groups[left[is_near]] = group
+        left = left[~is_near]
+    return _numbered(groups)
+
+
+def _settled(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+    for _ in range(ROUNDS):
+        if (groups < 0).all() or ((moved := _likeliest(code_sets, witnesses, groups)) == groups).all():
+            break
+        groups = moved
+    return groups
+
+
+def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+    """Move each code to its likeliest group, or to none."""
+    held, sizes, people = code_sets @ _members(groups), np.diff(code_sets.indptr), np.diff(witnesses.indptr)
+    has_one, has_two = held > 0, held > 1
+    with_one, members = has_one.getnnz(axis=0), np.flatnonzero(groups >= 0)
+    # People with many codes have more of every group by chance.
+    exposure = witnesses @ (sizes - 1.0) / np.maximum(people, 1) / sizes.mean()
+
+    def by_chance(codes: np.ndarray, with_others: np.ndarray) -> np.ndarray:
+        return 1 - (1 - np.clip(with_others / len(sizes), 1e-9, 1 - 1e-9)) ** exposure[codes]
+
+    own = groups[members]
+    shared = np.asarray((witnesses @ has_two)[members, own]).ravel()
+    chances = by_chance(members, with_one[own] - (people[members] - shared))
+    total = np.bincount(own, people[members])
+    observed, expected = (np.bincount(own, each) for each in (shared, people[members] * chances))
+    ratios = (observed + 0.5) / (total - observed + 0.5) * (total - expected + 0.5) / (expected + 0.5)
+    is_sound = (has_two.getnnz(axis=0) >= LEAST_SHARED) & (ratios >= LEAST_ODDS_RATIO)
+    log_priors = np.where(is_sound, np.log(np.bincount(own) / len(groups)), -np.inf)
+
+    def supported(codes: np.ndarray, group: np.ndarray, shared: np.ndarray, chances: np.ndarray) -> list[np.ndarray]:
+        """The codes and groups whose log odds of belonging together are positive, with those log odds."""
+        ratio = ratios[group]
+        log_odds = shared * np.log(ratio) - people[codes] * np.log1p(chances * (ratio - 1)) + log_priors[group]
+        return [each[log_odds > 0] for each in (codes, group, log_odds)]
+
+    found = [supported(members, own, shared, chances)]
+    for run in runs_of(witnesses.indptr, _WITNESSES_AT_ONCE):
+        counts = witnesses[run] @ has_one
+        codes, group, shared = run.start + owners_of(counts.indptr), counts.indices, counts.data
+        is_likely = (group != groups[codes]) & (shared * len(sizes) > 1.5 * people[codes] * with_one[group])
+        codes, group, shared = codes[is_likely], group[is_likely], shared[is_likely]
+        found.append(supported(codes, group, shared, by_chance(codes, with_one[group])))
+    codes, group, gains = map(np.concatenate, zip(*found, strict=True))
+    best = np.lexsort((-gains, codes))
+    best = best[np.diff(codes[best], prepend=-1) > 0]
+    moved = np.full(len(groups), -1)
+    moved[codes[best]] = group[best]
+    return _numbered(moved)
+
+
+def _merged(code_sets: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+    """Join groups that go together strongly, and whose pairs of codes are no better explained by keeping them apart."""
+    if (groups < 0).all():
+        return groups
+    held, sizes = code_sets @ _members(groups), np.diff(code_sets.indptr).astype(float)
+    entries, codes = np.asarray(held.sum(axis=0), float).ravel(), np.bincount(groups + 1)[1:]
+    observed = (held.T @ held).toarray() - np.diag(entries)
+    expected = np.outer(entries, entries) * (sizes @ (sizes - 1)) / sizes.sum() ** 2
+    one, other = np.nonzero(np.triu(observed > np.maximum(LEAST_ODDS_RATIO * expected, LEAST_SHARED), 1))
+    # The pairs within each of two groups, and between them.
+    seen, chance = (np.array([m[one, one] / 2, m[other, other] / 2, m[one, other]]) for m in (observed, expected))
+    gain = special.rel_entr(seen, chance).sum(axis=0) - special.rel_entr(seen.sum(axis=0), chance.sum(axis=0))
+    both = codes[one] + codes[other]
+    is_joined = gain < -SPLIT_GAIN * (special.rel_entr(codes[one], both) + special.rel_entr(codes[other], both))
+    links = sparse.coo_matrix((np.ones(is_joined.sum()), (one[is_joined], other[is_joined])), observed.shape)
+    return np.append(connected_components(links, directed=False)[1], -1)[groups]
+
+
+def _rare_codes(code_sets: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+    """The groups without their common codes, where the rest still have most of the people.
+
+    A common code, such as a drug with other uses too, would blur what many rare codes say exactly.
+    """
+    people = _people(code_sets, groups)
+    rare = np.where(code_sets.getnnz(axis=0) < RARE_SHARE * people, groups, -1)
+    left = _people(code_sets, rare)
+    return _numbered(np.where((left > people / 2) & (left < people), rare, -1))
+
+
+def _people(code_sets: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+    """For each code, how many people have any code of its group."""
+    return np.append((code_sets @ _members(groups)).getnnz(axis=0), 0)[groups]
+
+
+def _members(groups: np.ndarray) -> sparse.csr_matrix:
+    """Code ids x groups."""
+    codes = np.flatnonzero(groups >= 0)
+    shape = len(groups), groups.max(initial=-1) + 1
+    return sparse.csr_matrix((np.ones(len(codes), np.float32), (codes, groups[codes])), shape)
+
+
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    """The groups of more than one code, numbered from 0."""
+    is_kept = np.bincount(groups + 1)[1:] > 1
+    return np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1)[groups]

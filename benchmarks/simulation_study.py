@@ -65,6 +65,7 @@ def judge(study: InMemoryStudy, sample: Sample, world: World) -> Iterator[dict]:
         row = {
             "method": method,
             "targets": found["target_people"],
+            "standard_error": found["standard_error"],
             "verdict": found["verdict"],
             "null_error": np.log(controls["hazard_ratio"]).mean(),
             "correlation": pd.DataFrame.corrwith(*sides).mean() if len(own) else np.nan,
@@ -105,6 +106,7 @@ def compare_methods(rows: pd.DataFrame) -> pd.DataFrame:
         bias_error=("error", "sem"),
         null_bias=("null_error", "mean"),
         rmse=("error", _rms),
+        standard_error=("standard_error", "mean"),
         coverage=("covered", "mean"),
         correlation=("correlation", "mean"),
     )

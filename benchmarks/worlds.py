@@ -63,7 +63,12 @@ def _packed(population: Population, codes: pd.DataFrame) -> tuple[pa.RecordBatch
     empty = [[]] * len(codes)
     codes = codes.reset_index(drop=True).rename_axis("code_id").reset_index()
     codes = codes.assign(
-        system=codes.get("system", LOCAL), name=codes["code"], group=None, classes=empty, translations=empty, ingredients=empty
+        system=codes.get("system", LOCAL),
+        name=codes["code"],
+        group=None,
+        classes=empty,
+        translations=empty,
+        ingredients=empty,
     )
     return timelines, with_counts(codes, totals([timelines], np.zeros(len(codes), int)))
 

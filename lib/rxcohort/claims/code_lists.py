@@ -47,10 +47,9 @@ class CodeList(NamedTuple):
             pairs += [(entry.text, id_) for id_ in sorted(index.drugs(alone or ids)) if not entry.is_excluded]
         return pd.DataFrame(pairs, columns=["entry", "code_id"])
 
-    def matches(self, codes: pd.DataFrame) -> pd.DataFrame:
-        """A row for each `entry` and `code_id` that it matches; a row without a code for an entry that has none."""
-        pairs = [(entry.text, id_) for entry, ids in self.find(codes).items() for id_ in sorted(ids) or [pd.NA]]
-        return pd.DataFrame(pairs, columns=["entry", "code_id"]).astype({"code_id": "Int64"})
+    def matches(self, codes: pd.DataFrame) -> list[tuple[str, int | None]]:
+        """Each entry with each code id that it matches, or with None if it matches nothing."""
+        return [(entry.text, id_) for entry, ids in self.find(codes).items() for id_ in sorted(ids) or [None]]  # type: ignore[list-item]
 
 
 def _find(index: CodeIndex, entries: Sequence[str], kinds: Kinds) -> dict[Entry, set[int]]:

@@ -185,9 +185,9 @@ def code_lists(settings: StudySettings) -> Iterator[CodeList]:
 
 def matched_codes(settings: StudySettings, codes: pd.DataFrame) -> pd.DataFrame:
     """One row for each code that each entry of each list matched, and one for each entry that matched none."""
-    parts = [found.matches(codes).assign(list=found.label) for found in code_lists(settings) if found.entries]
-    none = pd.DataFrame({"entry": [], "code_id": pd.array([], "Int64"), "list": []})
-    rows = pd.concat(parts or [none], ignore_index=True).drop_duplicates().merge(codes, how="left", on="code_id")
+    pairs = [(*pair, found.label) for found in code_lists(settings) if found.entries for pair in found.matches(codes)]
+    rows = pd.DataFrame(pairs, columns=["entry", "code_id", "list"]).astype({"code_id": "Int64"})
+    rows = rows.drop_duplicates().merge(codes, how="left", on="code_id")
     return rows.fillna({"people": 0}).astype({"people": "int64"})
 
 

@@ -72,7 +72,7 @@ class Protocol(Section):
     """The largest difference within a pair, in standard deviations of the logit of the propensity score."""
     exact: Named = Field({}, max_length=10)
     """Named criteria on which pairs must agree."""
-    min_pair_share: float = Field(0.8, ge=0, le=1)
+    min_pair_share: float = Field(0.95, ge=0, le=1)
     """Bins are coarsened until they allow this share of the pairs possible without them. 0 keeps the paper's bins."""
 
     outcomes: Named = {}

@@ -31,6 +31,8 @@ from rxcohort.tables.study import ARMS, IMPORT_CAUTIONS
 log = logging.getLogger(__name__)
 
 _BEFORE_TRAINING = ("imports", "cohort", "follow_up")
+#: The defaults of format 2 that have changed since. A registered study's settings are told apart as they were then.
+_FORMER_DEFAULTS = {"ratio": 1, "min_pair_share": 0.8}
 _OTHER_STAGES = {"cohort": ("ingest",), "scores": ("train",)}
 
 
@@ -76,10 +78,12 @@ def _step(step: StudyStep, name: str, settings: StudySettings, forms: tuple, see
         ["details"] * (is_cohort and form.needs_details(forms)),
     )
     searches = [("subgroups", by) for by in searches_of(settings)] * (step.name == "balance")
-    reads = settings.model_dump(include=step.reads, exclude_defaults=True)
-    also_reads = settings.model_dump(include={*step.also_reads}, exclude_defaults=True)
-    if reads.get("ratio") == 1:  # It was the default in format 2, whose registered studies must stay as they are.
-        also_reads["ratio"] = reads.pop("ratio")
+    changed = step.reads & _FORMER_DEFAULTS.keys()
+    given = {key for key in changed & settings.model_fields_set if getattr(settings, key) != _FORMER_DEFAULTS[key]}
+    reads = settings.model_dump(include=step.reads - changed, exclude_defaults=True)
+    if given:
+        reads = settings.model_dump(include={*reads, *given})
+    also_reads = settings.model_dump(include={*step.also_reads, *changed})
     return Step(
         step.name,
         "study",

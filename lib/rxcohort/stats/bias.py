@@ -7,7 +7,7 @@ from scipy.stats import t as student
 
 from rxcohort.stats.calibration import fit_null
 
-_ROUNDS = 20
+_ROUNDS, _LEAST_Z = 10, 2.5
 #: An outcome that more than this share of people have is too common for its hazard ratio to pass for a risk ratio.
 _RARE = 0.15
 
@@ -18,7 +18,10 @@ class Measured(NamedTuple):
 
 
 class BiasLine(NamedTuple):
-    """The bias that is left in an outcome's log ratio, as a multiple of how strongly recorded history confounds it."""
+    """The bias that is left in an outcome's log ratio, as a multiple of the bias that adjustment removed from it.
+
+    The removed bias has a random error of its own, which adjustment has put into the log ratio with the other sign.
+    """
 
     slope: float
     slope_variance: float
@@ -26,37 +29,44 @@ class BiasLine(NamedTuple):
     """The variance of the biases about the line."""
     controls: int
 
-    def interval(self, log_ratios: Measured, confounding: Measured) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def interval(self, log_ratios: Measured, removed: Measured) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The corrected estimates and their 95% limits, all as logs."""
-        corrected = log_ratios.values - self.slope * confounding.values
-        variance = log_ratios.errors**2 + self.scatter + (self.slope * confounding.errors) ** 2
-        variance = variance + self.slope_variance * confounding.values**2
+        corrected = log_ratios.values - self.slope * removed.values
+        variance = _variances(self.slope, log_ratios, removed) + self.scatter + self.slope_variance * removed.values**2
         margin = student.ppf(0.975, self.controls - 1) * np.sqrt(variance)
         return corrected, corrected - margin, corrected + margin
 
 
-def fit_bias_line(log_ratios: Measured, confounding: Measured) -> BiasLine | None:
+def fit_bias_line(log_ratios: Measured, removed: Measured) -> BiasLine | None:
     """The line through the origin and the negative controls, allowing for the errors on both axes.
 
-    None unless it predicts each control from the others better than their mean does, as standard calibration would.
+    None unless it clearly rises, and predicts each control from the others better than their mean does, which is how
+    standard calibration predicts.
     """
-    (y, y_errors), (x, x_errors) = log_ratios, confounding
+    (y, y_errors), (x, x_errors) = log_ratios, removed
     slope = scatter = 0.0
     for _ in range(_ROUNDS):
-        variances = y_errors**2 + (slope * x_errors) ** 2
+        variances = _variances(slope, log_ratios, removed)
         weights = 1 / (variances + scatter)
-        products, squares = weights * x * y, weights * (x**2 - x_errors**2)
+        products, squares = weights * (x * y + x_errors**2), weights * (x**2 - x_errors**2)
         if squares.sum() <= squares.max().clip(0):  # The controls are not confounded enough to give a slope.
             return None
-        slope = products.sum() / squares.sum()
+        slope = max(products.sum() / squares.sum(), 0)
         excess = (y - slope * x) ** 2 * len(y) / (len(y) - 1) - variances
         scatter = max(np.average(excess, weights=weights**2), 0)
+    line = BiasLine(slope, (weights @ x**2) / squares.sum() ** 2, scatter, len(y))
     shares = 1 / (y_errors**2 + fit_null(y, y_errors).sd ** 2)
-    by_line = x * (products.sum() - products) / (squares.sum() - squares)
+    slopes = (products.sum() - products) / (squares.sum() - squares)
     by_mean = (shares @ y - shares * y) / (shares.sum() - shares)
-    if shares @ (y - by_line) ** 2 >= shares @ (y - by_mean) ** 2:
-        return None
-    return BiasLine(slope, (weights @ x**2) / squares.sum() ** 2, scatter, len(y))
+    # Both are judged on a control's bias, so each is spared the random error that it is known to have.
+    line_error = (y - slopes * x) ** 2 - _variances(slopes, log_ratios, removed)
+    is_better = shares @ line_error < shares @ ((y - by_mean) ** 2 - y_errors**2)
+    return line if is_better and slope > _LEAST_Z * np.sqrt(line.slope_variance) else None
+
+
+def _variances(slope: float | np.ndarray, log_ratios: Measured, removed: Measured) -> np.ndarray:
+    """The sampling variance of each log ratio less `slope` times its removed bias."""
+    return log_ratios.errors**2 + slope * (slope + 2) * removed.errors**2
 
 
 def e_values(ratio: np.ndarray, low: np.ndarray, high: np.ndarray, share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

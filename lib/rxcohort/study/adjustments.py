@@ -11,7 +11,7 @@ from rxcohort.stats.matching import Caliper, greedy_match
 # What the primary method's distance is made of, relative to the spread of the whitened choice vectors: the spread
 # of the whitened summary vectors, and a difference of one caliper. Without the last, the nearest comparator tends to
 # lie at the side of the caliper where comparators are commoner.
-SUMMARY_WEIGHT, CALIPER_WEIGHT = 0.5, 0.5
+SUMMARY_WEIGHT, CALIPER_WEIGHT = 0.25, 0.25
 #: Full matching gives a person at most this many partners. More would add little precision.
 MOST_PARTNERS = 10
 

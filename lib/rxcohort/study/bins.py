@@ -152,5 +152,9 @@ def _drug_edges(cells: pd.DataFrame, parts: int) -> tuple[int, ...]:
 
 
 def _possible_pairs(cells: pd.DataFrame, levels: pd.DataFrame) -> int:
-    arms = pd.DataFrame({"targets": cells["count"] * cells["treated"], "others": cells["count"] * ~cells["treated"]})
-    return int(arms.groupby([levels[name] for name in levels]).sum().min(axis=1).sum())
+    bins = np.zeros(len(cells), np.int64)
+    for name in levels:
+        numbers, distinct = pd.factorize(levels[name])
+        bins = pd.factorize(bins * len(distinct) + numbers)[0]
+    counts, treated = cells["count"].to_numpy(), cells["treated"].to_numpy()
+    return int(np.minimum(np.bincount(bins, counts * treated), np.bincount(bins, counts * ~treated)).sum())

@@ -38,11 +38,17 @@ def calibrate(table: pd.DataFrame, nulls: Nulls) -> pd.DataFrame:
 
 
 def adjust_for_bias(table: pd.DataFrame) -> pd.DataFrame:
-    """Add the bias analysis of the outcomes of interest, from the `confounding` in each one's crude row."""
+    """Add the bias analysis of the outcomes of interest, from the `confounding` in each one's crude row.
+
+    It is made for the primary analysis, unless that is the paper's match, which does not balance the score.
+    """
     columns = ["bias_adjusted_ratio", "bias_adjusted_ci_low", "bias_adjusted_ci_high"]
     found, is_crude = pd.DataFrame(np.nan, table.index, columns), table["method"] == CRUDE
     confounding = table[is_crude].set_index(["follow_up", "outcome"])[["confounding", "confounding_error"]]
-    adjusted = table.loc[~is_crude, [*NULL_KEY, "outcome", "role", "hazard_ratio", "standard_error"]]
+    adjusted = table.loc[
+        table["is_primary"] & (table["method"] != "embedding"),
+        [*NULL_KEY, "outcome", "role", "hazard_ratio", "standard_error"],
+    ]
     for _, rows in adjusted.join(confounding, on=["follow_up", "outcome"]).dropna().groupby(NULL_KEY):
         controls, outcomes = rows[rows["role"] == "negative_control"], rows[rows["role"] == "outcome"]
         if len(controls) >= MIN_NEGATIVE_CONTROLS and (line := fit_bias_line(*_both_axes(controls))):

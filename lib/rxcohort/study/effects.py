@@ -151,10 +151,10 @@ def _log_ratio_and_error(result: Result) -> tuple[float, float]:
 
 
 def _confounding(result: Result) -> tuple[float, float]:
-    """The slope of the log rate on the logit of the propensity score within arms, and its error. Only if crude.
+    """The bias that balancing the propensity score takes out of a crude log ratio, and its standard error.
 
-    The bias that adjusting for the score removes is in proportion to it. Unlike the crude ratio less the adjusted one,
-    it shares no random error with the adjusted ratio.
+    It is the arms' difference in the score's logit, times the slope of the log rate on that logit within arms. That
+    is far less noisy than the crude ratio less an adjusted one.
     """
     events, time = result.table.event_weight.sum(axis=1), result.table.exit_weight @ result.days_at_risk
     if result.analysis.method != CRUDE or not time.all():
@@ -162,7 +162,8 @@ def _confounding(result: Result) -> tuple[float, float]:
     means, mean_squares = result.totals["time_logits"] / time, result.totals["time_squared_logits"] / time
     if (information := events @ (mean_squares - means**2)) < 1e-9:
         return np.nan, np.nan
-    return (result.totals["event_logits"] - events * means).sum() / information, information**-0.5
+    slope, difference = (result.totals["event_logits"] - events * means).sum() / information, means[1] - means[0]
+    return difference * slope, abs(difference) / np.sqrt(information)
 
 
 def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:

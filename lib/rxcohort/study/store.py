@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from rxcohort.cohorts.code_groups import code_groups
+from rxcohort.cohorts.code_groups import CodeGroups, code_groups
 from rxcohort.cohorts.covariates import Covariates
 from rxcohort.cohorts.design import Design, resolve_design, with_named_covariates
 from rxcohort.cohorts.local_rows import LocalRows
@@ -124,6 +124,8 @@ class Study:
     """Whether only its primary estimates are wanted."""
     imported: Sequence[form.Imported] = field(default=())
     """For a variant, the `imported_forms` of its study."""
+    _groups: dict[bytes, CodeGroups] = field(default_factory=dict)
+    """By the codes that are covariates. Variants share it."""
 
     @cached_property
     def imported_forms(self) -> Sequence[form.Imported]:
@@ -140,11 +142,13 @@ class Study:
 
     def covariates(self, store: Store) -> tuple[Covariates, pd.DataFrame]:
         """The covariates, and for each of their numbers a row like those of `codes`."""
-        design, codes = self.design, with_named_covariates(self.codes, self.settings)
-        known = (store.collect(table) if store.has(table) else None for table in (HIERARCHY, CODE_GROUPS))
-        assert design.comorbidities
-        groups = code_groups(self.codes, design.is_covariate, design.comorbidities.conditions, *known)
-        return Covariates.of(design, groups), pd.concat([codes, groups.labels], ignore_index=True)
+        design = self.design
+        if (key := design.is_covariate.tobytes()) not in self._groups:
+            known = (store.collect(table) if store.has(table) else None for table in (HIERARCHY, CODE_GROUPS))
+            assert design.comorbidities
+            self._groups[key] = code_groups(self.codes, design.is_covariate, design.comorbidities.conditions, *known)
+        labels = [with_named_covariates(self.codes, self.settings), self._groups[key].labels]
+        return Covariates.of(design, self._groups[key]), pd.concat(labels, ignore_index=True)
 
     def shown_methods(self, store: Store) -> list[str]:
         """The methods that get estimates, the crude one first."""

@@ -116,7 +116,7 @@ def test_a_list_that_could_mislead_is_refused(entries, kinds, message):
 
 def test_each_entry_is_shown_with_what_it_matched():
     found = CodeList("", ["578*", "5780", "250*"]).matches(CODES)
-    assert found.groupby("entry")["code_id"].count().to_dict() == {"578*": 2, "5780": 1, "250*": 0}
+    assert [(entry, id_ is not None) for entry, id_ in found] == [("578*", 1), ("578*", 1), ("5780", 1), ("250*", 0)]
 
 
 def test_a_concept_includes_its_descendants_unless_told_not_to():

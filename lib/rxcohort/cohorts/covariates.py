@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from rxcohort.claims.timelines import DIAGNOSIS, DRUG, PROCEDURE, VISIT, Care, list_array, list_offsets, list_values
+from rxcohort.claims.timelines import DRUG, VISIT, Care, list_array, list_offsets, list_values
 from rxcohort.cohorts.code_groups import CodeGroups
 from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.history import History
-from rxcohort.cohorts.traits import SCORES, TRAIT_NAMES, TRAITS, included_traits, trait_covariates
+from rxcohort.cohorts.traits import COUNTS, SCORES, TRAIT_NAMES, TRAITS, included_traits, trait_covariates
 from rxcohort.definitions.events import NEVER
 from rxcohort.definitions.people import People
 
@@ -74,6 +74,7 @@ def describe_history(history: History, people: People, index_days: np.ndarray, d
     kinds = np.where(design.is_covariate, design.kinds, -1)
     recent = history.keep((history.lags <= WINDOWS["last year"]) & design.is_covariate[history.codes])
     history = history.keep(design.kinds[history.codes] < VISIT)
+    month = history.keep(history.lags <= WINDOWS["last month"])
     events, windows = np.nonzero(history.lags[:, None] <= np.array([*WINDOWS.values()]))
     named = [np.flatnonzero(people.meet(criterion, index_days)) for criterion in design.criteria["covariates"].values()]
     owners = np.concatenate([history.owners[events], *named])
@@ -88,9 +89,8 @@ def describe_history(history: History, people: People, index_days: np.ndarray, d
         "stays": _count_runs(recent.keep(recent.care & Care.INPATIENT != 0), apart=2),
         "emergency_visits": _count_runs(recent.keep(recent.care & Care.EMERGENCY != 0), apart=1),
         "exact": exact,
-        "fills": history.keep(kinds[history.codes] == DRUG).sizes(),
-        "diagnoses": history.keep(kinds[history.codes] == DIAGNOSIS).sizes(),
-        "procedures": history.keep(kinds[history.codes] == PROCEDURE).sizes(),
+        **{name: history.keep(kinds[history.codes] == kind).sizes() for name, kind in COUNTS.items()},
+        **{f"recent_{name}": month.keep(kinds[month.codes] == kind).sizes() for name, kind in COUNTS.items()},
         "drugs": seen @ is_drug_ever.astype(np.int32),
         "indicators": list_array(seen.indptr, seen.indices.astype(np.int32)),
     }

@@ -20,7 +20,7 @@ from rxcohort.cohorts.covariates import (
 from rxcohort.cohorts.traits import TRAITS, trait_covariates
 from rxcohort.errors import UserError
 from rxcohort.stats.balance import Moments, arm_correlation, preference_score
-from rxcohort.stats.elastic_net import fit_logistic
+from rxcohort.stats.elastic_net import fit_logistic, relax
 from rxcohort.stats.splines import quantile_knots, spline_basis
 
 _FOLDS = 5
@@ -100,13 +100,14 @@ def choose_terms(sample: Sample) -> Terms:
 
 
 def fit_model(sample: Sample, terms: Terms, labels: np.ndarray) -> tuple[Model, np.ndarray]:
-    """An elastic net for a label, and each row's held-out logit."""
+    """A relaxed elastic net for a label, and each row's held-out logit."""
     matrix, is_named = (
         terms.matrix(sample.members, sample.indicators).tocsc(),
         np.isin(terms.columns, terms.covariates.named),
     )
     factors = np.append(np.ones(matrix.shape[1] - len(terms.columns)), ~is_named)
     fit = fit_logistic(matrix, labels, np.arange(len(labels)) % _FOLDS, penalty_factors=factors)
+    fit = relax(matrix, labels, fit, factors)
     return Model(terms, fit.intercept, fit.coefficients), fit.held_out_logits
 
 

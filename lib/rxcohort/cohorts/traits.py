@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from rxcohort.claims.timelines import DIAGNOSIS, DRUG, PROCEDURE
 from rxcohort.cohorts.batches import values
 from rxcohort.settings.study import StudySettings
 from rxcohort.stats.coarsening import coarsen
 
 SCORES = ("charlson", "elixhauser", "frailty")
+#: The kind of event that each counts in the whole history, and after `recent_` in its last month.
+COUNTS = {"fills": DRUG, "diagnoses": DIAGNOSIS, "procedures": PROCEDURE}
 #: Columns of `members`. `exclude_covariates` takes these names too.
-TRAITS = ("sex", "age", "year", "fills", "diagnoses", "procedures", "stays", "emergency_visits", *SCORES)
+TRAITS = ("sex", "age", "year", *COUNTS, *(f"recent_{name}" for name in COUNTS), "stays", "emergency_visits", *SCORES)
 #: The last age of each band but the oldest.
 AGE_EDGES = (5, 10, 15, 25, 40, 55, 70)
 

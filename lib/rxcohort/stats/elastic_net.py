@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 from rxcohort.stats.descent import Columns, Fit, Penalty, column_products, log_losses, solve
 
@@ -16,6 +17,8 @@ _PATH_STEPS = 27
 # The held-out loss has turned once it is above its best by this many standard errors, and by this much in all.
 _TURN_ERRORS = 3.0
 _TURN_LOSS = 3.0
+# `relax` divides a term's penalty by e for each such step in its squared z-score, down to a share of what it was.
+_RELAXED_AT, _LEAST_FACTOR = 3.0, 0.02
 
 
 class LogisticModel(NamedTuple):
@@ -67,6 +70,30 @@ def fit_logistic(
     mean_fit = Fit(*(np.mean(parts, axis=0) for parts in zip(*best.fits, strict=True)))
     final = next(fit_path(columns, labels, everybody, unit, [best.strength], start=mean_fit))
     return LogisticModel(float(final.intercept), final.coefficients, best.strength, best.logits)
+
+
+def relax(
+    features: sparse.sparray,
+    labels: np.ndarray,
+    model: LogisticModel,
+    penalty_factors: np.ndarray,
+    l1_ratio: float = 0.5,
+) -> LogisticModel:
+    """Fit a model again with less penalty on each term, the clearer the model has found that term to be.
+
+    The penalty that predicts best shrinks even the strong terms, and a weight made from it leaves them unbalanced.
+    """
+    labels, logits = np.asarray(labels, dtype=np.float64), model.intercept + features @ model.coefficients
+    precisions, used = expit(logits) * expit(-logits), np.flatnonzero(model.coefficients)
+    terms, factors = features[:, used], penalty_factors.astype(np.float64)
+    information = precisions @ terms.power(2) - (precisions @ terms) ** 2 / precisions.sum()
+    factors[used] *= np.exp(-(model.coefficients[used] ** 2) * information / _RELAXED_AT).clip(_LEAST_FACTOR)
+    unit, start = (
+        Penalty(l1_ratio * factors, (1 - l1_ratio) * factors),
+        Fit(model.intercept, model.coefficients, logits),
+    )
+    fit = next(fit_path(Columns.of(features), labels, np.ones(len(labels), bool), unit, [model.penalty], start))
+    return model._replace(intercept=float(fit.intercept), coefficients=fit.coefficients)
 
 
 class _Trial(NamedTuple):

@@ -12,7 +12,9 @@ from rxcohort.study.calibration import NULL_KEY, Nulls
 
 MIN_EQUIPOISE = 0.2
 MAX_DETECTABLE_RATIO = 4
-MAX_SYSTEMATIC_ERROR = 0.25
+#: Systematic error fails if it is clearly above the first. It passes if it is clearly under the first, and not clearly
+#: above the second: the outcome of interest is often confounded more than the controls are.
+MAX_SYSTEMATIC_ERROR, SLIGHT_SYSTEMATIC_ERROR = 0.25, 0.05
 _WORST_FIRST = ["fail", "not_evaluated", "pass"]
 
 
@@ -50,7 +52,10 @@ def diagnose(estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, n
         "equipoise": (equipoise, _verdict(equipoise >= MIN_EQUIPOISE, equipoise < MIN_EQUIPOISE)),
         # Few events are no sign of bias. They only leave the interval without the numbers that it rests on.
         "minimum_detectable_ratio": (detectable, _verdict(detectable < MAX_DETECTABLE_RATIO, False)),
-        "systematic_error": (error, _verdict(high < MAX_SYSTEMATIC_ERROR, low >= MAX_SYSTEMATIC_ERROR)),
+        "systematic_error": (
+            error,
+            _verdict((high < MAX_SYSTEMATIC_ERROR) & (low < SLIGHT_SYSTEMATIC_ERROR), low >= MAX_SYSTEMATIC_ERROR),
+        ),
     }
     named = estimates[["method", "follow_up", "outcome"]]
     others = (named.assign(diagnostic=name, value=value, verdict=v) for name, (value, v) in checks.items())

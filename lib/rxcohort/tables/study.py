@@ -55,6 +55,7 @@ MEMBERS = Table(
         Column("fills", "int", "Fills in the history."),
         Column("diagnoses", "int", "Diagnoses in the history."),
         Column("procedures", "int", "Procedures in the history."),
+        *(Column(f"recent_{name}", "int", "Those of the last month.") for name in ("fills", "diagnoses", "procedures")),
         Column("stays", "int", "Runs of days with inpatient care in the last year."),
         Column("emergency_visits", "int", "Days with emergency care in the last year."),
         Column("charlson", "float", "The Charlson index of the last year."),

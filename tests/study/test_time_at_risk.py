@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rxcohort.cohorts.design import resolve_design
@@ -175,6 +175,7 @@ def naive_episodes(fills, drugs, stockpiling, gap, grace):
     st.integers(0, 5),
     st.booleans(),
 )
+@example([{(0, "a10"): 5, (0, "a20"): 7, (2, "a20"): 3, (3, "b10"): 4, (4, "am"): 2}], True, 0, 0, False)
 def test_episodes_agree_with_counting_the_tablets(records, stockpiling, gap, grace, is_combination):
     target, parts = ({"all": ["a", "b"]}, ["a", "b"]) if is_combination else (["a", "b"], ["ab"])
     design = design_of(PHARMACY, target=target, washout_days=0, stockpiling=stockpiling, gap_days=gap, grace_days=grace)

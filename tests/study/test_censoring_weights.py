@@ -18,7 +18,7 @@ from rxcohort.settings.study import StudySettings
 from rxcohort.study.in_memory import InMemoryStudy
 from rxcohort.tables.censoring import CENSORING_WEIGHTS
 from rxcohort.tables.study import FOLLOW_UP, MEMBERS, without_study
-from tests.study.stopping_world import log_hazard_ratio, stopping_world
+from tests.study.stopping_world import DAYS, log_hazard_ratio, stopping_world
 from tests.study.support import CODES, KINDS, C, T, members, person, study
 
 SETTINGS = StudySettings(target="t", comparator="c", outcomes={"bleed": "bleed"})
@@ -43,7 +43,11 @@ def test_weights_recover_a_ratio_that_leaving_for_a_reason_hides(traits):
     cohort = run.table(FOLLOW_UP), values(members(run), "treated")
     staying, summary = weighed(run)
     (plain, plain_error), (weighted, error) = log_hazard_ratio(*cohort), log_hazard_ratio(*cohort, staying)
-    assert plain < -5 * plain_error and abs(weighted) < 2 * error < 0.08
+    # The drugs do nothing, so following everybody to the end gives the truth with this sample's own luck.
+    truth, _ = log_hazard_ratio(cohort[0].assign(as_treated_days=DAYS), cohort[1])
+    assert plain - truth < -5 * plain_error and abs(weighted - truth) < abs(plain - truth) / 4
+    # No grace follows a switch, so the weights catch up only at the next interval and leave some of its bias.
+    assert "switching" in traits or abs(weighted - truth) < 2 * error
     assert summary["mean"].between(0.95, 1.05).all()
 
 

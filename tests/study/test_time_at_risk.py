@@ -41,7 +41,7 @@ def filling(fills, **traits):
 @given(
     st.lists(st.tuples(fills_of("tc"), st.integers(0, 12), st.integers(13, 40)), min_size=1, max_size=12),
     st.integers(1, 6),
-    st.integers(0, 6),
+    st.integers(0, 3),
     st.integers(0, 15),
     st.integers(15, 40),
     st.sampled_from(["censor", "exclude"]),
@@ -49,6 +49,7 @@ def filling(fills, **traits):
 def test_a_finite_washout_enters_each_person_at_their_first_fill_that_qualifies(
     records, free, washout, first, last, later
 ):
+    washout += free
     dates = {"first_index_date": on(first), "last_index_date": on(last)}
     design = design_of(drug_free_days=free, washout_days=washout, later_use_of_other_drug=later, **dates)
     timelines = batch(

@@ -60,7 +60,7 @@ def screen(timelines: pa.RecordBatch, design: Design) -> Screening:
     is_new, dates = {}, _date_rules(entry, design)
     if settings.drug_free_days or not all(map(is_plain, design.arms)):
         is_new = {name: met & (other_drug_days > index_days) for name, met in _drug_rule(entry, people, design).items()}
-    rules: dict[str, np.ndarray] = {_ONE_DRUG: ~in_arm.all(axis=0)}
+    rules = {_ONE_DRUG: ~(in_arm[0] & in_arm[1])}
     covered = _coverage_rule(entry, people, design)
     is_start = np.all([*(rules | is_new | covered).values()], axis=0)
     # Anybody's first fill on record is drug-free, so a finite washout tells only after the rules that pass over it.

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from rxcohort.claims.timelines import DRUG, PRODUCT, list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import values
-from rxcohort.cohorts.covariates import included_traits
 from rxcohort.cohorts.design import Design
+from rxcohort.cohorts.traits import included_traits
 from rxcohort.definitions.events import NEVER, key
 
 #: The columns of `members` that the history is read from.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rxcohort.cohorts.design import resolve_design
@@ -41,7 +41,7 @@ def filling(fills, **traits):
 @given(
     st.lists(st.tuples(fills_of("tc"), st.integers(0, 12), st.integers(13, 40)), min_size=1, max_size=12),
     st.integers(1, 6),
-    st.integers(0, 6),
+    st.integers(0, 3),
     st.integers(0, 15),
     st.integers(15, 40),
     st.sampled_from(["censor", "exclude"]),
@@ -49,6 +49,7 @@ def filling(fills, **traits):
 def test_a_finite_washout_enters_each_person_at_their_first_fill_that_qualifies(
     records, free, washout, first, last, later
 ):
+    washout += free
     dates = {"first_index_date": on(first), "last_index_date": on(last)}
     design = design_of(drug_free_days=free, washout_days=washout, later_use_of_other_drug=later, **dates)
     timelines = batch(
@@ -175,6 +176,7 @@ def naive_episodes(fills, drugs, stockpiling, gap, grace):
     st.integers(0, 5),
     st.booleans(),
 )
+@example([{(0, "a10"): 5, (0, "a20"): 7, (2, "a20"): 3, (3, "b10"): 4, (4, "am"): 2}], True, 0, 0, False)
 def test_episodes_agree_with_counting_the_tablets(records, stockpiling, gap, grace, is_combination):
     target, parts = ({"all": ["a", "b"]}, ["a", "b"]) if is_combination else (["a", "b"], ["ab"])
     design = design_of(PHARMACY, target=target, washout_days=0, stockpiling=stockpiling, gap_days=gap, grace_days=grace)

@@ -38,7 +38,7 @@ class BiasLine(NamedTuple):
 
 
 def fit_bias_line(log_ratios: Measured, removed: Measured) -> BiasLine | None:
-    """The line through the origin and the negative controls, allowing for the errors on both axes.
+    """The line through the origin and the negative controls, less the random error that the two axes share.
 
     None unless it clearly rises, and predicts each control from the others better than their mean does, which is how
     standard calibration predicts.
@@ -48,13 +48,13 @@ def fit_bias_line(log_ratios: Measured, removed: Measured) -> BiasLine | None:
     for _ in range(_ROUNDS):
         variances = _variances(slope, log_ratios, removed)
         weights = 1 / (variances + scatter)
-        products, squares = weights * (x * y + x_errors**2), weights * (x**2 - x_errors**2)
-        if squares.sum() <= squares.max().clip(0):  # The controls are not confounded enough to give a slope.
+        products, squares = weights * (x * y + x_errors**2), weights * x**2
+        if np.count_nonzero(squares) < 2:
             return None
         slope = max(products.sum() / squares.sum(), 0)
         excess = (y - slope * x) ** 2 * len(y) / (len(y) - 1) - variances
         scatter = max(np.average(excess, weights=weights**2), 0)
-    line = BiasLine(slope, (weights @ x**2) / squares.sum() ** 2, scatter, len(y))
+    line = BiasLine(slope, 1 / squares.sum(), scatter, len(y))
     shares = 1 / (y_errors**2 + fit_null(y, y_errors).sd ** 2)
     slopes = (products.sum() - products) / (squares.sum() - squares)
     by_mean = (shares @ y - shares * y) / (shares.sum() - shares)

@@ -38,21 +38,14 @@ def calibrate(table: pd.DataFrame, nulls: Nulls) -> pd.DataFrame:
 
 
 def adjust_for_bias(table: pd.DataFrame) -> pd.DataFrame:
-    """Add the bias analysis of the outcomes of interest, from the `confounding` in each one's crude row.
-
-    It is made for the primary analysis, unless that is the paper's match, which does not balance the score.
-    """
+    """Add the bias analysis to the primary estimates of the outcomes of interest. It needs their crude ones too."""
     columns = ["bias_adjusted_ratio", "bias_adjusted_ci_low", "bias_adjusted_ci_high"]
-    found, is_crude = pd.DataFrame(np.nan, table.index, columns), table["method"] == CRUDE
-    confounding = table[is_crude].set_index(["follow_up", "outcome"])[["confounding", "confounding_error"]]
-    adjusted = table.loc[
-        table["is_primary"] & (table["method"] != "embedding"),
-        [*NULL_KEY, "outcome", "role", "hazard_ratio", "standard_error"],
-    ]
-    for _, rows in adjusted.join(confounding, on=["follow_up", "outcome"]).dropna().groupby(NULL_KEY):
-        controls, outcomes = rows[rows["role"] == "negative_control"], rows[rows["role"] == "outcome"]
-        if len(controls) >= MIN_NEGATIVE_CONTROLS and (line := fit_bias_line(*_both_axes(controls))):
-            found.loc[outcomes.index] = np.exp(line.interval(*_both_axes(outcomes))).T
+    found, known = pd.DataFrame(np.nan, table.index, columns), table[table["hazard_ratio"].notna()]
+    crude = known[known["method"] == CRUDE].set_index(["follow_up", "outcome"])[["hazard_ratio", "standard_error"]]
+    rows = known[known["is_primary"]].join(crude, on=["follow_up", "outcome"], how="inner", rsuffix="_crude")
+    controls, outcomes = rows[rows["role"] == "negative_control"], rows[rows["role"] == "outcome"]
+    if len(controls) >= MIN_NEGATIVE_CONTROLS and (line := fit_bias_line(_log_ratios(controls), _removed(controls))):
+        found.loc[outcomes.index] = np.exp(line.interval(_log_ratios(outcomes), _removed(outcomes))).T
     return table.join(found)
 
 
@@ -60,5 +53,7 @@ def _log_ratios(rows: pd.DataFrame) -> Measured:
     return Measured(np.log(rows["hazard_ratio"].to_numpy()), rows["standard_error"].to_numpy())
 
 
-def _both_axes(rows: pd.DataFrame) -> tuple[Measured, Measured]:
-    return _log_ratios(rows), Measured(rows["confounding"].to_numpy(), rows["confounding_error"].to_numpy())
+def _removed(rows: pd.DataFrame) -> Measured:
+    """The crude log ratio less the adjusted one. The crude is the more precise, so their variances subtract."""
+    variances = (rows["standard_error"] ** 2 - rows["standard_error_crude"] ** 2).clip(0)
+    return Measured(np.log(rows["hazard_ratio_crude"] / rows["hazard_ratio"]).to_numpy(), np.sqrt(variances.to_numpy()))

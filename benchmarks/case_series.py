@@ -128,14 +128,16 @@ def _between_people(users: pa.RecordBatch) -> tuple[float, float]:
     episodes = [Spans(case, first + 1, last) for case, first, last in (spans_of(users, arm) for arm in ARMS)]
     pieces = cut(spans_of(users, "observed"), episodes, events, np.empty(0, int))
     counts, days = (np.bincount(pieces.windows, each)[1:3] for each in (pieces.events, pieces.days))
-    return np.diff(np.log(counts / days)).item(), np.sqrt((1 / counts).sum())
+    with np.errstate(divide="ignore"):
+        return np.diff(np.log(counts / days)).item(), np.sqrt((1 / counts).sum())
 
 
 def coverage(count: int = 400) -> None:
     for people in 1500, 10_000:
         table = replicates(World(people=people), count).assign(fails=lambda rows: rows["verdict"] == "fail")
-        print(f"\n{people:,} people, {count} replicates")
-        print(table.groupby("estimate")[["error", "standard_error", "covers", "fails"]].mean().round(3))
+        given = table[np.isfinite(table["error"])].groupby("estimate")
+        print(f"\n{people:,} people, {count} replicates, of which some may give no estimate")
+        print(given[["error", "standard_error", "covers", "fails"]].mean().round(3).assign(given=given.size()))
 
 
 if __name__ == "__main__":

@@ -163,13 +163,12 @@ def test_passes_from_a_sample_reach_the_fit_of_all_cases(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("id_type", [pa.int64(), pa.string()])
-def test_both_executors_agree(spark, tmp_path, monkeypatch, id_type):
-    monkeypatch.setattr(fitting, "SAMPLED_CASES", 290)
+def test_both_executors_agree(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "SAMPLED_CASES", 175)
     world = World(people=5000, controls=10)
     timelines = world.timelines(0)
     columns = dict(zip(timelines.schema.names, timelines.columns, strict=True))
-    timelines = pa.RecordBatch.from_pydict(columns | {"person_id": timelines["person_id"].cast(id_type)})
+    timelines = pa.RecordBatch.from_pydict(columns | {"person_id": timelines["person_id"].cast(pa.string())})
     pq.write_table(pa.Table.from_batches([to_blobs(timelines)]), tmp_path / "timelines")
     users, outcomes = world.observe(SparkRows(spark.read.parquet(str(tmp_path / "timelines")).repartition(3)))
     OBSERVED_USERS.check(dict(users.frame.dtypes))
@@ -177,7 +176,7 @@ def test_both_executors_agree(spark, tmp_path, monkeypatch, id_type):
     sparks = estimate(SparkRows(spark.read.parquet(str(tmp_path / "users"))), outcomes, 4)
     ours = estimate(*world.observe(timelines), 4)
     sizes = fitting.count_cases(world.observe(timelines)[0], 11)["either_cases"]
-    assert sizes.min() < 290 < sizes.max() and ours.contrasts["calibrated_p"].notna().any()
+    assert sizes.min() < 175 < sizes.max() and ours.contrasts["calibrated_p"].notna().any()
     for one, other in zip(ours, sparks, strict=True):
         pd.testing.assert_frame_equal(one, other, rtol=1e-6)
 

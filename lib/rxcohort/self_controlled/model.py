@@ -47,7 +47,8 @@ class Model(NamedTuple):
     def series(self, cases: pa.RecordBatch) -> CaseSeries:
         """The cases' observed time, cut at each calendar month. A piece's period is its month from January 1970."""
         observed, births = spans_of(cases, "observed"), _birth_months(cases)
-        months = np.arange(month_of(observed.first.min()), month_of(observed.last.max()) + 1)
+        first, last = month_of(np.array([observed.first.min(), observed.last.max()]))
+        months = np.arange(first, last + 1)
         pieces = cut_cases(cases, months[1:].astype("datetime64[M]").astype("datetime64[D]").astype(np.int64))
         age_at_first_month, youngest = months[0] - births, months[0] - births.max()
         ages = np.arange(youngest, months[-1] - births.min() + 1)

@@ -49,6 +49,12 @@ def test_an_episode_ends_when_as_treated_follow_up_does():
     assert study(somebody, C, grace_days=10).table(FOLLOW_UP)["as_treated_days"][0] == 60
 
 
+def test_episodes_follow_stockpiling_and_combinations():
+    assert spans("target", person((400, "t"), (410, "t")), stockpiling=True, grace_days=0) == [(400, 460)]
+    both, somebody = {"all": [{"codes": "t"}, {"codes": "aspirin"}]}, person((400, "t", 90), (420, "aspirin", 10))
+    assert spans("target", somebody, target=both, grace_days=0) == [(420, 430)]
+
+
 def test_everybody_with_a_drug_and_observed_time_is_kept_though_no_new_user():
     prevalent, both = person((10, "t")), person((400, "t"), (400, "c"))
     others = person((400, "bleed")), person((100, "t"), spells=[(0, 300)]), person((900, "t"))

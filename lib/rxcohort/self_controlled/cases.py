@@ -11,12 +11,9 @@ from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.new_users import find_users
 from rxcohort.cohorts.outcomes import Outcomes
 from rxcohort.cohorts.rows import Rows
-from rxcohort.cohorts.treatment import treatment
+from rxcohort.cohorts.treatment import episodes
 from rxcohort.definitions import events as ops
 from rxcohort.definitions.events import NEVER, Events
-from rxcohort.definitions.people import People
-from rxcohort.settings.definitions import form
-from rxcohort.settings.study import StudySettings
 from rxcohort.stats.case_series import Spans
 from rxcohort.tables.self_controlled import OBSERVED_USERS
 from rxcohort.tables.study import ARMS
@@ -30,16 +27,16 @@ def find_cases(timelines: Rows, design: Design, outcomes: Outcomes, period: tupl
 def _observe(users: pa.RecordBatch, design: Design, outcomes: Outcomes, period: tuple[int, int]) -> pa.RecordBatch:
     people, count = design.people(users), len(users)
     observed = _observed_time(users, people.spells, design, period)
-    episodes = {name: _episodes(arm, people, design.settings) for name, arm in zip(ARMS, design.arms, strict=True)}
+    on_drugs = {name: episodes(arm, people, design.settings) for name, arm in zip(ARMS, design.arms, strict=True)}
     columns = {name: users[name] for name in ("person_id", "birth_year")}
-    for name, found in {"observed": observed, **episodes}.items():
+    for name, found in {"observed": observed, **on_drugs}.items():
         columns[f"{name}_starts"], columns[f"{name}_ends"] = _lists(count, found.person, found.start, found.end)
 
     firsts = [ops.first(people.find(finder)) for finder in outcomes.finders]
     parts = [np.array([each.person, np.full(each.size, number), each.start]) for number, each in enumerate(firsts)]
     onsets = np.hstack([np.empty((3, 0), int), *parts])
     columns["outcomes"], columns["onsets"] = _lists(count, *onsets[:, np.argsort(onsets[0], kind="stable")])
-    treated = np.concatenate([each.person for each in episodes.values()])
+    treated = np.concatenate([each.person for each in on_drugs.values()])
     return pa.RecordBatch.from_pydict(columns).take(np.intersect1d(observed.person, treated))
 
 
@@ -54,12 +51,6 @@ def _observed_time(users: pa.RecordBatch, spells: Events, design: Design, period
     if settings.max_age is not None:
         last = np.minimum(last, _new_years_day(born + settings.max_age + 1) - 1)
     return Events.of(spells.person, first, last).at(first <= last)
-
-
-def _episodes(arm: form.Finder, people: People, settings: StudySettings) -> Events:
-    """Each episode of an arm's treatment, from its first fill to the last day that as-treated follow-up would count."""
-    fills = people.find(treatment(arm))
-    return ops.merged(fills._replace(end=fills.end + 1 + settings.grace_days), 0)
 
 
 def _new_years_day(years: np.ndarray) -> np.ndarray:

@@ -121,17 +121,19 @@ def main() -> None:
         print(f"one: {one:.1f} s; {len(names)}: {every:.1f} s, {every / one:.1f} times as long", flush=True)
         found = dict(project.table("periods").groupBy("definition").count().collect())
 
+        began = time.perf_counter()
         database, counts = circe.database(source), {}
+        loading = time.perf_counter() - began
         queries = {name: circe.circe_sql(text, "duckdb", "main") for name, text in cohorts.items()}
         count = "SELECT count(*) FROM cohort"
         duck = timed(
             lambda: counts.update({n: database.execute(q).execute(count).fetchone()[0] for n, q in queries.items()})
         )
         agree = sum(found.get(name, 0) == number for name, number in counts.items())
-        print(
-            f"DuckDB, loaded: {duck:.1f} s, {duck / every:.1f} times; {agree} agree; {sum(counts.values()):,} rows",
-            flush=True,
-        )
+        print(f"DuckDB, loaded: {duck:.1f} s, {duck / every:.1f} times; {agree} agree; {sum(counts.values()):,} rows")
+        print(f"DuckDB, with loading: {duck + loading:.1f} s, {(duck + loading) / every:.1f} times", flush=True)
+        if not options.on_spark:
+            return
         on_spark = len(names) * circe_on_spark(spark, source, [*cohorts.values()][: options.on_spark], scratch)
         print(f"Spark, scaled from {options.on_spark}: {on_spark:.0f} s, {on_spark / every:.1f} times", flush=True)
 

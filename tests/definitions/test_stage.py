@@ -1,6 +1,7 @@
 """Definitions of every kind on Eunomia, through the command and in a study."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,8 @@ import yaml
 
 import rxcohort
 from rxcohort.cli import main
+from rxcohort.stages.refresh import refresh
+from rxcohort.warehouse import Warehouse
 
 
 def cohort(domain, concept, prior_days=0):
@@ -75,6 +78,25 @@ def test_each_gives_the_published_counts_as_an_outcome(project):
     assert counts.to_numpy().tolist() == [[1800, 830, 355, 124]] * 3
     page = project.study("s").report(project.settings.report + "-of-s")
     assert "It always held ulcer 2" in (text := Path(page).read_text()) and "entry into an ATLAS cohort" in text
+
+
+@pytest.mark.slow
+def test_atlas_cohorts_alone_refuse_a_shrunk_delivery_and_unreadable_dates(spark, shared_data, tmp_path):
+    source = shutil.copytree(shared_data / "eunomia", tmp_path / "data", copy_function=shutil.copyfile)
+    (tmp_path / "bleed.json").write_text(cohort("ConditionOccurrence", 192671))
+    conf = {
+        "source": {"layout": "omop", "path": source},
+        "definitions": {"bleed": {"atlas": str(tmp_path / "bleed.json")}},
+    }
+    settings = rxcohort.open(conf | {"warehouse": tmp_path / "wh"}).settings
+    refresh(warehouse := Warehouse(spark, settings.warehouse), settings, ["definitions"])
+    rows = pd.read_csv(file := source / "condition_occurrence.csv.gz", dtype=str)
+    rows[:30_000].to_csv(file, index=False)
+    with pytest.raises(rxcohort.UserError, match=f"condition_occurrence has 30,000 rows, and had {len(rows):,}"):
+        refresh(warehouse, settings, ["definitions"])
+    rows.assign(CONDITION_START_DATE="soon").to_csv(file, index=False)
+    with pytest.raises(rxcohort.UserError, match="479 of the rows that ATLAS cohorts read"):
+        refresh(warehouse, settings, ["definitions"])
 
 
 def test_the_users_table_is_not_written_into_and_may_not_shrink(project):

@@ -1,4 +1,4 @@
-"""Gathers by person the rows that `atlas` and `table` definitions can use, in one reading of each table."""
+"""Sorts by person the rows that `atlas` and `table` definitions can use, in one reading of each table."""
 
 import math
 import posixpath
@@ -19,18 +19,16 @@ from rxcohort.definitions.source_tables import SourceTables
 from rxcohort.errors import UserError
 from rxcohort.settings.definitions import form, omop
 from rxcohort.shares import share_of
-from rxcohort.tables.definitions import ROWS
 
-_FIELDS = ("table", "id", "concept", "source", "start", "end", "visit", "attributes")
 _NUMBERS = dict.fromkeys(["id", "concept", "source", "visit"], ABSENT)
 
 
 def import_rows(forms: tuple, bindings: Bindings, tables: SourceTables, people: DataFrame | None) -> DataFrame:
-    """Rows of `imported_rows`. `people` has the ids of the timelines, unless only ATLAS cohorts are wanted."""
+    """The rows for `gather`. `people` has the ids of the timelines, unless only ATLAS cohorts are wanted."""
     id_type = _id_type(tables) if people is None else dict(people.dtypes)["person_id"]
-    frames = []
+    frames, every = [], form.nodes(forms, form.Rows)
     for number, (table, attributes) in enumerate(bindings.columns.items()):
-        wanted = [rows for rows in form.nodes(forms, form.Rows) if rows.table == table]
+        wanted = [rows for rows in every if rows.table == table]
         select = partial(_select, table, attributes, wanted, id_type, tables)
         if (rows := tables.read(table, ["person_id"], select)) is None:
             if table in (omop.PERSON, omop.OBSERVATION_PERIODS):
@@ -41,21 +39,14 @@ def import_rows(forms: tuple, bindings: Bindings, tables: SourceTables, people: 
         elif people is not None:
             rows = _of_known_people(rows, people, table, tables)
         frames.append(rows.withColumn("table", F.lit(number)))
-    is_read = F.col("is_read") & F.col("person_id").isNotNull()
-    return (
-        stack(frames)
-        .groupBy("person_id")
-        .agg(
-            F.collect_list(F.when(is_read, F.struct(*_FIELDS))).cast(ROWS.type).alias("rows"),
-            F.count_if(~is_read).alias("unreadable"),
-        )
-    )
+    # Spark's own `collect_list` takes twice as long as this and `gather`.
+    return stack(frames).repartition("person_id").sortWithinPartitions("person_id")
 
 
 def describe_losses(imported: DataFrame, most_unreadable: float) -> list[str]:
     """A sentence about the OMOP rows that were left out, if any were. Refuses to lose many."""
-    kept, lost = (total or 0 for total in imported.agg(F.sum(F.size("rows")), F.sum("unreadable")).collect()[0])
-    return _about_unreadable(lost, kept + lost, "the rows that ATLAS cohorts read", most_unreadable)
+    read, lost = (total or 0 for total in imported.agg(F.sum("read"), F.sum("unreadable")).collect()[0])
+    return _about_unreadable(lost, read, "the rows that ATLAS cohorts read", most_unreadable)
 
 
 def _about_unreadable(lost: int, read: int, what: str, most_unreadable: float) -> list[str]:

@@ -35,7 +35,10 @@ def pack_periods(batch: pa.RecordBatch, finders: Sequence[form.Finder], bindings
         "periods": (np.searchsorted(owners, places), _structs(columns, ["definition", "start", "end"])),
         "tallies": (places.clip(0, 1) * sums.shape[1], _structs(sums, ["cell", *COUNTS])),
     }
-    return pa.RecordBatch.from_pydict({"person_id": batch["person_id"]} | {n: list_array(*v) for n, v in lists.items()})
+    packed = {"person_id": batch["person_id"]} | {name: list_array(*parts) for name, parts in lists.items()}
+    none = pa.nulls(len(batch), pa.int64())
+    counts = {name: batch[name] if name in batch.schema.names else none for name in ("read", "unreadable")}
+    return pa.RecordBatch.from_pydict(packed | counts)
 
 
 def unpack_periods(packed: DataFrame, names: Sequence[str]) -> DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 
 from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from rxcohort.claims.frames import stack
 from rxcohort.claims.intake.columns import Columns
@@ -20,6 +21,7 @@ class SourceTables:
         self.cautions: list[str] = []
         #: The number of rows of each of the user's tables.
         self.rows_read: dict[str, int] = {}
+        self._opened: dict[str, DataFrame] = {}
 
     def parts(self, table: str) -> list[Part]:
         """The files of a table of the source, which may be none, or of one at a location."""
@@ -40,4 +42,15 @@ class SourceTables:
             self.cautions.append(
                 f"The source has no table {table}, so what an ATLAS cohort seeks there is never found."
             )
-        return stack(frames) if frames else None
+            return None
+        self._opened[table] = stack(frames)
+        return self._opened[table]
+
+    def count(self, tables: Collection[str]) -> dict[str, int]:
+        """The number of rows of some tables that have been read. One that the source lacks has none."""
+        counts = stack(
+            rows.agg(F.lit(name), F.count("*")).toDF("name", "rows")
+            for name, rows in self._opened.items()
+            if name in tables
+        )
+        return dict.fromkeys(tables, 0) | dict(counts.collect())

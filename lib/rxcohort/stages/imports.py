@@ -3,11 +3,14 @@
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from rxcohort.claims.blobs import map_lists
 from rxcohort.claims.intake.files.reading import explained_failures
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.timelines import UNSCANNED
+from rxcohort.cohorts.batches import bounded
 from rxcohort.definitions.bindings import Bindings, imported_columns
 from rxcohort.definitions.concept_sets import VOCABULARY, resolve_concept_sets
+from rxcohort.definitions.gathering import gather
 from rxcohort.definitions.importing import describe_losses, import_rows, with_imported
 from rxcohort.definitions.source_tables import SourceTables
 from rxcohort.errors import UserError
@@ -43,19 +46,24 @@ def imports_version(forms: tuple, source: SourceSettings, spark: SparkSession) -
 
 
 @explained_failures()
-def write_imports(forms: tuple, source: SourceSettings, space: Workspace, with_timelines: bool = True) -> list[str]:
+def write_imports(forms: tuple, source: SourceSettings, space: Workspace) -> list[str]:
     """Write the `IMPORTS`, and return sentences on what is missing from them."""
     imported = tuple(form.nodes(forms, form.Imported))
-    if with_timelines and any(map(is_omop, imported_columns(imported))):
+    if any(map(is_omop, imported_columns(imported))):
         _refuse_newer_source(source, space)
     tables = SourceTables(space.spark, source)
-    concept_sets: pd.DataFrame = resolve_concept_sets(form.nodes(imported, frozenset), tables)
+    concept_sets = resolve_concept_sets(form.nodes(imported, frozenset), tables)
     space.write(CONCEPT_SETS, concept_sets)
-    people = space.read(TIMELINES) if with_timelines else None
-    space.write(IMPORTED_ROWS, import_rows(imported, Bindings.of(imported, None, concept_sets), tables, people))
-    counts = pd.DataFrame(tables.rows_read.items(), columns=["source", "rows"])
-    space.write(IMPORT_QUALITY, counts.assign(check="read"))
+    rows = import_rows(imported, Bindings.of(imported, None, concept_sets), tables, space.read(TIMELINES))
+    schema = IMPORTED_ROWS.schema(dict(rows.dtypes)["person_id"])
+    space.write(IMPORTED_ROWS, map_lists(rows, lambda batches: gather(bounded(batches)), schema))
+    space.write(IMPORT_QUALITY, as_quality(tables.rows_read))
     return [*dict.fromkeys(tables.cautions), *describe_losses(space.read(IMPORTED_ROWS), source.max_unreadable)]
+
+
+def as_quality(rows_read: dict[str, int]) -> pd.DataFrame:
+    """The number of rows of each table, in the form of `quality`."""
+    return pd.DataFrame(rows_read.items(), columns=["source", "rows"]).assign(check="read")
 
 
 def timelines_for(forms: tuple, space: Workspace) -> DataFrame:

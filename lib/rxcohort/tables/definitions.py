@@ -11,6 +11,10 @@ ROWS = Column(
     "attributes:array<double>>>",
     "The person's rows that an `atlas` or `table` definition can use, with the other columns that it tests.",
 )
+_ROW_COUNTS = (
+    Column("read", "bigint", "The person's rows that were imported or left out."),
+    Column("unreadable", "bigint", "Rows left out for their id or dates."),
+)
 
 PERIODS = Table(
     "periods",
@@ -59,15 +63,18 @@ IMPORTED_ROWS = Table(
     "imported_rows",
     "What `atlas` and `table` definitions read of one person.",
     ("person_id",),
-    (
-        _PERSON,
-        ROWS,
-        Column("unreadable", "bigint", "Rows left out for their id or dates."),
-    ),
+    (_PERSON, ROWS, *_ROW_COUNTS),
 )
 
 IMPORT_QUALITY = Table(
     "import_quality", "The number of rows read from one `table` of a study.", QUALITY.key, QUALITY.columns
+)
+
+DEFINITION_QUALITY = Table(
+    "definition_quality",
+    "The number of rows of one OMOP table, where all definitions are ATLAS cohorts and so need no ingest.",
+    QUALITY.key,
+    QUALITY.columns,
 )
 
 PACKED_PERIODS = Table(
@@ -80,5 +87,6 @@ PACKED_PERIODS = Table(
         Column(
             "tallies", "array<struct<cell:bigint,periods:bigint,people:bigint,new_cases:bigint,days:bigint>>", "Sums."
         ),
+        *_ROW_COUNTS,
     ),
 )

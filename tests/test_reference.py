@@ -37,7 +37,8 @@ def test_the_settings_in_the_docs_are_valid(name, tmp_path):
     if "outcomes" in shown:
         shown = {"studies": {"bleed": shown}}
     studies = {study: STUDY | settings for study, settings in shown.get("studies", {}).items()}
-    parse_settings({"warehouse": "warehouse", "source": {"path": "data"}, **shown, "studies": studies}, tmp_path)
+    source = {"layout": "omop", "path": "data"}
+    parse_settings({"warehouse": "warehouse", "source": source, **shown, "studies": studies}, tmp_path)
 
 
 def write_example(file):

@@ -8,6 +8,7 @@ Everywhere, `code_sets` is people x code ids, and `groups` holds each code's gro
 
 import numpy as np
 import pandas as pd
+from numba import njit
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
@@ -15,13 +16,15 @@ from rxcohort.claims.timelines import owners_of, runs_of
 from rxcohort.embedding.spectrum import Spectrum, spectrum_of
 from rxcohort.embedding.vectors import unit
 
-#: Of each of the two searches.
 MOST_PROPOSALS = 2_000
 LEAST_SIMILARITY = 0.6
 FAINT_DIRECTIONS = 32
-ROUNDS = 3
+#: The last search starts from all the codes left that less than this share of the people have.
+FAINT_SHARE = 0.003
+#: Codes are moved for at most so many rounds, while more than this share of the grouped ones change place.
+ROUNDS, LEAST_MOVES = 8, 0.02
 #: A code is judged by at most so many of its people.
-MOST_WITNESSES = 200
+MOST_WITNESSES = 150
 #: A group needs so many people with two of its codes, and its codes must go together with this odds ratio.
 LEAST_SHARED, LEAST_ODDS_RATIO = 10, 4
 #: Two groups stay apart if that gains this many times what sorting their codes in two could gain by chance.
@@ -34,15 +37,22 @@ _WITNESSES_AT_ONCE = 200_000
 
 def code_groups(code_sets: sparse.csr_matrix, spectrum: Spectrum) -> pd.DataFrame:
     """The `code_groups` table."""
-    witnesses = _witnesses(code_sets)
-    is_left = witnesses.getnnz(axis=1) > 0
-    groups = _settled(code_sets, witnesses, _proposed(spectrum, is_left))
+    people = code_sets.getnnz(axis=0)
+    witnesses = _witnesses(code_sets, people > 1)
+    groups = _settled(code_sets, witnesses, _proposed(spectrum, people > 1))
+
+    def with_more(proposed: np.ndarray) -> np.ndarray:
+        """Add groups of the codes that have none. A proposal may start weak, as long as it ends sound."""
+        left = sparse.diags(groups < 0, dtype=np.float32) @ witnesses
+        found = _settled(code_sets, left, _settled(code_sets, left, _numbered(proposed), least_ratio=1))
+        return np.where(found < 0, groups, found + groups.max(initial=-1) + 1)
+
     # A disease that is spread over many rare codes is faint beside the others, so it is sought once they are gone.
-    is_left &= groups < 0
-    faint = _proposed(spectrum_of(code_sets, FAINT_DIRECTIONS, is_left), is_left)
-    groups = np.where(faint < 0, groups, faint + groups.max(initial=-1) + 1)
-    for _ in range(2):
-        groups = _settled(code_sets, witnesses, _merged(code_sets, groups))
+    is_left = (people > 1) & (groups < 0)
+    groups = with_more(_proposed(spectrum_of(code_sets, FAINT_DIRECTIONS, is_left), is_left))
+    # One that is too faint for any eigenvector is what remains of all the rare codes when the unrelated drop out.
+    groups = with_more(np.where((people > 1) & (groups < 0) & (people < FAINT_SHARE * code_sets.shape[0]), 0, -1))
+    groups = _settled(code_sets, witnesses, _merged(code_sets, groups))
     tables = [
         pd.DataFrame({"code_id": np.flatnonzero(each >= 0), "level": level, "group": each[each >= 0]})
         for level, each in {RARE_CODES: _rare_codes(code_sets, groups), WHOLE_GROUP: groups}.items()
@@ -50,11 +60,10 @@ def code_groups(code_sets: sparse.csr_matrix, spectrum: Spectrum) -> pd.DataFram
     return pd.concat(tables, ignore_index=True).astype(np.int32)
 
 
-def _witnesses(code_sets: sparse.csr_matrix) -> sparse.csr_matrix:
-    """Code ids x people: the first people of each code that has at least two. People come in a random order."""
+def _witnesses(code_sets: sparse.csr_matrix, among: np.ndarray) -> sparse.csr_matrix:
+    """Code ids x people: the first people of each code `among` them. People come in a random order."""
     people = code_sets.T.tocsr()
-    sizes = np.diff(people.indptr)
-    sizes = np.minimum(sizes, MOST_WITNESSES) * (sizes > 1)
+    sizes = np.minimum(np.diff(people.indptr), MOST_WITNESSES) * among
     offsets = np.append(0, sizes.cumsum())
     kept = np.arange(offsets[-1]) + (people.indptr - offsets)[:-1].repeat(sizes)
     return sparse.csr_matrix((np.ones(len(kept), np.float32), people.indices[kept], offsets), people.shape)
@@ -77,18 +86,29 @@ def _proposed(spectrum: Spectrum, among: np.ndarray) -> np.ndarray:
     return _numbered(groups)
 
 
-def _settled(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+def _settled(
+    code_sets: sparse.csr_matrix,
+    witnesses: sparse.csr_matrix,
+    groups: np.ndarray,
+    least_ratio: float = LEAST_ODDS_RATIO,
+) -> np.ndarray:
     for _ in range(ROUNDS):
-        if (groups < 0).all() or ((moved := _likeliest(code_sets, witnesses, groups)) == groups).all():
+        if (groups < 0).all():
             break
-        groups = moved
+        before, groups = groups, _likeliest(code_sets, witnesses, groups, least_ratio)
+        has_settled = np.sum(groups != before) <= LEAST_MOVES * np.sum(groups >= 0)
+        groups = _numbered(groups)
+        if has_settled:
+            break
     return groups
 
 
-def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+def _likeliest(
+    code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray, least_ratio: float
+) -> np.ndarray:
     """Move each code to its likeliest group, or to none."""
-    held, sizes, people = code_sets @ _members(groups), np.diff(code_sets.indptr), np.diff(witnesses.indptr)
-    has_one, has_two = held > 0, held > 1
+    held, sizes, people = _held(code_sets, groups), np.diff(code_sets.indptr), np.diff(witnesses.indptr)
+    has_one, has_two = _at_least(held, 1), _at_least(held, 2)
     with_one, members = has_one.getnnz(axis=0), np.flatnonzero(groups >= 0)
     # People with many codes have more of every group by chance.
     exposure = witnesses @ (sizes - 1.0) / np.maximum(people, 1) / sizes.mean()
@@ -102,7 +122,7 @@ def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, group
     total = np.bincount(own, people[members])
     observed, expected = (np.bincount(own, each) for each in (shared, people[members] * chances))
     ratios = (observed + 0.5) / (total - observed + 0.5) * (total - expected + 0.5) / (expected + 0.5)
-    is_sound = (has_two.getnnz(axis=0) >= LEAST_SHARED) & (ratios >= LEAST_ODDS_RATIO)
+    is_sound = (has_two.getnnz(axis=0) >= LEAST_SHARED) & (ratios > least_ratio)
     log_priors = np.where(is_sound, np.log(np.bincount(own) / len(groups)), -np.inf)
 
     def supported(codes: np.ndarray, group: np.ndarray, shared: np.ndarray, chances: np.ndarray) -> list[np.ndarray]:
@@ -123,14 +143,14 @@ def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, group
     best = best[np.diff(codes[best], prepend=-1) > 0]
     moved = np.full(len(groups), -1)
     moved[codes[best]] = group[best]
-    return _numbered(moved)
+    return moved
 
 
 def _merged(code_sets: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
     """Join groups that go together strongly, and whose pairs of codes are no better explained by keeping them apart."""
     if (groups < 0).all():
         return groups
-    held, sizes = code_sets @ _members(groups), np.diff(code_sets.indptr).astype(float)
+    held, sizes = _held(code_sets, groups), np.diff(code_sets.indptr).astype(float)
     entries, codes = np.asarray(held.sum(axis=0), float).ravel(), np.bincount(groups + 1)[1:]
     observed = (held.T @ held).toarray() - np.diag(entries)
     expected = np.outer(entries, entries) * (sizes @ (sizes - 1)) / sizes.sum() ** 2
@@ -157,14 +177,37 @@ def _rare_codes(code_sets: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
 
 def _people(code_sets: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
     """For each code, how many people have any code of its group."""
-    return np.append((code_sets @ _members(groups)).getnnz(axis=0), 0)[groups]
+    return np.append(_held(code_sets, groups).getnnz(axis=0), 0)[groups]
 
 
-def _members(groups: np.ndarray) -> sparse.csr_matrix:
-    """Code ids x groups."""
-    codes = np.flatnonzero(groups >= 0)
-    shape = len(groups), groups.max(initial=-1) + 1
-    return sparse.csr_matrix((np.ones(len(codes), np.float32), (codes, groups[codes])), shape)
+def _held(code_sets: sparse.csr_matrix, groups: np.ndarray) -> sparse.csr_matrix:
+    """People x groups: how many codes each has of each."""
+    shape = code_sets.shape[0], groups.max(initial=-1) + 1
+    return sparse.csr_matrix(_count_by_group(code_sets.indptr, code_sets.indices, groups, shape[1]), shape)
+
+
+def _at_least(held: sparse.csr_matrix, codes: int) -> sparse.csr_matrix:
+    # SciPy's own comparison would first sort every row.
+    found = sparse.csr_matrix((held.data >= codes, held.indices, held.indptr), held.shape, copy=True)
+    found.eliminate_zeros()
+    return found
+
+
+@njit(cache=True)
+def _count_by_group(offsets: np.ndarray, codes: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    counts, columns, ends = np.zeros(len(codes), np.float32), np.empty_like(codes), np.zeros_like(offsets)
+    places = np.full(count, -1)
+    size = 0
+    for person in range(len(offsets) - 1):
+        for code in codes[offsets[person] : offsets[person + 1]]:
+            group = groups[code]
+            if group >= 0:
+                if places[group] < ends[person]:
+                    places[group], columns[size] = size, group
+                    size += 1
+                counts[places[group]] += 1
+        ends[person + 1] = size
+    return counts[:size], columns[:size], ends
 
 
 def _numbered(groups: np.ndarray) -> np.ndarray:

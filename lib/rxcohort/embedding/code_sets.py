@@ -28,7 +28,7 @@ from rxcohort.stats.hashing import uniform
 
 MOST_CODES = 100_000
 #: An entry is one person's having one code.
-MOST_ENTRIES = 30_000_000
+MOST_ENTRIES = 20_000_000
 #: A rarer code claims no more of the sample than one with so many people, or stray codes would fill it.
 FEWEST_PEOPLE = 100
 _PRIORITY_STEP = 0.02

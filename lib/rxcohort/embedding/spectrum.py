@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 MOST_RANK = 256
 SPARE_DIRECTIONS, ROUNDS = 24, 3
 #: Added to each code's people, so that two rare codes that met once by chance make no direction of their own.
-PRIOR_PEOPLE = 2
+PRIOR_PEOPLE = 4
 
 
 class Spectrum(NamedTuple):

@@ -4,7 +4,6 @@ import logging
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from rxcohort.claims.code_counts import count_codes
 from rxcohort.claims.intake.files.listing import named_file

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rxcohort.claims.code_counts import people_by_code
 from rxcohort.claims.timelines import list_array
+from rxcohort.embedding.code_groups import WHOLE_GROUP
 
 DAYS = 1_460
 
@@ -97,3 +98,15 @@ def packed(
         "sex": np.full(people, "U"),
     }
     return pa.RecordBatch.from_pydict(columns), codes.assign(people=people_by_code(owners, ids, len(codes)))
+
+
+def group_accuracy(groups: pd.DataFrame, codes: pd.DataFrame) -> tuple[int, float, float]:
+    """The number of whole groups, their purity and their recall. Drugs, which serve several conditions, are left out.
+
+    Purity is the share of grouped codes that have their group's commonest condition. Recall is the share of the
+    conditions' codes that are in their condition's largest group.
+    """
+    rows = groups[groups["level"] == WHOLE_GROUP].merge(codes.loc[codes["kind"] != "drug", ["code_id", "condition"]])
+    counts = rows[rows["condition"] >= 0].value_counts(["group", "condition"])
+    pure, recalled = (counts.groupby(by).max().sum() for by in ("group", "condition"))
+    return rows["group"].nunique(), pure / len(rows), recalled / (codes["condition"] >= 0).sum()

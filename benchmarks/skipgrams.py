@@ -96,17 +96,12 @@ def main() -> None:
     parser.add_argument("--people", type=int, default=200_000)
     drawn = sample(Scenario(codes=30_000), 1000, 1000, parser.parse_args().people)
     print(f"{len(drawn.timelines['codes'].flatten()):,} events, {(drawn.codes['people'] > 0).sum():,} codes")
-    papers = EmbeddingSettings(min_people=0, companion_weight=0)
-    sides = {
-        "kernel": (kernel, papers),
-        "kernel, with companions": (kernel, EmbeddingSettings(min_people=0)),
-        "range join": (range_join, papers),
-    }
+    settings, sides = EmbeddingSettings(min_people=0), {"kernel": kernel, "range join": range_join}
     seconds = {}
     with spark_session({}) as spark, tempfile.TemporaryDirectory() as root:
         for folder, timelines in ((Path(root, "few"), drawn.timelines[:2000]), (Path(root, "all"), drawn.timelines)):
             prepare(spark, timelines, folder)
-            for name, (count, settings) in sides.items():
+            for name, count in sides.items():
                 began = time.perf_counter()
                 count(spark, folder, drawn.codes, settings).write.format("delta").save(str(folder / name))
                 seconds[name] = time.perf_counter() - began

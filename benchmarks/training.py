@@ -23,7 +23,8 @@ from benchmarks.results import store_times
 from benchmarks.word2vec_peers import gensim_vectors, spark_ml_vectors
 from rxcohort.claims.timelines import list_array
 from rxcohort.embedding.shard import Layout, Shard
-from rxcohort.embedding.skipgrams import MOST_COMPANIONS, ONE
+from rxcohort.embedding.skipgrams import ONE
+from rxcohort.embedding.spectrum import MOST_RANK
 from rxcohort.session import spark_session
 from rxcohort.settings.embedding import EmbeddingSettings
 from rxcohort.simulator import Scenario, simulate
@@ -84,15 +85,16 @@ def keras_curve(counts: np.ndarray, seconds: float, rate: float = KERAS_RATE) ->
 
 
 def count_curve(shard: Shard, epochs: int) -> Iterator[tuple[float, float]]:
-    """The same for training on counts, after each epoch, with the default settings but for the second softmax."""
+    """The same for training on counts, after each epoch, in the paper's model."""
     from rxcohort.embedding.model import Candidate, Model, make_blocks
     from rxcohort.embedding.training import warmed_up
 
-    defaults = EmbeddingSettings(companion_weight=0)
-    model = Model(shard, Candidate(*(getattr(defaults, name)[0] for name in Candidate._fields)), 0, np.asarray)
-    held_out = make_blocks(shard, [0], 0)
+    defaults = EmbeddingSettings(companion_weight=0, size=SIZE)
+    candidate = Candidate(*(getattr(defaults, name)[0] for name in Candidate._fields))
+    model = Model(shard, np.zeros((CODES, SIZE), np.float32), candidate, 0, np.asarray)
+    held_out = make_blocks(shard, [0])
     spent, began = 0.0, time.perf_counter()
-    training = make_blocks(shard, [1], 0)
+    training = make_blocks(shard, [1])
     state = warmed_up(model, model.initial_state(training), [1])
     for _ in range(epochs):
         state = model.step(state, training)
@@ -105,7 +107,7 @@ def paper_sized(seed: int, drugs: int = 1_270, pairs: int = 100_000_000) -> tupl
     """Counts as folds x codes x drugs, the same as a shard, and the true model's loss."""
     chances, rng = planted(drugs, seed), np.random.default_rng(seed)
     counts = np.stack([rng.poisson(pairs * share * chances).astype(np.float32) for share in (0.2, 0.8)])
-    layout = Layout(2, np.arange(CODES), [np.arange(drugs)], people=counts[1].sum(axis=1))
+    layout = Layout(2, np.arange(CODES), np.arange(drugs), people=counts[1].sum(axis=1))
     shard = Shard(layout, layout.codes, list(counts.swapaxes(0, 1)))
     return counts, shard, special.entr(chances).sum(dtype=float) - special.entr(chances.sum(axis=1)).sum(dtype=float)
 
@@ -155,24 +157,20 @@ def memory(drugs: int = 3_014) -> None:
     """What a training task does, on the rows that Spark would hand it."""
     from rxcohort.embedding.training import train
 
-    layout = Layout(2, np.arange(CODES), [np.arange(drugs), np.arange(MOST_COMPANIONS)], people=np.ones(CODES))
+    layout = Layout(2, np.arange(CODES), np.arange(drugs), people=np.ones(CODES))
     rng = np.random.default_rng(0)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for task, labels in enumerate(layout.labels):
-            for fold in range(layout.folds):
-                for codes in np.split(layout.codes, range(10_000, CODES, 10_000)):
-                    offsets = len(labels) * np.arange(len(codes) + 1)
-                    keys = {"task": np.full(len(codes), task), "fold": np.full(len(codes), fold), "code_id": codes}
-                    cells = {
-                        "labels": np.tile(labels.astype(np.int32), len(codes)),
-                        "counts": rng.integers(1, 100 * ONE, offsets[-1]),
-                    }
-                    yield pa.RecordBatch.from_pydict(
-                        keys | {name: list_array(offsets, each) for name, each in cells.items()}
-                    )
+        for fold in range(layout.folds):
+            for codes in np.split(layout.codes, range(10_000, CODES, 10_000)):
+                offsets = drugs * np.arange(len(codes) + 1)
+                labels = list_array(offsets, np.tile(layout.labels.astype(np.int32), len(codes)))
+                counts = list_array(offsets, rng.integers(1, 100 * ONE, offsets[-1]))
+                folds = np.full(len(codes), fold)
+                yield pa.RecordBatch.from_pydict({"fold": folds, "code_id": codes, "labels": labels, "counts": counts})
 
-    train(Shard.load(batches(), layout), EmbeddingSettings(), 0)
+    anchors = rng.standard_normal((CODES, MOST_RANK), np.float32)
+    train(Shard.load(batches(), layout), EmbeddingSettings(max_epochs=5), 0, anchors)
     print(f"peak resident memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
 
 

@@ -6,6 +6,7 @@ embedding:
   min_people: 100
   skipgrams: sampled
   companion_weight: 0
+  size: 50
 studies:
   bupropion:
     target: [bupropion]

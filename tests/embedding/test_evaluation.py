@@ -163,7 +163,7 @@ def test_indications_are_what_comes_just_before(clinic, monkeypatch):
         ["drug_a", 2, "rash", 1],
         ["drug_b", 1, "fever", 9],
     ]
-    assert ranked["score"][0] == pytest.approx(1 + 0.3 * np.log(11 / (10 * 10 / 19 + 1)))
+    assert ranked["score"][0] == pytest.approx(1 + 2.03 * np.log(12 / (10 * 10 / 19 + 2)))
     monkeypatch.setattr("rxcohort.embedding.history._CELLS_AT_ONCE", 1)
     pd.testing.assert_frame_equal(rank_indications(history[::-1], margins, embeddings, codes), ranked)
     assert rank_indications(history, margins, embeddings[embeddings["kind"] == "drug"], codes).empty

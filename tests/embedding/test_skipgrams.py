@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rxcohort.embedding import pair_counts
-from rxcohort.embedding.skipgrams import COMPANION_TASK, NEW_DRUG_TASK, ONE, Skipgrams
+from rxcohort.embedding.skipgrams import ONE, Skipgrams
 from rxcohort.embedding.vocabulary import choose_vocabulary
 from rxcohort.errors import UserError
 from rxcohort.settings.embedding import EmbeddingSettings
@@ -39,11 +39,10 @@ def finder(**settings):
     return Skipgrams(CODES, choose_vocabulary(CODES, chosen), chosen)
 
 
-def pairs(people, task=NEW_DRUG_TASK, hashes=None, **settings):
+def pairs(people, hashes=None, **settings):
     found = Counter()
-    for (part, code, label), n in cells(count([to_batch(people, hashes)], finder(**settings))).items():
-        if part % 2 == task:
-            found[code, label] += n / ONE
+    for (_, code, label), n in cells(count([to_batch(people, hashes)], finder(**settings))).items():
+        found[code, label] += n / ONE
     return found
 
 
@@ -90,19 +89,6 @@ def test_expected_counts_match_a_naive_count(people, weeks, period, power, span)
     assert_close(found, naive_pairs(people, weeks, period, power, *span), 30 / ONE)
 
 
-@given(populations)
-def test_companions_match_a_naive_count(people):
-    expected = Counter()
-    for person in people:
-        years = defaultdict(set)
-        for day, code in person.events:
-            if code != SWAB:
-                years[day // 365].add(code)
-        for codes in years.values():
-            expected.update({(code, other): 1 / len(codes) for code in codes for other in codes})
-    assert_close(pairs(people, COMPANION_TASK), expected, 60 / ONE)
-
-
 def test_the_mean_of_many_draws_is_the_expected_count():
     history = [(100, RASH), (330, COUGH), (335, FEVER), (350, RASH), (650, SCAN), (690, RASH), (700, COUGH)]
     person, copies = Person([*history, (400, DRUG_B), (700, DRUG_A)]), 100_000
@@ -138,7 +124,7 @@ def test_counts_do_not_depend_on_order_batches_or_memory(people, mode, random):
 def test_all_of_a_person_is_in_one_fold(sizes, folds):
     person = Person([(400, COUGH), (400, DRUG_A), (900, DRUG_B)])
     for key, fold in zip(range(-5, 0), folds, strict=True):
-        assert {part // 2 for part, *_ in cells(count([to_batch([person], [key])], finder(size=sizes)))} == {fold}
+        assert {part for part, *_ in cells(count([to_batch([person], [key])], finder(size=sizes)))} == {fold}
 
 
 def test_the_largest_count_of_one_person_leaves_room_for_billions():

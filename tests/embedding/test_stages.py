@@ -9,6 +9,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rxcohort
 from rxcohort.claims.blobs import with_arrays
+from rxcohort.embedding.code_sets import sample_code_sets
+from rxcohort.embedding.companions import Companions
 from rxcohort.embedding.ranks import train_on_spark
 from rxcohort.embedding.skipgrams import Skipgrams, count_skipgrams
 from rxcohort.embedding.vectors import matrix
@@ -40,6 +42,7 @@ def published(open_with):
     project = open_with().run().run("sweep")
     names = (
         "codes vocabulary embeddings training disproportionality indications evaluation evaluation_detail sweep events"
+        " code_groups"
     )
     return {name: project.table(name).toPandas() for name in names.split()}
 
@@ -72,8 +75,21 @@ def test_bupropion_is_given_for_depression(published):
 
 def test_the_sweep_begins_with_the_published_embeddings(published):
     sweep, evaluation = published["sweep"].set_index("window_weeks"), published["evaluation"].set_index("score")
-    assert sweep["agreement"][40] == pytest.approx(1) and 0.7 < sweep["agreement"][20] < 1
+    assert sweep["agreement"][40] == pytest.approx(1) and 0.7 < sweep["agreement"][20] < 0.9999
     assert sweep["roc_auc"][40] == evaluation["roc_auc"]["embedding"]
+
+
+def anchors(project):
+    codes, vocabulary = (project.table(name).orderBy("code_id").toPandas() for name in ("codes", "vocabulary"))
+    code_sets = sample_code_sets(project.table("timelines").repartition(5), codes, project.settings.embedding.days)
+    return Companions.of(code_sets).anchors(vocabulary)
+
+
+def test_a_large_population_is_sampled_within_the_bound(open_with, published, monkeypatch):
+    monkeypatch.setattr("rxcohort.embedding.code_sets.MOST_ENTRIES", 20_000)
+    timelines, codes = open_with().table("timelines"), published["codes"].sort_values("code_id")
+    assert 18_000 < sample_code_sets(timelines, codes, range(10**5)).nnz <= 20_000
+    assert sample_code_sets(timelines, codes, range(5)).shape == (0, len(codes))
 
 
 def test_counts_and_vectors_do_not_depend_on_partitions(open_with, published):
@@ -82,7 +98,9 @@ def test_counts_and_vectors_do_not_depend_on_partitions(open_with, published):
     skipgrams = Skipgrams(published["codes"].sort_values("code_id"), vocabulary, settings)
     counts = with_arrays(count_skipgrams(project.table("timelines").repartition(32), skipgrams, 0))
     assert sorted(counts.collect()) == sorted(project.table("skipgrams").select(counts.columns).collect())
-    embeddings, *_ = train_on_spark(project.table("skipgrams").repartition(32), vocabulary, settings, 0)
+    embeddings, *_ = train_on_spark(
+        project.table("skipgrams").repartition(32), vocabulary, settings, 0, anchors(project)
+    )
     first, second = (matrix(rows.sort_values(["role", "code_id"])) for rows in (embeddings, published["embeddings"]))
     assert (first == second).all()
 
@@ -93,7 +111,9 @@ def test_where_tasks_are_capped_the_driver_learns_the_same_vectors(open_with, pu
     monkeypatch.setattr("rxcohort.embedding.ranks.CELLS_A_QUERY", 300_000)
     monkeypatch.delattr("rxcohort.embedding.ranks.map_lists")
     vocabulary = published["vocabulary"].sort_values("code_id")
-    embeddings, *_ = train_on_spark(project.table("skipgrams"), vocabulary, project.settings.embedding, 0)
+    embeddings, *_ = train_on_spark(
+        project.table("skipgrams"), vocabulary, project.settings.embedding, 0, anchors(project)
+    )
     first, second = (matrix(rows.sort_values(["role", "code_id"])) for rows in (embeddings, published["embeddings"]))
     np.testing.assert_allclose(first, second, atol=1e-3)
 
@@ -161,6 +181,7 @@ def test_imported_vectors_need_no_skipgrams_and_report_their_coverage(open_with,
     project = open_with(vectors=tmp_path / "vectors.txt", min_people=3000).run("train")
     got = project.table("embeddings").toPandas().sort_values(["role", "code_id"])
     np.testing.assert_allclose(matrix(got), matrix(sent), atol=1e-6)
+    assert sorted(project.table("code_groups").collect()) == sorted(published["code_groups"].itertuples(index=False))
     coverage, events = project.table("vector_coverage").toPandas(), published["events"]
     assert coverage["events"].sum() == len(events)
     assert coverage["covered_events"].sum() == events["code"].isin(sent["code"]).sum()

@@ -13,7 +13,7 @@ from rxcohort.claims.blobs import collect_lists, with_arrays
 from rxcohort.claims.timelines import person_hash
 from rxcohort.embedding.history import Histories
 from rxcohort.embedding.pair_counts import partial_counts
-from rxcohort.embedding.skipgrams import TASKS, Skipgrams
+from rxcohort.embedding.skipgrams import Skipgrams
 from rxcohort.session import run_properties
 from rxcohort.settings import parse_settings
 from rxcohort.stages.plan import plan
@@ -70,7 +70,7 @@ def assert_counts_are_those_of_a_recount(space, conf):
     for finder, stored in (
         (
             Skipgrams(codes, space.collect(VOCABULARY), conf.embedding),
-            skipgrams.eval(f"part = fold * {len(TASKS)} + task"),
+            skipgrams.eval("part = fold"),
         ),
         (Histories(codes, conf.embedding.days, ["sex"]), collect_lists(space.read(HISTORY_COUNTS)).to_pandas()),
     ):

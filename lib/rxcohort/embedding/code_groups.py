@@ -32,7 +32,7 @@ SPLIT_GAIN = 3
 #: A code is one of its group's rare ones if it has less than this share of the group's people.
 RARE_SHARE = 0.05
 RARE_CODES, WHOLE_GROUP = range(2)
-_WITNESSES_AT_ONCE = 200_000
+_SEEDS_AT_ONCE, _WITNESSES_AT_ONCE = 200, 200_000
 
 
 def code_groups(code_sets: sparse.csr_matrix, spectrum: Spectrum) -> pd.DataFrame:
@@ -72,17 +72,18 @@ def _witnesses(code_sets: sparse.csr_matrix, among: np.ndarray) -> sparse.csr_ma
 def _proposed(spectrum: Spectrum, among: np.ndarray) -> np.ndarray:
     """The strongest code that is left gathers those that point its way."""
     loadings = spectrum.loadings[:, : spectrum.rank]
-    groups, lengths = np.full(len(loadings), -1), np.linalg.norm(loadings, axis=1) * among
-    left = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    for group in range(MOST_PROPOSALS):
-        if not len(left):
-            break
-        others, least = loadings[left], LEAST_SIMILARITY * lengths[left]
-        is_near = others @ unit(others[0]) > least
-        is_near = others @ unit(others[is_near].sum(axis=0)) > least
-        is_near[0] = True
-        groups[left[is_near]] = group
-        left = left[~is_near]
+    lengths = np.linalg.norm(loadings, axis=1) * among
+    ids = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    groups, count = np.full(len(loadings), -1), 0
+    while len(ids) and count < MOST_PROPOSALS:
+        vectors, is_left = unit(loadings[ids]), np.ones(len(ids), bool)
+        for seed, similarity in enumerate(vectors[:_SEEDS_AT_ONCE] @ vectors.T):
+            if is_left[seed]:
+                around = np.flatnonzero(is_left & (similarity > LEAST_SIMILARITY / 3))
+                centre = unit(loadings[ids[around[similarity[around] > LEAST_SIMILARITY]]].sum(axis=0))
+                near = np.append(around[vectors[around] @ centre > LEAST_SIMILARITY], seed)
+                groups[ids[near]], is_left[near], count = count, False, count + 1
+        ids = ids[is_left]
     return _numbered(groups)
 
 
@@ -131,11 +132,13 @@ def _likeliest(
         log_odds = shared * np.log(ratio) - people[codes] * np.log1p(chances * (ratio - 1)) + log_priors[group]
         return [each[log_odds > 0] for each in (codes, group, log_odds)]
 
+    # With no more shared people than this, no code could outweigh the prior.
+    least_shared = -log_priors / np.log(np.maximum(ratios, 1.001))
     found = [supported(members, own, shared, chances)]
     for run in runs_of(witnesses.indptr, _WITNESSES_AT_ONCE):
         counts = witnesses[run] @ has_one
         codes, group, shared = run.start + owners_of(counts.indptr), counts.indices, counts.data
-        is_likely = (group != groups[codes]) & (shared * len(sizes) > 1.5 * people[codes] * with_one[group])
+        is_likely = (group != groups[codes]) & (shared > least_shared[group])
         codes, group, shared = codes[is_likely], group[is_likely], shared[is_likely]
         found.append(supported(codes, group, shared, by_chance(codes, with_one[group])))
     codes, group, gains = map(np.concatenate, zip(*found, strict=True))

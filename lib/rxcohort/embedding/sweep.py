@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from rxcohort.embedding.indications import drug_vectors
 from rxcohort.embedding.vectors import vectors_of
 from rxcohort.settings.embedding import EmbeddingSettings, SweepSettings
 from rxcohort.tables.embedding import INDICATION
@@ -16,16 +17,19 @@ def variations(settings: EmbeddingSettings, sweep: SweepSettings) -> list[Embedd
 
 
 def agreement(first: pd.DataFrame, second: pd.DataFrame) -> float:
-    """The correlation, between two sets of embeddings, of the cosines of every drug with every code."""
-    sides = [vectors_of(rows[rows["role"] == INDICATION]) for rows in (first, second)]
-    codes = sides[0].index.intersection(sides[1].index)
-    drugs = codes.intersection(first["code_id"][first["kind"] == "drug"])
+    """The correlation, between two sets of embeddings, of the cosines of every code with every new drug."""
     # Sums over all pairs are products of small matrices, so the cosines are never formed.
-    left, right = ([side.loc[ids].to_numpy(float) for side in sides] for ids in (codes, drugs))
+    left = _in_common([vectors_of(rows[rows["role"] == INDICATION]) for rows in (first, second)])
+    right = _in_common([drug_vectors(rows) for rows in (first, second)])
     means = [left[side].mean(axis=0) @ right[side].mean(axis=0) for side in (0, 1)]
 
     def covariance(one: int, other: int) -> float:
         products = ((left[one].T @ left[other]) * (right[one].T @ right[other])).sum()
-        return products / (len(codes) * len(drugs)) - means[one] * means[other]
+        return products / (len(left[0]) * len(right[0])) - means[one] * means[other]
 
     return covariance(0, 1) / np.sqrt(covariance(0, 0) * covariance(1, 1))
+
+
+def _in_common(sides: list[pd.DataFrame]) -> list[np.ndarray]:
+    ids = sides[0].index.intersection(sides[1].index)
+    return [side.loc[ids].to_numpy(float) for side in sides]

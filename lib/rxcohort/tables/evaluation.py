@@ -120,7 +120,9 @@ SWEEP = Table(
         Column("period_days", "int", "The period."),
         Column("downsampling", "double", "The power."),
         Column(
-            "agreement", "double", "Correlation of all drug-code similarities with those under `embedding`'s settings."
+            "agreement",
+            "double",
+            "Correlation of all cosines of a code and a new drug with those under `embedding`'s settings.",
         ),
         *(
             area._replace(meaning=f"Of the `embedding` score: as in `{EVALUATION.name}`, or null without a list.")

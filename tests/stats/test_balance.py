@@ -4,7 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.weightstats import DescrStatsW
 
-from rxcohort.stats.balance import Moments, arm_correlation, balance_verdict, preference_score, standardised_differences
+from rxcohort.stats.balance import (
+    Moments,
+    arm_correlation,
+    balance_verdict,
+    balancing_weights,
+    preference_score,
+    standardised_differences,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -70,10 +77,34 @@ def test_the_verdict_tells_imbalance_from_chance(people, shift, expected):
     assert verdict(values, arm) == expected
 
 
-def test_the_threshold_is_corrected_for_the_number_of_covariates():
-    # 0.16 is three errors above 0.1: p = 0.00135, which is 0.05 / 37.04.
-    verdicts = [balance_verdict(np.r_[0.16, np.zeros(count - 1)], np.full(count, 0.02)) for count in (37, 38)]
-    assert verdicts == ["fail", "pass"]
+def test_an_imbalance_among_many_covariates_needs_more_evidence():
+    verdicts = [balance_verdict(np.r_[0.3, np.zeros(count - 1)], np.full(count, 0.09)) for count in (1, 10_000)]
+    assert verdicts[0] == "fail" != verdicts[1]
+
+
+def tilted_people(seed, count):
+    random = np.random.default_rng(seed)
+    columns = np.column_stack([random.normal(50, 10, count), random.random(count) < 0.3, np.full(count, 0.1)])
+    treated = random.random(count) < 0.3 + 0.2 * columns[:, 1] + (columns[:, 0] - 50) / 200
+    return random.uniform(0.5, 1.5, count) * (random.random(count) < 0.9), treated, columns
+
+
+def test_balancing_weights_are_the_nearest_that_make_the_arms_equal():
+    weights, treated, columns = tilted_people(0, 50_000)
+    found = balancing_weights(weights, treated, columns)
+    # The shortest solution of the constraints, in units of the root of each weight.
+    constraints = (np.column_stack([np.ones(len(weights)), columns[:, :2]]) * np.where(treated, 1, -1)[:, None]).T
+    steps = np.linalg.lstsq(constraints * np.sqrt(weights), -constraints @ weights, rcond=None)[0]
+    np.testing.assert_allclose(found, weights + steps * np.sqrt(weights), atol=0.01)
+    assert found[treated].sum() == pytest.approx(found[~treated].sum())
+
+
+@given(st.integers(0, 2**32), st.integers(1, 60))
+def test_balancing_keeps_the_same_people_whatever_the_units(seed, count):
+    weights, treated, columns = tilted_people(seed, count)
+    found = balancing_weights(weights, treated, columns)
+    assert np.array_equal(np.sign(found), np.sign(weights))
+    assert balancing_weights(3 * weights, ~treated, 7 * columns - 2) == pytest.approx(3 * found)
 
 
 def test_preference_takes_out_the_size_of_the_arms():

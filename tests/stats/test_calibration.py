@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import foldnorm, norm, t
+from scipy.stats import chi2, foldnorm, norm, t
 
 from rxcohort.stats.calibration import Null, fit_null
 
@@ -39,6 +39,18 @@ def test_controls_that_agree_give_an_sd_of_zero():
 @given(st.floats(-2, 2), st.floats(0.01, 2))
 def test_expected_absolute_error_is_the_folded_normal_mean(mean, sd):
     assert Null(mean, sd).expected_absolute_error == pytest.approx(foldnorm.mean(abs(mean) / sd, scale=sd))
+
+
+@pytest.mark.parametrize(("mean", "sd"), [(0, 0), (0.3, 0), (0.1, 0.2), (-0.4, 0.3)])
+def test_the_limits_of_the_error_are_its_extremes_over_the_likely_nulls(mean, sd):
+    random = np.random.default_rng(0)
+    errors = random.uniform(0.05, 0.3, 30)
+    estimates = random.normal(mean, np.hypot(sd, errors))
+    means, sds = np.meshgrid(np.linspace(-0.8, 0.8, 321), np.linspace(1e-4, 0.6, 151))
+    likelihoods = norm.logpdf(estimates, means[..., None], np.hypot(sds[..., None], errors)).sum(axis=-1)
+    likely = 2 * (likelihoods.max() - likelihoods) <= chi2.ppf(0.9, 1)
+    sizes = foldnorm.mean(np.abs(means[likely]) / sds[likely], scale=sds[likely])
+    assert fit_null(estimates, errors).error_limits == pytest.approx((sizes.min(), sizes.max()), abs=0.006)
 
 
 def test_exact_controls_give_the_closed_form_t_prediction():

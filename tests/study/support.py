@@ -45,9 +45,9 @@ def batch(people):
     return pa.RecordBatch.from_pylist([{"person_id": number, **row} for number, row in enumerate(people)], SCHEMA)
 
 
-def study(*people, embeddings=EMBEDDINGS, **settings):
+def study(*people, embeddings=EMBEDDINGS, code_groups=None, **settings):
     settings = {"target": "t", "comparator": "c", "outcomes": {"bleed": "bleed"}, "common_period": False} | settings
-    return InMemoryStudy(batch(people), CODES, StudySettings(**settings), embeddings)
+    return InMemoryStudy(batch(people), CODES, StudySettings(**settings), embeddings, code_groups=code_groups)
 
 
 def members(run):

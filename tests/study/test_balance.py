@@ -1,11 +1,15 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from rxcohort.cohorts.propensity import choose_terms
+from rxcohort.cohorts.propensity import Sample, choose_terms
 from rxcohort.study.adjustments import METHODS
 from rxcohort.study.match_check import fit_condition
-from rxcohort.tables.study import BALANCE, SCORES, TABLE_ONE
+from rxcohort.study.store import MemoryStore
+from rxcohort.tables.study import BALANCE, SCORES, SUBSET_BALANCE, TABLE_ONE
 from tests.study.support import CODES, members, person, study, whole_sample
+
+SHOWN = [name for name, method in METHODS.items() if method.is_always_run]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +32,7 @@ def run(ulcers):
     return study(*people, ratio=2)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", SHOWN)
 def test_balance_agrees_with_weighted_means(run, ulcers, method):
     treated, weights = (
         run.table(SCORES)["treated"].to_numpy(),
@@ -44,16 +48,42 @@ def test_balance_agrees_with_weighted_means(run, ulcers, method):
         np.testing.assert_allclose(table.loc[name, columns].astype(float), expected, atol=1e-9)
 
 
-def test_table_one_has_the_traits_and_then_the_commonest_codes(run):
-    shown = run.table(TABLE_ONE).query("method == 'crude'")["covariate"]
-    assert shown.tolist()[:2] == ["sex: female", "age"]
-    assert shown.tolist()[-3] == "diagnosis local rash, ever"
-    assert not shown.str.contains("last").any()
+def test_table_one_has_the_traits_and_then_what_differs_most(run):
+    rows = run.table(TABLE_ONE).query("method == 'crude'")
+    assert rows["covariate"].tolist()[:2] == ["sex: female", "age"]
+    codes = rows[rows["covariate"].str.contains("local")]
+    assert len(codes) == 3 and codes["covariate"].str.endswith("ever").all()
+    assert codes["smd"].abs().round(9).is_monotonic_decreasing
+
+
+def test_groups_later_outcomes_and_strata_agree_with_weighted_means():
+    random = np.random.default_rng(0)
+    has = pd.DataFrame(random.random((180, 5)) < 0.3, columns=["ulcer", "cough", "rash", "bleed", "xray"])
+    treated, sexes = random.random(180) < 0.3 + 0.3 * has["ulcer"].to_numpy(), random.choice(["F", "M"], 180)
+    people = [
+        person((400, "ct"[int(arm)]), *((9, code) for code in has if row[code]), sex=sex)
+        for arm, row, sex in zip(treated, has.iloc, sexes, strict=True)
+    ]
+    group = CODES.query("code in ('ulcer', 'cough')").assign(level=1, group=0)[["code_id", "level", "group"]]
+    settings = {"outcomes": {"bleed": "bleed", "rash": "rash"}, "covariates": {"either": ["ulcer", "cough"]}}
+    run = study(*people, code_groups=group, method="overlap", effects_by="sex", **settings)
+    weights, x = run.table(SCORES)["overlap_weight"].to_numpy(), (has["ulcer"] | has["cough"]).to_numpy()
+    first, subsets = run.table(BALANCE).query("method == 'overlap'"), run.table(SUBSET_BALANCE)
+    # So few people make one slice of the score, and then rescaling an arm leaves its means as they are.
+    for rows, name, is_in in (
+        (first, "Codes like [a-z]+,", ~has["bleed"]),
+        (subsets.query("outcome == 'rash'"), "either,", ~has["rash"]),
+        (subsets.query("stratum == 'M'"), "either,", ~has["bleed"] & (sexes == "M")),
+    ):
+        means = [np.average(x[arm & is_in], weights=weights[arm & is_in]) for arm in (treated, ~treated)]
+        smd = (means[0] - means[1]) / np.sqrt((x[treated].var() + x[~treated].var()) / 2)
+        row = rows[rows["covariate"].str.contains(f"{name} ever")]
+        np.testing.assert_allclose(row[["target_mean", "comparator_mean", "smd"]], [[*means, smd]], atol=1e-9)
 
 
 def test_a_condition_is_predicted_without_its_own_codes(run, ulcers):
-    sample, own = whole_sample(run), CODES["code"].isin(["ulcer"]).to_numpy()
-    model = fit_condition(sample, choose_terms(sample, run.study.design), own)
-    assert not model.describe(sample, CODES)["covariate"].str.contains("ulcer").any()
-    logits = model.logits(members(run))
+    sample = Sample.of(whole_sample(run), run.study.covariates(MemoryStore())[0])
+    model = fit_condition(sample, choose_terms(sample), CODES["code"].isin(["ulcer"]).to_numpy())
+    assert not model.describe(sample.members, CODES)["covariate"].str.contains("ulcer").any()
+    logits = model.logits(members(run), sample.covariates.indicators(members(run)))
     assert logits[ulcers].min() > logits[~ulcers].max()

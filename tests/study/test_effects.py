@@ -1,99 +1,69 @@
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from lifelines import CoxPHFitter, KaplanMeierFitter
 from scipy import stats
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.stats.contingency_tables import Table2x2
+from statsmodels.stats.meta_analysis import combine_effects
 from statsmodels.stats.multitest import multipletests
 
-from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.cohorts.outcomes import Outcomes
 from rxcohort.stats.calibration import Null
-from rxcohort.stats.survival import risk_table
-from rxcohort.study import analyses, diagnostics, effects, scan
-from rxcohort.study.adjustments import METHODS
-from rxcohort.tables.effects import ESTIMATES
-from rxcohort.tables.study import (
-    ATTRITION,
-    FOLLOW_UP,
-    FOLLOW_UPS,
-    MEMBER_WEIGHTS,
-)
-from tests.study.support import C, person, study
+from rxcohort.study import calibration, diagnostics, effects, scan
+from rxcohort.study.analyses import analyse
+from rxcohort.study.chunks import Analysis
+from rxcohort.tables.effects import CENSORING, ESTIMATES, PERIOD_ESTIMATES
+from rxcohort.tables.study import ATTRITION
+from tests.study.naive import METHODS, as_cohort
+from tests.study.support import C, T, person, study
 
 ONE_OUTCOME = Outcomes(["bleed"], np.array(["outcome"]))
-EVERY_METHOD = [analyses.Analysis(method, "as_treated", 0) for method in METHODS]
+CRUDE, MATCHED = (Analysis(method, "as_treated", 0) for method in METHODS)
 
 
-def cohort(sets=400, seed=0):
-    """Sets of a target and two comparators who share a frailty. No two days are equal, as lifelines needs."""
-    random = np.random.default_rng(seed)
-    ids = np.arange(3 * sets)
-    leaders, treated = ids // 3 * 3, ids % 3 == 0
-    waits = random.exponential(size=len(ids)) / np.repeat(random.gamma(2, size=sets), 3) / (1 + treated)
-    onsets, days = stats.rankdata([waits, random.exponential(0.5, len(ids))]).astype(int).reshape(2, -1)
-    onsets[random.random(len(ids)) < 0.05] = 0
-    people = pd.DataFrame({"person_id": ids, "treated": treated, "chunk": leaders % 7, "onset": onsets})
-    people = people.assign(outcomes=list(np.zeros((len(ids), 1), int)), onsets=list(onsets[:, None]))
-    for name in FOLLOW_UPS:
-        people[f"{name}_days"], people[f"{name}_end"] = days, 6
-    for method in "propensity", "embedding", "embedding_caliper":
-        people[f"{method}_set"], people[f"{method}_weight"] = leaders, np.where(treated, 1, 0.5)
-    people["overlap_weight"] = random.uniform(0.1, 0.9, len(ids))
-    return people.assign(time=np.minimum(onsets, days), event=onsets <= days)
-
-
-def as_cohort(people):
-    sets = np.column_stack([people.get(f"{method}_set", people["person_id"]) for method in METHODS])
-    weights = np.column_stack([people.get(f"{method}_weight", np.ones(len(people))) for method in METHODS])
-    rows = pa.Table.from_pandas(people.assign(sets=list(sets), weights=list(weights)))
-    return analyses.Cohort(LocalRows(rows), list(METHODS))
-
-
-def analyse(people, planned=EVERY_METHOD):
-    return next(analyses.analyse(as_cohort(people), planned))
+def results_of(people, *planned):
+    return next(analyse(as_cohort(people), planned, range(1)))
 
 
 @pytest.fixture(scope="module")
 def people():
-    return cohort()
+    """Sets of a target and two comparators who share a frailty. No two days are equal, as lifelines needs."""
+    random, ids = np.random.default_rng(0), np.arange(1200)
+    sets, treated = ids // 3, ids % 3 == 0
+    waits = random.exponential(size=len(ids)) / random.gamma(2, size=len(ids))[sets] / (1 + treated)
+    onsets, days = stats.rankdata([waits, random.exponential(0.5, len(ids))]).astype(int).reshape(2, -1)
+    people = pd.DataFrame({"treated": treated, "set": sets, "chunk": sets % 7, "weight": np.where(treated, 1, 0.5)})
+    return people.assign(days=days, onsets=list(onsets[:, None]), time=np.minimum(onsets, days), event=onsets <= days)
 
 
 @pytest.fixture(scope="module")
 def estimates(people):
-    return effects.effects(analyse(people), ONE_OUTCOME).set_index("method")
+    return effects.effects(results_of(people, CRUDE, MATCHED), ONE_OUTCOME, {})
 
 
 def test_the_crude_ratio_and_interval_agree_with_statsmodels(people, estimates):
-    rows = people.query("onset > 0")
-    oracle = PHReg(rows["time"], rows[["treated"]].astype(float), rows["event"], ties="efron").fit()
-    found = estimates.loc["crude", ["hazard_ratio", "ci_low", "ci_high", "p"]].astype(float)
+    oracle = PHReg(people["time"], people[["treated"]].astype(float), people["event"], ties="efron").fit()
+    found = estimates.loc[0, ["hazard_ratio", "ci_low", "ci_high", "p"]].astype(float)
     np.testing.assert_allclose(found, [*np.exp([*oracle.params, *oracle.conf_int()[0]]), *oracle.pvalues], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("method", "cluster"), [("embedding_caliper", "embedding_set"), ("overlap", "person_id")])
-def test_adjusted_ratios_drop_whole_sets_and_agree_with_lifelines(people, estimates, method, cluster):
-    rows = people[people.groupby(cluster)["onset"].transform("min") > 0]
-    columns = ["time", "event", "treated", f"{method}_weight", cluster]
-    oracle = CoxPHFitter().fit(rows[columns], "time", "event", weights_col=columns[3], cluster_col=cluster, robust=True)
-    found = estimates.loc[method]
-    assert found["comparator_people"] == (~rows["treated"]).sum()
-    assert found["target_days"] == rows.query("treated")["time"].sum()
-    np.testing.assert_allclose(found["hazard_ratio"], oracle.hazard_ratios_.iloc[0], rtol=1e-4)
-    np.testing.assert_allclose(found["standard_error"], oracle.standard_errors_.iloc[0], rtol=1e-4)
+def test_the_matched_ratio_and_error_agree_with_lifelines(people, estimates):
+    rows = people[["time", "event", "treated", "weight", "set"]]
+    oracle = CoxPHFitter().fit(rows, "time", "event", weights_col="weight", cluster_col="set", robust=True)
+    expected = oracle.hazard_ratios_.iloc[0], oracle.standard_errors_.iloc[0]
+    np.testing.assert_allclose(estimates.loc[1, ["hazard_ratio", "standard_error"]].astype(float), expected, rtol=1e-4)
 
 
 def test_rates_have_exact_intervals_and_equal_weights_change_nothing(people, estimates):
-    rows = people[people.groupby("embedding_set")["onset"].transform("min") > 0].query("not treated")
+    rows = people.query("not treated")
     events, thousand_years = rows["event"].sum(), rows["time"].sum() / 365_250
     expected = np.array([events, *stats.chi2.ppf([0.025, 0.975], [2 * events, 2 * events + 2]) / 2]) / thousand_years
-    np.testing.assert_allclose(estimates.loc["embedding"].filter(like="comparator_rate").astype(float), expected)
+    np.testing.assert_allclose(estimates.filter(like="comparator_rate"), [expected] * 2)
 
 
 def test_curves_agree_with_lifelines_and_everybody_has_one_reason(people):
-    results, rows = analyse(people, EVERY_METHOD[:1]), people.query("onset > 0 and treated")
+    results, rows = results_of(people, CRUDE), people.query("treated")
     curve = effects.survival_curves(results, ONE_OUTCOME).query("arm == 'target'")
     oracle = KaplanMeierFitter().fit(rows["time"], rows["event"])
     np.testing.assert_allclose(curve["survival"], oracle.survival_function_at_times(curve["day"]))
@@ -102,28 +72,22 @@ def test_curves_agree_with_lifelines_and_everybody_has_one_reason(people):
 
 
 def test_person_days_pass_32_bits():
-    people = cohort(100_000).assign(as_treated_days=np.int32(30_000), onsets=[np.array([40_000], np.int32)] * 300_000)
-    assert effects.effects(analyse(people, EVERY_METHOD[:1]), ONE_OUTCOME)["target_days"][0] == 3_000_000_000
+    people = pd.DataFrame({"treated": True, "days": 30_000, "onsets": [[]] * 100_000})
+    assert effects.effects(results_of(people, CRUDE), ONE_OUTCOME, {})["target_days"][0] == 3_000_000_000
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_totals_by_day_are_those_of_the_people_who_remain(people, method):
-    people = people.assign(as_treated_days=people["as_treated_days"] // 200 * 200)  # Many leave on one day.
-    sets = people.get(f"{method}_set", people["person_id"])
-    rows = people[people["onset"].groupby(sets).transform("min") > 0]
-    days, event = np.minimum(rows["onset"], rows["as_treated_days"]), rows["onset"] <= rows["as_treated_days"]
-    expected = risk_table(days, event, rows["treated"], rows.get(f"{method}_weight"))
-    (found,) = analyses.risk_tables(as_cohort(people), [analyses.Analysis(method, "as_treated", 0)])
-    for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+def test_a_common_outcome_s_ratio_is_converted_for_its_e_value_unless_it_is_one_of_counts(people):
+    first, counts = effects.effects(results_of(people, CRUDE, CRUDE._replace(is_recurrent=True)), ONE_OUTCOME, {}).iloc
+    root = np.sqrt(first["hazard_ratio"])
+    for row, ratio in (first, (1 - 0.5**root) / (1 - 0.5 ** (1 / root))), (counts, counts["hazard_ratio"]):
+        assert row["e_value"] == pytest.approx(ratio + np.sqrt(ratio * (ratio - 1)))
 
 
-def test_a_stratum_is_analysed_as_if_nobody_else_were_there(people):
-    people = people.assign(sex=np.where(people["embedding_set"] % 2, "F", "M"))
-    women = [analysis._replace(stratum=analyses.Stratum("sex", "F")) for analysis in EVERY_METHOD]
-    together = effects.effects(analyse(people, EVERY_METHOD + women), ONE_OUTCOME)
-    apart = analyse(people) + analyse(people.query("sex == 'F'"))
-    pd.testing.assert_frame_equal(together, effects.effects(apart, ONE_OUTCOME))
+def test_the_test_of_interaction_agrees_with_statsmodels_and_leaves_out_what_is_not_estimable():
+    log_ratios, errors = np.array([[0.1, 0.9, 0.4, np.nan, 0.2, np.nan], [0.2, 0.3, 0.1, np.nan, 0.1, np.nan]])
+    strata = table_of(log_ratios, "outcome", errors).assign(outcome="bleed", by=["cluster"] * 4 + ["sex"] * 2)
+    expected = combine_effects(log_ratios[:3], errors[:3] ** 2).test_homogeneity().pvalue
+    np.testing.assert_allclose(effects.with_interaction(strata)["interaction_p"], [expected] * 4 + [np.nan] * 2)
 
 
 def test_an_arm_without_events_is_not_estimable_but_has_an_exact_rate_ratio_interval():
@@ -142,8 +106,46 @@ def test_two_events_in_one_pair_are_no_certainty():
 def test_the_outcome_on_the_index_date_is_an_earlier_one_and_the_next_day_counts():
     run = study(person((400, "t"), (400, "bleed"), (410, "bleed")), person((400, "t"), (401, "bleed")), C)
     assert run.table(ESTIMATES).loc[0, ["target_people", "target_events", "target_days"]].tolist() == [1, 1, 1]
-    attrition = run.table(ATTRITION).query("arm == 'target'").sort_values("step")
-    assert attrition.iloc[-1][["outcome", "people", "dropped"]].tolist() == ["bleed", 1, 1]
+    assert last_steps(run)[0] == ["No outcome on or before the index date", 1, 1]
+
+
+def last_steps(run):
+    return (
+        run.table(ATTRITION)
+        .query("arm == 'target' and outcome == 'bleed'")[["reason", "people", "dropped"]]
+        .to_numpy()
+        .tolist()
+    )
+
+
+def test_with_the_index_day_at_risk_it_is_a_day_and_its_outcome_an_event():
+    run = study(*(person((400, "t"), (day, "bleed")) for day in (399, 400, 401)), C, index_day_at_risk=True)
+    assert run.table(ESTIMATES).loc[0, ["target_people", "target_events", "target_days"]].tolist() == [2, 2, 3]
+    assert last_steps(run)[0] == ["No outcome before the index date", 2, 1]
+
+
+@pytest.mark.parametrize(("follow_up", "left"), [("as_treated", 2), ("intention_to_treat", 3)])
+def test_attrition_and_censoring_count_those_who_outlast_the_lag_in_the_primary_follow_up(follow_up, left):
+    cases = (person((400, "t", 200), (day, "bleed")) for day in (490, 491))
+    people = *cases, person((400, "t", 200)), T, *[person((400, "c", 200))] * 4
+    run = study(*people, lag_days=90, follow_up=follow_up, method="overlap")
+    assert [step[1:] for step in last_steps(run)] == [[left, 4 - left], [left, 0]]
+    ends = run.table(CENSORING).query("arm == 'target' and method == 'overlap' and follow_up == @follow_up")
+    assert ends["people"].sum() == left
+
+
+def test_a_recurrent_outcome_keeps_earlier_cases_and_attrition_says_so():
+    bleeds = [(day, "bleed") for day in (300, 405, 410, 430)]
+    run = study(person((400, "t"), *bleeds), person((400, "c"), *bleeds), recurrent={"bleed": 7})
+    assert run.table(ESTIMATES).loc[0, ["target_people", "target_events", "target_days"]].tolist() == [1, 2, 60]
+    assert last_steps(run)[0] == ["With or without an earlier outcome", 1, 0]
+
+
+def test_periods_share_out_the_events_and_the_days():
+    cases = [person((400, drug), (400 + day, "bleed")) for drug in "tc" for day in (5, 6, 20, 21)]
+    periods = study(*cases, T, C, lag_days=5, split_at_days=[40, 20], method="overlap").table(PERIOD_ESTIMATES)
+    columns = ["first_day", "last_day", "target_people", "target_events", "target_days"]
+    assert periods[columns].fillna(0).to_numpy().tolist() == [[6, 20, 4, 2, 46], [21, 40, 2, 1, 21], [41, 0, 1, 0, 20]]
 
 
 def table_of(log_ratios, role, error=0.1):
@@ -154,9 +156,9 @@ def table_of(log_ratios, role, error=0.1):
 
 def test_calibration_needs_ten_estimable_controls_and_takes_off_their_error():
     controls = table_of([0.5] * 10, "negative_control")
-    assert effects.fit_nulls(table_of([0.5] * 9 + [np.nan], "negative_control")) == {}
+    assert calibration.fit_nulls(table_of([0.5] * 9 + [np.nan], "negative_control")) == {}
     table = pd.concat([table_of([0.5 + np.log(2)], "outcome"), controls], ignore_index=True)
-    calibrated = effects.calibrate(table, effects.fit_nulls(table))["calibrated_hazard_ratio"]
+    calibrated = calibration.calibrate(table, calibration.fit_nulls(table))["calibrated_hazard_ratio"]
     np.testing.assert_allclose(calibrated, [2] + [np.nan] * 10)
 
 
@@ -165,19 +167,19 @@ def test_calibration_needs_ten_estimable_controls_and_takes_off_their_error():
     [
         ({}, "pass"),
         ({"null": None}, "not_evaluated"),
-        ({"error": 0.2}, "not_evaluated"),
-        ({"null": None, "smd": 0.3}, "fail"),
-        ({"equipoise": 0.19}, "fail"),
-        ({"events": 2}, "fail"),
-        ({"null": Null(0.26, 0)}, "fail"),
+        ({"balance": "not_evaluated"}, "not_evaluated"),
+        ({"null": None, "balance": "fail"}, "fail"),
+        ({"equipoise": 0.01}, "fail"),
+        ({"events": 1}, "not_evaluated"),
+        ({"null": Null(0.1, 0, None, (0, 1))}, "not_evaluated"),
+        ({"null": Null(1, 0, None, (0.9, 1.1))}, "fail"),
     ],
 )
 def test_the_verdict_is_the_worst_of_the_diagnostics(change, verdict):
-    case = {"smd": 0.01, "error": 0.02, "equipoise": 0.2, "events": 4, "null": Null(0.24, 0)} | change
+    case = {"balance": "pass", "equipoise": 0.9, "events": 500, "null": Null(0, 0, None, (0, 0.01))} | change
     table = table_of([0.0], "outcome").assign(target_events=case["events"], comparator_events=case["events"])
-    balance = pd.DataFrame(
-        {"method": "crude", "smd": [case["smd"], 9], "smd_error": case["error"], "excluded": [False, True]}
-    )
+    table = table.assign(by=None, stratum=None)
+    balance = table[["method", "outcome", "by", "stratum"]].assign(value=0.1, detail="age", verdict=case["balance"])
     nulls = {("crude", "as_treated"): case["null"]} if case["null"] else {}
     checks = diagnostics.diagnose(table, balance, case["equipoise"], nulls)
     assert diagnostics.worst_verdicts(checks).tolist() == [verdict]
@@ -200,18 +202,15 @@ def test_the_scan_ranks_harms_first_and_its_q_values_agree_with_statsmodels():
     np.testing.assert_allclose(q_values, multipletests(p_values, method="fdr_bh")[1])
 
 
-def test_a_group_is_no_signal_if_the_arms_clearly_differed_as_much_before():
+def test_a_group_is_flagged_but_stays_a_signal_if_the_arms_clearly_differed_as_much_before():
     ranked = rank(table_of([1, -1, 1, 1, 2], "scan"), [1, -1, -1, 1, 1], [0.1, 0.1, 0.1, 1.5, 0.1])
-    assert ranked["signal"].tolist() == [False, False, True, True, True]
+    assert ranked["likely_reason"].tolist() == [True, True, False, False, True] and ranked["signal"].all()
 
 
 def test_the_earlier_imbalance_is_an_odds_ratio_before_matching():
-    had, had_not = ([person((400, drug), (day, "bleed")) for drug in "tc"] for day in (400, 401))
-    run = study(*had * 2, had[0], *had_not, had_not[1], C)
-    oracle = Table2x2(np.array([[3, 1], [2, 3]]) + 0.5)
-    found = scan.earlier_imbalance(
-        analyses.Cohort.of(run.rows(FOLLOW_UP), run.rows(MEMBER_WEIGHTS), [*METHODS]), 1
-    ).iloc[0]
+    people = pd.DataFrame({"treated": [True] * 4 + [False] * 5, "days": 9})
+    people["onsets"] = [[0], [0], [-9], [1], [0], [-9], [1], [], []]
+    oracle, found = Table2x2(np.array([[3, 1], [2, 3]]) + 0.5), scan.earlier_imbalance(as_cohort(people), 1).iloc[0]
     np.testing.assert_allclose(found, [oracle.log_oddsratio, oracle.log_oddsratio_se])
 
 

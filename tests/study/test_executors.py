@@ -1,5 +1,8 @@
 """The same study in this process and on Spark."""
 
+from contextlib import contextmanager
+from uuid import uuid4
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,32 +18,57 @@ from rxcohort.cohorts.sampling import hash_ids
 from rxcohort.cohorts.spark_rows import SparkRows
 from rxcohort.settings.study import StudySettings
 from rxcohort.simulator import COMPARATOR, HARM, NULLS, TARGET, Scenario
-from rxcohort.study.in_memory import InMemoryStudy, MemoryStore
-from rxcohort.study.pipeline import STEPS, Study
+from rxcohort.study.pipeline import STEPS
+from rxcohort.study.store import MemoryStore, Study
+from rxcohort.study.strata import Clusters
 from rxcohort.tables.claims import TIMELINES
+from rxcohort.tables.effects import STRATUM_ESTIMATES, VARIANT_ESTIMATES
 from rxcohort.tables.embedding import EMBEDDINGS
-from rxcohort.tables.study import MATCHING, MEMBER_WEIGHTS, USERS, without_study
+from rxcohort.tables.study import CONTROL_CANDIDATES, MATCHING, MEMBER_WEIGHTS, USERS, without_study
 from rxcohort.warehouse.stores import Folder
 
-SETTINGS = StudySettings(
-    target=TARGET,
-    comparator=COMPARATOR,
-    outcomes={HARM: HARM, "admitted": {"codes": HARM, "setting": "inpatient"}},
-    negative_controls={name: name for name in NULLS},
-    exact={"smoking": "tobacco_use_disorder"},
-    match_check={"smoking": "tobacco_use_disorder"},
-    sample_per_arm=300,
-    ratio=2,
-    scan=True,
-)
+SETTINGS = {
+    "target": TARGET,
+    "comparator": COMPARATOR,
+    "outcomes": {HARM: HARM, "admitted": {"codes": HARM, "setting": "inpatient"}},
+    "exact": {"smoking": "tobacco_use_disorder"},
+    "match_check": {"smoking": "tobacco_use_disorder"},
+    "effects_by": ["sex", "search"],
+    "sample_per_arm": 300,
+}
+WHOLE_PROTOCOL = SETTINGS | {
+    "negative_controls": {name: name for name in NULLS},
+    "covariates": {"smoker": "tobacco_use_disorder"},
+    "effects_by": ["sex", "smoker", "search"],
+    "recurrent": {"admitted": 7},
+    "risk_at_days": [30, 180],
+    "split_at_days": [60],
+    "censoring_weights": True,
+    "self_controlled": True,
+    "scan": True,
+    "variants": {"older": {"min_age": 40, "method": "att", "censoring_weights": False}, "lagged": {"lag_days": 10}},
+}
 
 
-class ParquetStore(MemoryStore):
+class LocalStore(MemoryStore):
+    """Has the result of one search for subgroups, which leaves some members out."""
+
+    def clusters(self, search):
+        return Clusters(self.tables["clusters"], pd.Series(["even", "odd"]))
+
+
+class ParquetStore(LocalStore):
     """Gives Spark every table of people."""
 
     def __init__(self, spark, folder):
         super().__init__()
         self._spark, self._folder = spark, folder
+
+    @contextmanager
+    def scratch(self):
+        other = ParquetStore(self._spark, self._folder / uuid4().hex)
+        other.tables = dict(self.tables)
+        yield other
 
     def write(self, table, rows):
         if isinstance(rows, Rows):
@@ -57,6 +85,7 @@ def flattened(rows):
     return [rows.drop(columns=lists), *(pd.DataFrame({name: np.concatenate(rows[name])}) for name in lists)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("id_type", "has_embeddings"), [(pa.int64(), True), (pa.string(), False)])
 def test_both_executors_give_every_table_alike(spark, tmp_path, monkeypatch, id_type, has_embeddings):
     monkeypatch.setattr("rxcohort.study.bins.MAX_BLOCK_PEOPLE", 40)
@@ -65,21 +94,32 @@ def test_both_executors_give_every_table_alike(spark, tmp_path, monkeypatch, id_
     columns = {name: timelines[name] for name in USERS.names if name != "rows"}
     timelines = pa.RecordBatch.from_pydict(columns | {"person_id": timelines["person_id"].cast(id_type)})
     vectors = np.random.default_rng(0).normal(size=(len(codes), 8))
-    embeddings = codes.assign(role="indication", vector=list(vectors)) if has_embeddings else None
-    settings = SETTINGS if has_embeddings else SETTINGS.model_copy(update={"method": "propensity"})
+    embeddings = {EMBEDDINGS.name: codes.assign(role="indication", vector=list(vectors))} if has_embeddings else {}
+    settings = StudySettings(**WHOLE_PROTOCOL if has_embeddings else SETTINGS | {"method": "propensity", "ratio": 2})
+    clusters = pa.table({"person_id": timelines["person_id"], "cluster": np.arange(8000, dtype=np.int32) % 2})[:7000]
 
-    store = ParquetStore(spark, tmp_path)
-    pq.write_table(pa.Table.from_batches([to_blobs(timelines)]), tmp_path / "timelines")
-    store.tables[TIMELINES.name] = SparkRows(spark.read.parquet(str(tmp_path / "timelines")).repartition(3))
-    store.tables |= {EMBEDDINGS.name: embeddings} if has_embeddings else {}
-    for step in STEPS:
-        step.run(Study(settings, codes, 5), store)
+    local, store = LocalStore(), ParquetStore(spark, tmp_path)
+    for name, rows in (TIMELINES.name, timelines), ("clusters", clusters.to_batches()[0]):
+        pq.write_table(pa.Table.from_batches([to_blobs(rows)]), tmp_path / name)
+        local.tables[name] = LocalRows(rows)
+        store.tables[name] = SparkRows(spark.read.parquet(str(tmp_path / name)).repartition(3))
+    for each in local, store:
+        each.tables |= embeddings
+        for step in STEPS:
+            step.run(Study(settings, codes, 5), each)
 
-    local, written = InMemoryStudy(timelines, codes, settings, embeddings, 5), [t for s in STEPS for t in s.writes]
-    assert set(store.tables) - {TIMELINES.name, EMBEDDINGS.name} == {table.name for table in written}
-    assert local.table(MATCHING)["split_bins"].all() and local.table(MEMBER_WEIGHTS)["chunk"].nunique() > 2
+    tables = [table for step in STEPS for table in step.writes]
+    written = [*filter(local.has, tables)]
+    assert (
+        set(store.tables) == set(local.tables) == {TIMELINES.name, "clusters", *embeddings, *(t.name for t in written)}
+    )
+    if has_embeddings:
+        assert [table for table in tables if not local.has(table)] == [CONTROL_CANDIDATES]
+        assert local.collect(VARIANT_ESTIMATES)["hazard_ratio"].notna().any()
+    assert local.collect(STRATUM_ESTIMATES).query("by == 'search'")["target_people"].all()
+    assert local.collect(MATCHING)["split_bins"].all() and local.collect(MEMBER_WEIGHTS)["chunk"].nunique() > 2
     for table in written:
-        for ours, sparks in zip(flattened(local.table(table)), flattened(store.collect(table)), strict=True):
+        for ours, sparks in zip(flattened(local.collect(table)), flattened(store.collect(table)), strict=True):
             pd.testing.assert_frame_equal(ours, sparks, rtol=1e-6, atol=1e-9, obj=table.name)
 
 

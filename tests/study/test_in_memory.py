@@ -5,10 +5,8 @@ import pytest
 from rxcohort.errors import UserError
 from rxcohort.settings.study import StudySettings
 from rxcohort.study.adjustments import METHODS, Method, Weighting
-from rxcohort.study.analyses import Analysis, Cohort, risk_tables
-from rxcohort.study.weights import weights_in_scores
 from rxcohort.tables.effects import ESTIMATES
-from rxcohort.tables.study import BALANCE, FOLLOW_UP, MEMBER_WEIGHTS, MEMBERS, PROFILES, SCORED_WEIGHTS, SCORES
+from rxcohort.tables.study import BALANCE, FOLLOW_UP, MEMBER_WEIGHTS, MEMBERS, PROFILES, SCORES
 from tests.study.support import person, study
 
 
@@ -27,6 +25,7 @@ def people():
     [
         ({"grace_days": 90}, [MEMBERS, PROFILES, MEMBER_WEIGHTS]),
         ({"outcomes": {"rash": "rash"}}, [MEMBERS, PROFILES, MEMBER_WEIGHTS]),
+        ({"method": "att"}, [MEMBERS, FOLLOW_UP, PROFILES, MEMBER_WEIGHTS]),
         ({"ratio": 2}, [MEMBERS, FOLLOW_UP, PROFILES]),
         ({"exclude": {"ulcer": "ulcer"}}, []),
     ],
@@ -62,11 +61,3 @@ def test_a_new_method_is_a_function_and_a_row(people, monkeypatch):
 def test_a_claims_lag_is_refused_and_not_ignored(people):
     with pytest.raises(UserError, match="claims_lag_days"):
         study(*people).variant(StudySettings(target="t", comparator="c", claims_lag_days=30))
-
-
-@pytest.mark.parametrize("method", SCORED_WEIGHTS)
-def test_the_scores_that_format_2_stored_give_the_same_analysis(people, method):
-    run, analyses = study(*people, ratio=2), [Analysis(method, "as_treated", 0)]
-    (old,) = risk_tables(Cohort.of(run.rows(FOLLOW_UP), *weights_in_scores(run.rows(SCORES))), analyses)
-    (new,) = risk_tables(Cohort.of(run.rows(FOLLOW_UP), run.rows(MEMBER_WEIGHTS), [*METHODS]), analyses)
-    np.testing.assert_equal(tuple(old), tuple(new))

@@ -1,6 +1,6 @@
 """The combinations of a study's settings that make no sense, each with its reason."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rxcohort.errors import did_you_mean
@@ -9,28 +9,19 @@ if TYPE_CHECKING:
     from rxcohort.settings.study import StudySettings
     from rxcohort.settings.subgroups import SubgroupSettings
 
+#: The age at which `effects_by: age` divides people.
+OLDER_FROM = 65
 _TRAITS = ("sex", "age")
+_MATCHING_METHODS = ("embedding_caliper", "embedding", "propensity")
 
 
-def conflicts(study: "StudySettings") -> Iterator[str]:
-    for low, high in (
-        ("min_age", "max_age"),
-        ("first_index_date", "last_index_date"),
-        ("first_index_date", "data_through"),
-    ):
-        if None not in (getattr(study, low), getattr(study, high)) and getattr(study, low) > getattr(study, high):
-            yield f"{low} is after {high}" if "date" in low else f"{low} is above {high}"
-    for name in study.outcomes.keys() & study.negative_controls:
-        yield f"{name} is an outcome and a negative control"
-    for name in study.recurrent.keys() - study.outcomes.keys():
-        yield f"recurrent: {name} is no outcome.{did_you_mean(name, study.outcomes)}".rstrip(".")
-    for name in "risk_at_days", "split_at_days", "effects_by", "variants", "self_controlled":
-        if getattr(study, name) and not study.outcomes:
-            yield f"{name} needs `outcomes`"
-    yield from _about_entry(study)
-    yield from _about_time_at_risk(study)
-    if study.score_strata != type(study).model_fields["score_strata"].default and study.method != "stratified":
-        yield "score_strata is for `method: stratified`"
+def conflicts(study: "StudySettings") -> list[str]:
+    """All that is wrong with a study and its variants."""
+    # The other settings that the primary analysis ignores still bear on the estimates beside it.
+    problems = [*_contradictions(study), *_ignored(study, ("censoring_weights", "score_strata"))]
+    for name in study.variants:
+        problems += [f"variants.{name}: {each}" for each in _about_variant(study, name) if each not in problems]
+    return problems
 
 
 def searches_of(study: "StudySettings") -> list[str]:
@@ -39,8 +30,6 @@ def searches_of(study: "StudySettings") -> list[str]:
 
 
 def stratum_conflicts(study: "StudySettings", searches: Mapping[str, "SubgroupSettings"]) -> Iterator[str]:
-    if len(set(study.effects_by)) < len(study.effects_by):
-        yield "an entry stands twice"
     for by in searches_of(study):
         if by not in searches:
             hint = did_you_mean(by, [*_TRAITS, *study.covariates, *searches])
@@ -52,16 +41,83 @@ def stratum_conflicts(study: "StudySettings", searches: Mapping[str, "SubgroupSe
                 yield f"the `drugs` of the search {by} must list those of both arms, so that both have clusters"
 
 
+def _about_variant(study: "StudySettings", name: str) -> Iterator[str]:
+    given, variant = study.variants[name].model_fields_set, study.variant(name)
+    changed = sorted(each for each in given if getattr(variant, each) != getattr(study, each))
+    if not given:
+        yield "it changes nothing"
+    # The study is tied to its own data, and these decide which data those are.
+    for each in sorted(given & {"data_through", "claims_lag_days"}):
+        yield f"{each} is the same for a study and all its variants"
+    if study.outcomes and not variant.outcomes:
+        yield "it leaves no outcome to estimate"
+    yield from _contradictions(variant)
+    # The study's own estimate under another name would pass for a sign that it is robust.
+    unused = _unused(variant)
+    yield from [unused[each] for each in changed] if unused.keys() >= {*changed} else _ignored(variant, changed)
+
+
+def _unused(study: "StudySettings") -> dict[str, str]:
+    """The settings that have no bearing on the primary analysis, each with the reason."""
+    unused = {}
+    if study.follow_up != "as_treated":
+        unused["censoring_weights"] = "censoring_weights make up for stopping, which ends only as-treated follow-up"
+        unused |= {each: f"{each} is for as-treated follow-up" for each in ("grace_days", "gap_days", "stockpiling")}
+    if study.method != "stratified":
+        unused["score_strata"] = "score_strata is for `method: stratified`"
+    if study.method not in _MATCHING_METHODS:
+        for each in "ratio", "caliper", "exact", "min_pair_share", "half_life_days":
+            unused[each] = f"{each} is for matching, which `method: {study.method}` does not do"
+    return unused
+
+
+def _ignored(study: "StudySettings", names: Iterable[str]) -> list[str]:
+    """The reasons of those of `names` that are `_unused`, and yet not at their defaults."""
+    unused, fields = _unused(study), type(study).model_fields
+    return [unused[each] for each in names if each in unused and getattr(study, each) != fields[each].default]
+
+
+def _contradictions(study: "StudySettings") -> Iterator[str]:
+    yield from _about_entry(study)
+    yield from _about_outcomes(study)
+    yield from _about_time_at_risk(study)
+
+
 def _about_entry(study: "StudySettings") -> Iterator[str]:
+    for low, high in (
+        ("min_age", "max_age"),
+        ("first_index_date", "last_index_date"),
+        ("first_index_date", "data_through"),
+    ):
+        if None not in (getattr(study, low), getattr(study, high)) and getattr(study, low) > getattr(study, high):
+            yield f"{low} is after {high}" if "date" in low else f"{low} is above {high}"
     if study.drug_free_days and study.drug_free_days > study.washout_days:
         yield "drug_free_days is above washout_days, so a fill in those days could go unseen"
+    for name, definition in study.require.items():
+        if definition in study.exclude.values():
+            yield f"{name} is required and excluded"
+
+
+def _about_outcomes(study: "StudySettings") -> Iterator[str]:
+    for name, definition in study.outcomes.items():
+        if name in study.negative_controls or definition in study.negative_controls.values():
+            yield f"{name} is an outcome and a negative control"
+    for name in study.recurrent:
+        if name not in study.outcomes:
+            yield f"recurrent: {name} is no outcome.{did_you_mean(name, study.outcomes)}".rstrip(".")
+    for name in "risk_at_days", "split_at_days", "effects_by", "variants", "self_controlled":
+        if getattr(study, name) and not study.outcomes:
+            yield f"{name} needs `outcomes`"
+    if len(set(study.effects_by)) < len(study.effects_by):
+        yield "effects_by: an entry stands twice"
+    has_both_ages = (study.min_age or 0) < OLDER_FROM and (study.max_age is None or study.max_age >= OLDER_FROM)
+    if "age" in study.effects_by and "age" not in study.covariates and not has_both_ages:
+        yield f"effects_by: age divides people at {OLDER_FROM}, and min_age or max_age leaves nobody on one side"
 
 
 def _about_time_at_risk(study: "StudySettings") -> Iterator[str]:
     if study.index_day_at_risk and study.lag_days:
         yield "index_day_at_risk and lag_days contradict each other"
-    if study.censoring_weights and study.follow_up != "as_treated":
-        yield "censoring_weights make up for stopping, which ends only as-treated follow-up"
     if study.risk_at_days and study.outcomes and study.outcomes.keys() <= study.recurrent.keys():
         yield "risk_at_days needs an outcome that is not recurrent"
     last = study.risk_window_days or float("inf")

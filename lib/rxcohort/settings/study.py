@@ -113,7 +113,7 @@ class Variant(Protocol):
     @classmethod
     def _as_typed(cls, values: Any) -> Any:
         typed = Protocol._as_typed(values)  # type: ignore[operator]
-        emptied = [name.lower() for name in values if values[name] is None] if isinstance(values, dict) else []
+        emptied = [str(name).lower() for name in values if values[name] is None] if isinstance(values, dict) else []
         return typed | {n: cls.model_fields[n].default for n in emptied if n in cls.model_fields} if emptied else typed
 
 
@@ -196,13 +196,6 @@ class StudySettings(Protocol):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        problems = [*conflicts(self)]
-        for name, variant in self.variants.items():
-            own = [*conflicts(self.variant(name))] if variant.model_fields_set else ["it changes nothing"]
-            problems += [f"variants.{name}: {problem}" for problem in own if problem not in problems]
-            # The study is tied to its own data, and these decide which data those are.
-            if dates := variant.model_fields_set & {"data_through", "claims_lag_days"}:
-                problems.append(f"variants.{name}: {min(dates)} is the same for a study and all its variants")
-        if problems:
+        if problems := conflicts(self):
             raise ValueError("; ".join(problems))
         return self

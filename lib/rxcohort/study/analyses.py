@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.special import logit
 
 from rxcohort.claims.timelines import list_array, list_offsets, list_values
 from rxcohort.cohorts.follow_up import END_REASONS
@@ -39,13 +38,12 @@ class Result(NamedTuple):
     @property
     def people(self) -> np.ndarray:
         """The people of each arm; after a lag or in a later period, those who reach it."""
-        first_day = self.analysis.period[0]
-        return self.table.exits[:, self.table.days >= (first_day if first_day > 1 else 0)].sum(axis=1)
+        return self.table.exits @ self.analysis.reaches(self.table.days)
 
     @property
     def days_at_risk(self) -> np.ndarray:
         """For each day of the table, the time that those who left on it had spent at risk."""
-        return (self.table.days - self.analysis.period[0] + 1).clip(0)
+        return self.analysis.days_at_risk(self.table.days)
 
 
 def analyse(cohort: Cohort, analyses: Sequence[Analysis], in_depth: range = range(0)) -> Iterator[list[Result]]:
@@ -124,23 +122,27 @@ def _as_rows(numbers: np.ndarray, tables: Sequence[tuple[np.ndarray, np.ndarray]
 
 
 def _tally_sets(chunk: Chunk, analysis: Analysis, estimates: dict[object, Estimate], in_depth: range) -> np.ndarray:
+    """The chunk's part of the variance of each estimate, and then of `Result.totals`."""
     rows, totals = chunk.observe(analysis), np.zeros((len(_BY_ARM) + len(END_REASONS), len(ARMS)))
     sets = chunk.sets(analysis.method)
     sets = sets[rows.owners] if len(rows.owners) > len(sets) else sets
     variances = [each.influence.variance(*rows[:4], sets) for each in estimates.values()]
-    events = Observed(*(column[is_event] for is_event in [np.flatnonzero(rows.exits == Exit.EVENT)] for column in rows))
+    events = rows.at(np.flatnonzero(rows.exits == Exit.EVENT.value))
     cases, numbers = np.unique(events.owners, return_inverse=True)
     totals[0] = np.bincount(chunk.treated[cases], np.bincount(numbers, events.weight) ** 2, len(ARMS))
     if analysis.method == CRUDE:
-        logits = logit(chunk.propensity.clip(1e-9, 1 - 1e-9))
-        time, own = rows.weight * (rows.days - analysis.period[0] + 1).clip(0), logits[rows.owners]
-        totals[1] = np.bincount(events.arm, events.weight * logits[events.owners], len(ARMS))
-        totals[2:4] = [np.bincount(rows.arm, time * own**power, len(ARMS)) for power in (1, 2)]
+        time, logits = rows.weight * analysis.days_at_risk(rows.days), chunk.logits[rows.owners]
+        totals[1] = np.bincount(events.arm, events.weight * chunk.logits[events.owners], len(ARMS))
+        totals[2:4] = [np.bincount(rows.arm, time * logits**power, len(ARMS)) for power in (1, 2)]
     if analysis.outcome in in_depth:
-        count = len(chunk.treated)
-        reasons = np.where(rows.exits[:count] == Exit.EVENT, 0, chunk.reasons(analysis.follow_up)).astype(int)
-        ends = np.bincount(
-            len(ARMS) * reasons + rows.arm[:count], rows.weight[:count] > 0, len(ARMS) * len(END_REASONS)
-        )
-        totals[len(_BY_ARM) :] = ends.reshape(-1, len(ARMS))
+        totals[len(_BY_ARM) :] = _count_ends(chunk, analysis, rows.at(slice(len(chunk.treated))))
     return np.concatenate([variances, totals.ravel()])
+
+
+def _count_ends(chunk: Chunk, analysis: Analysis, people: Observed) -> np.ndarray:
+    """The people analysed, by [the reason why their follow-up ended, arm]."""
+    reasons = np.where(people.exits == Exit.EVENT, END_REASONS.index("outcome"), chunk.reasons(analysis.follow_up))
+    is_analysed = (people.weight > 0) & analysis.reaches(people.days)
+    return np.bincount(len(ARMS) * reasons + people.arm, is_analysed, len(ARMS) * len(END_REASONS)).reshape(
+        -1, len(ARMS)
+    )

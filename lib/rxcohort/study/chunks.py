@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy.special import logit
 
 from rxcohort.claims.timelines import list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import list_matrix, values
@@ -18,8 +19,9 @@ from rxcohort.stats.survival import Exit
 from rxcohort.study.adjustments import CRUDE
 from rxcohort.study.strata import Stratum
 
-#: After people are taken out, the arms are weighed again in up to this many slices of the propensity score.
-_SLICES, _PEOPLE_A_SLICE = 10, 200
+#: After people are taken out, the arms are weighed again in up to so many slices of the propensity score, with one
+#: for every so many people of the smaller arm.
+_SLICES, _PEOPLE_A_SLICE = 10, 100
 NO_OUTCOME = -1
 _Kept = TypeVar("_Kept")
 
@@ -40,6 +42,14 @@ class Analysis(NamedTuple):
     risk_days: tuple[int, ...] = ()
     """The days by which to estimate each arm's risk."""
 
+    def reaches(self, days: np.ndarray) -> np.ndarray:
+        """Whether those who leave on these days count as analysed. Without a lag or a later period, all do."""
+        return days >= (self.period[0] if self.period[0] > 1 else 0)
+
+    def days_at_risk(self, days: np.ndarray) -> np.ndarray:
+        """The time at risk of those who leave on these days."""
+        return (days - self.period[0] + 1).clip(0)
+
 
 class Observed(NamedTuple):
     """Rows that add up to the follow-up of a chunk's people. Each person has one row, and then any that amend it."""
@@ -51,6 +61,9 @@ class Observed(NamedTuple):
     people: np.ndarray
     """How many people a row stands for: 1, 0 or -1."""
     owners: np.ndarray
+
+    def at(self, rows: np.ndarray | slice) -> "Observed":
+        return Observed(*(column[rows] for column in self))
 
     def joined(self, *others: "Observed") -> "Observed":
         return Observed(*map(np.concatenate, zip(self, *others, strict=True)))
@@ -74,6 +87,10 @@ class Chunk:
     def propensity(self) -> np.ndarray:
         return values(self.members, "propensity")
 
+    @cached_property
+    def logits(self) -> np.ndarray:
+        return logit(self.propensity.clip(1e-9, 1 - 1e-9))
+
     def sets(self, method: str) -> np.ndarray:
         """Each person's matched set, numbered from 0."""
         return self._once(("sets", method), lambda: pd.factorize(self._of_method("sets", method))[0])
@@ -86,7 +103,7 @@ class Chunk:
         """Each person's weight; 0 for those outside the stratum, and for those who had the outcome before.
 
         Within each slice of the propensity score, the comparators who remain are scaled to lose the same share of
-        their weight as the targets have. Targets are left out only if no comparator of their slice remains.
+        their weight as the targets have. So a slice that loses all of one arm loses the other too.
         """
         method, stratum = analysis.method, analysis.stratum
         given, cells, before = self._once(("weights", method), lambda: self._sliced(method))
@@ -99,7 +116,8 @@ class Chunk:
         if method == CRUDE:
             return weights
         after = np.bincount(cells, weights, before.size).reshape(-1, 2)
-        shares = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+        # A slice that never had both arms has no balance to restore.
+        shares = np.divide(after, before, out=np.ones_like(after), where=before.all(axis=1, keepdims=True))
         scales = np.divide(shares[:, 1], shares[:, 0], out=np.zeros(len(shares)), where=shares[:, 0] > 0)
         return weights * np.column_stack([scales, shares[:, 0] > 0]).take(cells)
 
@@ -107,8 +125,8 @@ class Chunk:
         """Whoever has the outcome before the period's first day leaves on that day, with no event."""
         rows = self._once(("rows", analysis.follow_up), lambda: self._without_outcome(analysis.follow_up))
         weights, (cases, onsets), (first, last) = self.weights(analysis), self._cases(analysis), analysis.period
-        has_amendments = len(rows.days) > len(weights)
-        rows = rows._replace(weight=rows.weight * weights[rows.owners] if has_amendments else weights)
+        has_staying = self._has_staying(analysis.follow_up)
+        rows = rows._replace(weight=rows.weight * weights[rows.owners] if has_staying else weights)
         if analysis.is_recurrent:
             is_counted = (first <= onsets) & (onsets <= np.minimum(rows.days[cases], last))
             return self._with_events(
@@ -116,7 +134,7 @@ class Chunk:
             )
         ends = np.full(len(weights), NEVER, np.int32)
         ends[cases] = onsets.clip(0)
-        ends = ends[rows.owners] if has_amendments else ends
+        ends = ends[rows.owners] if has_staying else ends
         days, exits = np.minimum(rows.days, ends), np.where(ends <= rows.days, np.int32(Exit.EVENT), rows.exits)
         exits[(days < first) | (days > last)] = Exit.CENSORED
         return rows._replace(days=np.minimum(days, last), exits=exits)
@@ -151,14 +169,14 @@ class Chunk:
         if not self._has_staying(follow_up):
             return np.ones(len(people))
         offsets, weights = list_offsets(self.members["staying"]), list_values(self.members["staying"])
-        return weights[np.minimum(offsets[people] + (days - 1).clip(0) // INTERVAL, offsets[people + 1] - 1)].astype(
-            float
-        )
+        positions = np.minimum(offsets[people] + (days - 1).clip(0) // INTERVAL, offsets[people + 1] - 1)
+        return weights[positions].astype(float)
 
     def _sliced(self, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each person's weight and cell, which is 2 x slice + arm, and the total weight [slice, arm]."""
         weights = np.ascontiguousarray(self._of_method("weights", method))
-        count = int(np.clip(np.count_nonzero(weights) // _PEOPLE_A_SLICE, 1, _SLICES))
+        smaller_arm = np.bincount(self.treated[weights > 0], minlength=2).min()
+        count = int(np.clip(smaller_arm // _PEOPLE_A_SLICE, 1, _SLICES))
         order = np.argsort(self.propensity)
         totals = weights[order].cumsum()
         edges = self.propensity[order[np.searchsorted(totals, totals[-1] * np.arange(1, count) / count)]]

@@ -38,6 +38,7 @@ def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Strat
     trend, variance = np.array([result.estimates.get("trend", (np.nan, np.nan)) for result in results]).T
     confounding, confounding_error = np.array([_confounding(result) for result in results]).T
     share = counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)
+    share[[each.is_recurrent for each in analyses]] = 0  # A ratio of counts needs no conversion, however common.
     e_value, e_value_ci = e_values(ratios[0], ratios[1], ratios[2], share)
     return table.assign(
         **dict(zip(["hazard_ratio", "ci_low", "ci_high"], ratios, strict=True)),
@@ -78,7 +79,7 @@ def risks(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
                 row["number_needed_to_harm"] = 1 / values[2] if values[2] else np.nan
                 for arm, risk, error in zip(ARMS, values, errors, strict=False):
                     spread = np.exp(_Z * error / (1 - risk) / -np.log1p(-risk))
-                    limits = 1 - (1 - risk) ** np.array([1 / spread, spread])
+                    limits = -np.expm1(np.log1p(-risk) * np.array([1 / spread, spread]))
                     row |= {f"{arm}_risk": risk, f"{arm}_risk_low": limits[0], f"{arm}_risk_high": limits[1]}
             rows.append(row)
     return pd.DataFrame(rows, columns=[name for name in RISKS.names if name != "verdict"])
@@ -86,16 +87,13 @@ def risks(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
 
 def survival_curves(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
     """The rows of `survival`."""
-    steps = ["day", "at_risk", "events", "survival", "ci_low", "ci_high"]
-    curves = [
-        pd.DataFrame(dict(zip(steps, kaplan_meier(result.table, arm, _event_size(result, arm)), strict=True))).assign(
-            arm=name, **_name(result, outcomes)
-        )
-        for result in results
-        for arm, name in enumerate(ARMS)
-        if not result.analysis.is_recurrent
-    ]
-    return pd.concat(curves) if curves else pd.DataFrame(columns=SURVIVAL.names)
+    first_events = [(result, arm) for result in results if not result.analysis.is_recurrent for arm in range(len(ARMS))]
+    if not (curves := [kaplan_meier(result.table, arm, _event_size(result, arm)) for result, arm in first_events]):
+        return pd.DataFrame(columns=SURVIVAL.names)
+    names = pd.DataFrame([_name(result, outcomes) | {"arm": ARMS[arm]} for result, arm in first_events])
+    columns = ["day", "at_risk", "events", "survival", "ci_low", "ci_high"]
+    steps = dict(zip(columns, map(np.concatenate, zip(*curves, strict=True)), strict=True))
+    return names.loc[names.index.repeat([len(curve.days) for curve in curves])].reset_index(drop=True).assign(**steps)
 
 
 def censoring(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
@@ -110,15 +108,15 @@ def censoring(results: Sequence[Result], outcomes: Outcomes) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=CENSORING.names)
 
 
-def outcome_attrition(enrolment: pd.DataFrame, estimates: pd.DataFrame, reasons: Mapping[str, str]) -> pd.DataFrame:
-    """The rows of `attrition`: those of `enrolment`, and for each outcome a step for each method's reason in turn."""
-    people, parts = estimates.drop_duplicates(["method", "outcome"]).set_index(["method", "outcome"]), [enrolment]
+def outcome_attrition(enrolment: pd.DataFrame, steps: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The rows of `attrition`. Each of `steps` follows `enrolment`, and has an estimate and a `reason` an outcome."""
+    parts = [enrolment]
     for last in enrolment[enrolment["step"] == enrolment["step"].max()].itertuples():
         before = last.people
-        for step, (method, reason) in enumerate(reasons.items(), last.step + 1):
-            left = people[f"{last.arm}_people"].xs(method)
-            counts = pd.DataFrame({"people": left, "dropped": before - left}).reset_index()
-            parts.append(counts.assign(arm=last.arm, step=step, reason=reason))
+        for step, estimates in enumerate(steps, last.step + 1):
+            left = estimates[f"{last.arm}_people"].to_numpy()
+            counts = {"arm": last.arm, "step": step, "people": left, "dropped": before - left}
+            parts.append(estimates[["outcome", "reason"]].assign(**counts))
             before = left
     return pd.concat(parts, ignore_index=True)
 
@@ -138,11 +136,8 @@ def _log_ratio_and_error(result: Result) -> tuple[float, float]:
         return np.nan, np.nan
     (log_ratio, variance), table = result.estimates["log_ratio"], result.table
     model_variance = result.totals["squared_event_weight"].sum() / table.event_weight.sum() / result.fit.information
-    if (
-        result.analysis.method == CRUDE
-        and not result.analysis.is_recurrent
-        and (table.exits == table.exit_weight).all()
-    ):
+    is_unweighted = result.analysis.method == CRUDE and (table.exits == table.exit_weight).all()
+    if is_unweighted and not result.analysis.is_recurrent:
         variance = model_variance
     elif table.events.sum(axis=1).min() < _FEW_EVENTS:
         # The influence of a few events can cancel within their sets, which would pass for certainty.
@@ -168,12 +163,13 @@ def _confounding(result: Result) -> tuple[float, float]:
 
 def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:
     """Weighted rates. Intervals are exact without weights, and else those of a Poisson count of equal precision."""
-    sums = [
-        [t.event_weight.sum(axis=1), t.exit_weight @ r.days_at_risk, r.totals["squared_event_weight"], *weights]
-        for r in results
-        for t, weights in [(r.table, (r.table.exit_weight.sum(axis=1), r.table.exits.sum(axis=1)))]
-    ]
-    events, days, squares, weight, people = np.array(sums).transpose(1, 2, 0)
+
+    def sums(result: Result) -> list[np.ndarray]:
+        table, squares = result.table, result.totals["squared_event_weight"]
+        events, weight, people = (each.sum(axis=1) for each in (table.event_weight, table.exit_weight, table.exits))
+        return [events, table.exit_weight @ result.days_at_risk, squares, weight, people]
+
+    events, days, squares, weight, people = np.array([*map(sums, results)]).transpose(1, 2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         scale = np.where(events > 0, squares / events, weight / people)
         events, time = np.nan_to_num(events / scale), days / scale / THOUSAND_YEARS

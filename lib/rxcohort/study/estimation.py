@@ -86,13 +86,13 @@ def estimate_effects(study: Study, store: Store) -> None:
     store.write(results.DIAGNOSTICS, checks.loc[named.index])
     store.write(results.SURVIVAL, effects.survival_curves(described, outcomes))
     store.write(results.CENSORING, effects.censoring(described, outcomes))
-    store.write(tables.ATTRITION, effects.outcome_attrition(enrolment, named, _last_rules(settings)))
+    store.write(tables.ATTRITION, effects.outcome_attrition(enrolment, _last_steps(settings, named)))
     if settings.risk_at_days:
         verdicts = named.loc[named["is_primary"], ["outcome", "verdict"]]
         store.write(results.RISKS, effects.risks(described, outcomes).merge(verdicts, on="outcome"))
     if strata:
         within = table[table["by"].notna()].assign(largest_smd=checks.query("diagnostic == 'balance'")["value"])
-        store.write(results.STRATUM_ESTIMATES, effects.with_interaction(within[within["by"].notna()]))
+        store.write(results.STRATUM_ESTIMATES, effects.with_interaction(within))
     if settings.split_at_days:
         periods = table[is_period]
         last_days = periods["last_day"].astype("Int64").mask(periods["last_day"] == NEVER)
@@ -102,12 +102,16 @@ def estimate_effects(study: Study, store: Store) -> None:
         store.write(results.SCAN, scan.rank_signals(whole[whole["is_primary"]], earlier))
 
 
-def _last_rules(settings: StudySettings) -> dict[str, str]:
-    """The rules that leave the people of the crude analysis, and then those of the primary one."""
+def _last_steps(settings: StudySettings, estimates: pd.DataFrame) -> list[pd.DataFrame]:
+    """The crude estimates and the primary ones, each with the rule that leaves its people as its `reason`."""
     days, until = settings.earlier_outcome_days, "before" if settings.index_day_at_risk else "on or before"
-    window = f"{until} the index date" + (f", back to {days} days" if days is not None else "")
-    window += f", and still followed after the lag of {settings.lag_days} days" * bool(settings.lag_days)
-    return {
-        CRUDE: f"No outcome {window}",
-        settings.method: "Matched" if METHODS[settings.method].is_matching else "Weighted",
-    }
+    new_cases = f"No outcome {until} the index date" + (f", back to {days} days" if days is not None else "")
+    lag = f", and still followed after the lag of {settings.lag_days} days" * bool(settings.lag_days)
+    crude = estimates[(estimates["method"] == CRUDE) & (estimates["follow_up"] == settings.follow_up)]
+    rules = ["With or without an earlier outcome" if n in settings.recurrent else new_cases for n in crude["outcome"]]
+    return [
+        crude.assign(reason=[rule + lag for rule in rules]),
+        estimates[estimates["is_primary"]].assign(
+            reason="Matched" if METHODS[settings.method].is_matching else "Weighted"
+        ),
+    ]

@@ -36,8 +36,7 @@ class InMemoryStudy:
         code_groups: pd.DataFrame | None = None,
         hierarchy: pd.DataFrame | None = None,
     ) -> None:
-        if settings.claims_lag_days:
-            raise UserError("claims_lag_days needs a warehouse, which knows the last claim. Set data_through.")
+        _refuse_claims_lag(settings)
         self.study, self._store, self._done = Study(settings, codes, seed), MemoryStore(), set[str]()
         self._store.write(TIMELINES, LocalRows(timelines))
         for table, rows in (EMBEDDINGS, embeddings), (CODE_GROUPS, code_groups), (HIERARCHY, hierarchy):
@@ -56,12 +55,10 @@ class InMemoryStudy:
 
     def variant(self, settings: StudySettings) -> "InMemoryStudy":
         """A study of the same data under other settings. It shares the tables made so far that those do not change."""
+        _refuse_claims_lag(settings)
         other, changed = copy(self), changed_steps(self.study.settings, settings)
-        other.study, other._store, other._done = (
-            replace(self.study, settings=settings),
-            MemoryStore(),
-            self._done - changed,
-        )
+        other.study, other._done = replace(self.study, settings=settings), self._done - changed
+        other._store = MemoryStore()
         other._store.tables = {
             name: rows for name, rows in self._store.tables.items() if _WRITERS.get(name) not in changed
         }
@@ -73,3 +70,8 @@ class InMemoryStudy:
                 self._run(need)
             _STEPS[name].run(self.study, self._store)
             self._done.add(name)
+
+
+def _refuse_claims_lag(settings: StudySettings) -> None:
+    if settings.claims_lag_days:
+        raise UserError("claims_lag_days needs a warehouse, which knows the last claim. Set data_through.")

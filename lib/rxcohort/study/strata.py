@@ -11,9 +11,9 @@ from rxcohort.cohorts.batches import as_lists, values
 from rxcohort.cohorts.covariates import indicators, named_columns
 from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.rows import Columns, Rows
+from rxcohort.settings.conflicts import OLDER_FROM
 from rxcohort.tables.table import PERSON_ID
 
-OLDER_FROM = 65
 _LEVELS = {"sex": ("F", "M"), "age": (f"under {OLDER_FROM}", f"{OLDER_FROM} and over")}
 
 

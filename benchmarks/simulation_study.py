@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
-from benchmarks.kernel_embedding import embed
+from benchmarks.kernel_embedding import embed_for_studies
 from benchmarks.study_worlds import FIRST_SEED, WORLDS, World
 from benchmarks.worlds import Sample
 from rxcohort.cohorts.batches import list_matrix, values
@@ -28,7 +28,7 @@ _RATIOS = {"": "hazard_ratio", "calibrated_": "calibrated_hazard_ratio", "bias_a
 
 def study_of(sample: Sample, settings: StudySettings, seed: int = 0) -> InMemoryStudy:
     """The study, with embeddings that are trained on its own claims."""
-    embeddings, groups = embed(sample.timelines, sample.codes, seed=seed)
+    embeddings, groups = embed_for_studies(sample.timelines, sample.codes)
     return InMemoryStudy(sample.timelines, sample.codes, settings, embeddings, seed, groups)
 
 

@@ -1,4 +1,4 @@
-"""The groups of codes that are covariates beside the codes themselves: ancestors, conditions and learned groups."""
+"""The groups of codes that are covariates beside the codes themselves: ancestors, conditions, learned and rare ones."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-#: The `kind` of a group among the covariates. Its `system` is a level of the hierarchy, or one of the next two.
+from rxcohort.claims.timelines import EMBEDDED_KINDS
+
+#: The `kind` of a group among the covariates. Its `system` is a level of the hierarchy, `rare`, or one of the next two.
 GROUP, CONDITION, LEARNED = "group", "condition", "learned"
+#: A code is rare if it has less than this share of the people of the commonest one.
+_RARE_SHARE = 0.005
 _LABELS = ["system", "code", "name"]
 
 
@@ -26,7 +30,7 @@ def code_groups(
     learned: pd.DataFrame | None,
 ) -> CodeGroups:
     """The groups of the codes that are covariates. One that repeats a code or an earlier group is left out."""
-    parts = [conditions.assign(system=CONDITION, code=conditions["name"])]
+    parts = [conditions.assign(system=CONDITION, code=conditions["name"]), _rare(codes)]
     parts += [] if hierarchy is None else [_ancestors(codes, hierarchy)]
     parts += [] if learned is None else [_learned(codes, learned[is_covariate[learned["code_id"]]])]
     pairs = pd.concat([part[["code_id", *_LABELS]].astype({"code_id": int}) for part in parts], ignore_index=True)
@@ -37,7 +41,7 @@ def code_groups(
     by_group = pairs.assign(tag=tags[pairs["code_id"]]).groupby(["system", "code"], as_index=False)
     groups = by_group.agg(name=("name", "min"), size=("tag", "size"), tag=("tag", "sum"))
     groups = groups.sort_values(
-        "system", key=lambda system: system.map({CONDITION: 0, LEARNED: 2}).fillna(1), kind="stable"
+        "system", key=lambda system: system.map({CONDITION: 0, LEARNED: 2, "rare": 3}).fillna(1), kind="stable"
     )
     groups = groups[(groups["system"] == CONDITION) | (groups["size"] > 1) & ~groups["tag"].duplicated()]
     # One stray claim is enough to be in a group. Those who have its condition tend to collect several of its codes.
@@ -63,6 +67,12 @@ def _ancestors(codes: pd.DataFrame, hierarchy: pd.DataFrame) -> pd.DataFrame:
             "name": rows["name"].fillna(rows["ancestor"]),
         }
     )
+
+
+def _rare(codes: pd.DataFrame) -> pd.DataFrame:
+    """The rare codes of each kind, which no model could weigh one by one, even if nothing else ties them together."""
+    rows = codes[(codes["people"] < _RARE_SHARE * codes["people"].max()) & codes["kind"].isin(EMBEDDED_KINDS)]
+    return rows[["code_id"]].assign(system="rare", code=rows["kind"], name="Any rare " + rows["kind"])
 
 
 def _learned(codes: pd.DataFrame, learned: pd.DataFrame) -> pd.DataFrame:

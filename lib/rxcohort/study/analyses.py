@@ -15,15 +15,13 @@ from rxcohort.claims.timelines import list_array, list_offsets, list_values
 from rxcohort.cohorts.follow_up import END_REASONS
 from rxcohort.cohorts.rows import Columns
 from rxcohort.stats.survival import CoxFit, Estimate, Exit, RiskTable, fit_cox, risk_by, total_by_day
-from rxcohort.study.adjustments import CRUDE
 from rxcohort.study.chunks import Analysis, Chunk, Cohort, Observed
 from rxcohort.tables.study import ARMS
 
 _ANALYSES_AT_ONCE = 400
 _BY_DAY = {"analysis": "int", "days": "array<int>", "sums": "array<double>"}
 _A_DAY = len(RiskTable._fields) - 1, len(ARMS)
-#: What the second pass totals for each arm, besides `END_REASONS`.
-_BY_ARM = ("squared_event_weight", "event_logits", "time_logits", "time_squared_logits")
+_BY_ARM = ("squared_event_weight", *END_REASONS)
 
 
 class Result(NamedTuple):
@@ -33,7 +31,7 @@ class Result(NamedTuple):
     estimates: dict[object, tuple[float, float]]
     """Each value with its variance, clustered on matched sets: `log_ratio`, `trend`, and (day, 0 to 2) of `risk_by`."""
     totals: dict[str, np.ndarray]
-    """For each arm, the sums `_BY_ARM`, and the people whose follow-up ended for each of `END_REASONS`."""
+    """For each arm, the `squared_event_weight`, and the people whose follow-up ended for each of `END_REASONS`."""
 
     @property
     def people(self) -> np.ndarray:
@@ -73,15 +71,15 @@ def _analyse_together(cohort: Cohort, analyses: Sequence[Analysis], in_depth: ra
         totals = np.concatenate([_tally_sets(chunk, *each, in_depth) for each in zip(analyses, wanted, strict=True)])
         return {"position": np.arange(len(totals)), "total": totals}
 
-    totals, names = cohort.total(tally, ["position"], ["total"])["total"].to_numpy(), (*_BY_ARM, *END_REASONS)
-    parts = np.split(totals, np.cumsum([len(each) + len(ARMS) * len(names) for each in wanted])[:-1])
+    totals = cohort.total(tally, ["position"], ["total"])["total"].to_numpy()
+    parts = np.split(totals, np.cumsum([len(each) + len(ARMS) * len(_BY_ARM) for each in wanted])[:-1])
     return [
         Result(
             analysis,
             table,
             fit,
             {name: (each.value, variance) for (name, each), variance in zip(estimates.items(), part, strict=False)},
-            dict(zip(names, part[len(estimates) :].reshape(len(names), -1), strict=True)),
+            dict(zip(_BY_ARM, part[len(estimates) :].reshape(-1, len(ARMS)), strict=True)),
         )
         for analysis, table, fit, estimates, part in zip(analyses, tables, fits, wanted, parts, strict=True)
     ]
@@ -123,19 +121,15 @@ def _as_rows(numbers: np.ndarray, tables: Sequence[tuple[np.ndarray, np.ndarray]
 
 def _tally_sets(chunk: Chunk, analysis: Analysis, estimates: dict[object, Estimate], in_depth: range) -> np.ndarray:
     """The chunk's part of the variance of each estimate, and then of `Result.totals`."""
-    rows, totals = chunk.observe(analysis), np.zeros((len(_BY_ARM) + len(END_REASONS), len(ARMS)))
+    rows, totals = chunk.observe(analysis), np.zeros((len(_BY_ARM), len(ARMS)))
     sets = chunk.sets(analysis.method)
     sets = sets[rows.owners] if len(rows.owners) > len(sets) else sets
     variances = [each.influence.variance(*rows[:4], sets) for each in estimates.values()]
     events = rows.at(np.flatnonzero(rows.exits == Exit.EVENT.value))
     cases, numbers = np.unique(events.owners, return_inverse=True)
     totals[0] = np.bincount(chunk.treated[cases], np.bincount(numbers, events.weight) ** 2, len(ARMS))
-    if analysis.method == CRUDE:
-        time, logits = rows.weight * analysis.days_at_risk(rows.days), chunk.logits[rows.owners]
-        totals[1] = np.bincount(events.arm, events.weight * chunk.logits[events.owners], len(ARMS))
-        totals[2:4] = [np.bincount(rows.arm, time * logits**power, len(ARMS)) for power in (1, 2)]
     if analysis.outcome in in_depth:
-        totals[len(_BY_ARM) :] = _count_ends(chunk, analysis, rows.at(slice(len(chunk.treated))))
+        totals[1:] = _count_ends(chunk, analysis, rows.at(slice(len(chunk.treated))))
     return np.concatenate([variances, totals.ravel()])
 
 

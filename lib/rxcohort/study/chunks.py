@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.special import logit
 
 from rxcohort.claims.timelines import list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import list_matrix, values
@@ -86,10 +85,6 @@ class Chunk:
     @cached_property
     def propensity(self) -> np.ndarray:
         return values(self.members, "propensity")
-
-    @cached_property
-    def logits(self) -> np.ndarray:
-        return logit(self.propensity.clip(1e-9, 1 - 1e-9))
 
     def sets(self, method: str) -> np.ndarray:
         """Each person's matched set, numbered from 0."""

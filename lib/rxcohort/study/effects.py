@@ -36,7 +36,6 @@ def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Strat
     log_ratio, error = np.array([_log_ratio_and_error(result) for result in results]).T
     ratios = np.exp([log_ratio, log_ratio - _Z * error, log_ratio + _Z * error])
     trend, variance = np.array([result.estimates.get("trend", (np.nan, np.nan)) for result in results]).T
-    confounding, confounding_error = np.array([_confounding(result) for result in results]).T
     share = counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)
     share[[each.is_recurrent for each in analyses]] = 0  # A ratio of counts needs no conversion, however common.
     e_value, e_value_ci = e_values(ratios[0], ratios[1], ratios[2], share)
@@ -47,8 +46,6 @@ def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Strat
         proportionality_p=chdtrc(1, trend**2 / np.where(variance > 1e-12, variance, np.nan)),
         e_value=e_value,
         e_value_ci=e_value_ci,
-        confounding=confounding,
-        confounding_error=confounding_error,
         **_rates(results),
     )
 
@@ -143,22 +140,6 @@ def _log_ratio_and_error(result: Result) -> tuple[float, float]:
         # The influence of a few events can cancel within their sets, which would pass for certainty.
         variance = max(variance, model_variance)
     return (log_ratio, np.sqrt(variance)) if variance > 1e-9 * model_variance else (np.nan, np.nan)
-
-
-def _confounding(result: Result) -> tuple[float, float]:
-    """The bias that balancing the propensity score takes out of a crude log ratio, and its standard error.
-
-    It is the arms' difference in the score's logit, times the slope of the log rate on that logit within arms. That
-    is far less noisy than the crude ratio less an adjusted one.
-    """
-    events, time = result.table.event_weight.sum(axis=1), result.table.exit_weight @ result.days_at_risk
-    if result.analysis.method != CRUDE or not time.all():
-        return np.nan, np.nan
-    means, mean_squares = result.totals["time_logits"] / time, result.totals["time_squared_logits"] / time
-    if (information := events @ (mean_squares - means**2)) < 1e-9:
-        return np.nan, np.nan
-    slope, difference = (result.totals["event_logits"] - events * means).sum() / information, means[1] - means[0]
-    return difference * slope, abs(difference) / np.sqrt(information)
 
 
 def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from rxcohort.claims.timelines import EMBEDDED_KINDS
 
 #: The `kind` of a group among the covariates. Its `system` is a level of the hierarchy, `rare`, or one of the next two.
 GROUP, CONDITION, LEARNED = "group", "condition", "learned"
-#: A code is rare if it has less than this share of the people of the commonest one.
+#: A code is rare if fewer than this share of the members have it.
 _RARE_SHARE = 0.005
 _LABELS = ["system", "code", "name"]
 
@@ -29,7 +29,11 @@ def code_groups(
     hierarchy: pd.DataFrame | None,
     learned: pd.DataFrame | None,
 ) -> CodeGroups:
-    """The groups of the codes that are covariates. One that repeats a code or an earlier group is left out."""
+    """The groups of the codes that are covariates. One that repeats a code or an earlier group is left out.
+
+    `codes` has the `share` of the members with each code in their history. The counts of the whole source would let
+    what happens after an index date decide a covariate.
+    """
     parts = [conditions.assign(system=CONDITION, code=conditions["name"]), _rare(codes)]
     parts += [] if hierarchy is None else [_ancestors(codes, hierarchy)]
     parts += [] if learned is None else [_learned(codes, learned[is_covariate[learned["code_id"]]])]
@@ -71,14 +75,14 @@ def _ancestors(codes: pd.DataFrame, hierarchy: pd.DataFrame) -> pd.DataFrame:
 
 def _rare(codes: pd.DataFrame) -> pd.DataFrame:
     """The rare codes of each kind, which no model could weigh one by one, even if nothing else ties them together."""
-    rows = codes[(codes["people"] < _RARE_SHARE * codes["people"].max()) & codes["kind"].isin(EMBEDDED_KINDS)]
+    rows = codes[codes["share"].between(0, _RARE_SHARE, "neither") & codes["kind"].isin(EMBEDDED_KINDS)]
     return rows[["code_id"]].assign(system="rare", code=rows["kind"], name="Any rare " + rows["kind"])
 
 
 def _learned(codes: pd.DataFrame, learned: pd.DataFrame) -> pd.DataFrame:
     """A learned group is named after its commonest code."""
-    rows = learned.join(codes[["kind", "system", "code", "name", "people"]], on="code_id")
-    rows = rows.sort_values(["people", "kind", "system", "code"], ascending=[False, True, True, True])
+    rows = learned.join(codes[["kind", "system", "code", "name", "share"]], on="code_id")
+    rows = rows.sort_values(["share", "kind", "system", "code"], ascending=[False, True, True, True])
     first = rows.groupby(["level", "group"])[["kind", "system", "code", "name"]].transform("first")
     code = rows["level"].astype(str) + ":" + first["kind"] + ":" + first["system"] + ":" + first["code"]
     return rows[["code_id"]].assign(system=LEARNED, code=code, name="Codes like " + first["name"])

@@ -12,6 +12,7 @@ from rxcohort.claims.timelines import DRUG, VISIT, Care, list_array, list_offset
 from rxcohort.cohorts.code_groups import CodeGroups
 from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.history import History
+from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.traits import COUNTS, SCORES, TRAIT_NAMES, TRAITS, included_traits, trait_covariates
 from rxcohort.definitions.events import NEVER
 from rxcohort.definitions.people import People
@@ -120,6 +121,19 @@ def indicators(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
     columns, offsets = list_values(members["indicators"]).astype(np.int32), list_offsets(members["indicators"])
     cells = np.ones(len(columns), np.float32), columns, offsets.astype(np.int32)
     return sparse.csr_array(cells, (len(members), len(WINDOWS) * code_count))
+
+
+def code_shares(members: Rows, code_count: int) -> np.ndarray:
+    """For each code id, the share of the members who have it in their history."""
+
+    def tally(batch: pa.RecordBatch) -> Columns:
+        columns = list_values(batch["indicators"])
+        counts = np.bincount(columns[columns % len(WINDOWS) == EVER] // len(WINDOWS), minlength=code_count)
+        ids = np.flatnonzero(counts[:code_count])
+        return {"code_id": np.append(-1, ids), "people": np.append(len(batch), counts[ids])}
+
+    totals = members.select("indicators").map(tally, {"code_id": "int", "people": "bigint"}).sum_by("code_id")
+    return np.bincount(totals["code_id"][1:], totals["people"][1:], code_count) / totals["people"][0]
 
 
 def name_order(codes: pd.DataFrame) -> np.ndarray:

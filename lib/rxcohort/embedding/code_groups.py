@@ -13,8 +13,10 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from rxcohort.claims.timelines import owners_of, runs_of
+from rxcohort.cohorts.batches import matrix
 from rxcohort.embedding.spectrum import Spectrum, spectrum_of
 from rxcohort.embedding.vectors import unit
+from rxcohort.tables.embedding import INDICATION
 
 MOST_PROPOSALS = 2_000
 LEAST_SIMILARITY = 0.6
@@ -58,6 +60,16 @@ def code_groups(code_sets: sparse.csr_matrix, spectrum: Spectrum) -> pd.DataFram
         for level, each in {RARE_CODES: _rare_codes(code_sets, groups), WHOLE_GROUP: groups}.items()
     ]
     return pd.concat(tables, ignore_index=True).astype(np.int32)
+
+
+def groups_of_vectors(embeddings: pd.DataFrame) -> pd.DataFrame:
+    """The `code_groups` of imported vectors. No claims are consulted, so a study depends on the vectors alone."""
+    rows = embeddings[embeddings["role"] == INDICATION].sort_values(["kind", "system", "code"])
+    if rows.empty:
+        return pd.DataFrame(columns=["code_id", "level", "group"], dtype=np.int32)
+    vectors = matrix(rows) - matrix(rows).mean(axis=0)
+    groups = _proposed(Spectrum(vectors, vectors.shape[1]), np.ones(len(rows), bool))
+    return rows[["code_id"]].assign(level=WHOLE_GROUP, group=groups)[groups >= 0].astype(np.int32)
 
 
 def _witnesses(code_sets: sparse.csr_matrix, among: np.ndarray) -> sparse.csr_matrix:

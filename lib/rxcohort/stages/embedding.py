@@ -55,9 +55,8 @@ def steps(settings: Settings) -> list[Step]:
         train = Step(
             "train",
             "train",
-            partial(_import, file, embedding),
+            partial(_import, file),
             needs=("ingest",),
-            settings=[embedding.first_date, embedding.last_date],
             outside=lambda spark: named_file(file).version(spark),
         )
     else:
@@ -112,12 +111,12 @@ def _fit(settings: EmbeddingSettings, seed: int, workspace: Workspace, start: np
         workspace.write(table, rows)
 
 
-def _import(file: str, settings: EmbeddingSettings, workspace: Workspace) -> None:
+def _import(file: str, workspace: Workspace) -> None:
     codes = workspace.collect(CODES)
     embeddings = match_vectors(read_word2vec(named_file(file).files[0]), codes, file)
     coverage = vector_coverage(codes, count_codes(workspace.read(TIMELINES), len(codes))["events"], embeddings)
     workspace.write(EMBEDDINGS, embeddings)
-    workspace.write(CODE_GROUPS, companions_of(settings, workspace).groups)
+    workspace.write(CODE_GROUPS, groups_of_vectors(embeddings))
     workspace.write(VECTOR_COVERAGE, coverage)
     share = coverage["covered_events"].sum() / max(coverage["events"].sum(), 1)
     log.info("train: the imported vectors cover %.1f%% of the events; see the table vector_coverage", 100 * share)

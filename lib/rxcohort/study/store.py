@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import pandas as pd
 
 from rxcohort.cohorts.code_groups import CodeGroups, code_groups
-from rxcohort.cohorts.covariates import Covariates
+from rxcohort.cohorts.covariates import Covariates, code_shares
 from rxcohort.cohorts.design import Design, resolve_design, with_named_covariates
 from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.cohorts.outcomes import Outcomes, first_day_at_risk, resolve_outcomes
@@ -124,8 +124,8 @@ class Study:
     """Whether only its primary estimates are wanted."""
     imported: Sequence[form.Imported] = field(default=())
     """For a variant, the `imported_forms` of its study."""
-    _groups: dict[bytes, CodeGroups] = field(default_factory=dict)
-    """By the codes that are covariates. Variants share it."""
+    _groups: dict[tuple, CodeGroups] = field(default_factory=dict)
+    """By what they are made from, so that steps and variants make them once."""
 
     @cached_property
     def imported_forms(self) -> Sequence[form.Imported]:
@@ -142,11 +142,11 @@ class Study:
 
     def covariates(self, store: Store) -> tuple[Covariates, pd.DataFrame]:
         """The covariates, and for each of their numbers a row like those of `codes`."""
-        design = self.design
-        if (key := design.is_covariate.tobytes()) not in self._groups:
+        design, codes = self.design, self.codes.assign(share=code_shares(store.rows(MEMBERS), len(self.codes)))
+        if (key := (design.is_covariate.tobytes(), codes["share"].to_numpy().tobytes())) not in self._groups:
             known = (store.collect(table) if store.has(table) else None for table in (HIERARCHY, CODE_GROUPS))
             assert design.comorbidities
-            self._groups[key] = code_groups(self.codes, design.is_covariate, design.comorbidities.conditions, *known)
+            self._groups[key] = code_groups(codes, design.is_covariate, design.comorbidities.conditions, *known)
         labels = [with_named_covariates(self.codes, self.settings), self._groups[key].labels]
         return Covariates.of(design, self._groups[key]), pd.concat(labels, ignore_index=True)
 

@@ -16,7 +16,7 @@ import rxcohort
 from rxcohort.cli import main
 from rxcohort.cohorts.spark_rows import SparkRows
 from rxcohort.settings import parse_settings
-from rxcohort.study import pipeline
+from rxcohort.study import adjustment_steps
 from rxcohort.study.adjustments import METHODS
 from rxcohort.study.in_memory import InMemoryStudy
 from rxcohort.study.match_check import pair_correlations
@@ -56,8 +56,11 @@ def ordered(rows):
 
 def test_the_warehouse_holds_what_the_study_gives_in_memory(project, tables):
     timelines = pa.Table.from_batches(project.table("timelines")._collect_as_arrow())
-    codes, embeddings = (project.table(name).orderBy("code_id").toPandas() for name in ("codes", "embeddings"))
-    study = InMemoryStudy(timelines, codes, project.settings.studies["bupropion"], embeddings, project.settings.seed)
+    names = "codes", "embeddings", "code_groups", "hierarchy"
+    codes, embeddings, *groups = (project.table(name).orderBy("code_id").toPandas() for name in names)
+    study = InMemoryStudy(
+        timelines, codes, project.settings.studies["bupropion"], embeddings, project.settings.seed, *groups
+    )
     pd.testing.assert_frame_equal(study.table(ESTIMATES), tables["estimates"].drop(columns="study"), check_dtype=False)
 
 
@@ -84,8 +87,8 @@ def test_a_cohort_over_the_bound_stays_on_spark_and_gives_the_same(spark, change
 @pytest.mark.parametrize("most_local_people", [100_000, 10])
 @pytest.mark.slow
 def test_studies_that_differ_in_follow_up_share_the_rest(changed, monkeypatch, most_local_people):
-    fits, fit_propensity = [], pipeline.fit_propensity
-    monkeypatch.setattr(pipeline, "fit_propensity", lambda *given: fits.append(1) or fit_propensity(*given))
+    fits, fit_propensity = [], adjustment_steps.fit_propensity
+    monkeypatch.setattr(adjustment_steps, "fit_propensity", lambda *given: fits.append(1) or fit_propensity(*given))
     monkeypatch.setattr("rxcohort.stages.study_store.MOST_LOCAL_PEOPLE", most_local_people)
     short = {"target": "sertraline", "comparator": "escitalopram", "outcomes": {"seizure": "seizure"}}
     changed(studies={"short": short, "long": short | {"grace_days": 90}}).run("study")
@@ -130,7 +133,7 @@ def test_the_crude_estimate_can_be_rebuilt_from_the_exported_tables(project, tab
     )
     crude = tables["estimates"].query("method == 'crude' and outcome == 'seizure' and follow_up != 'as_treated'")
     assert crude["hazard_ratio"].item() == pytest.approx(np.exp(oracle.fit().params[0]), rel=1e-6)
-    last_step = project.table("attrition").where("outcome = 'seizure'").toPandas()
+    last_step = project.table("attrition").where("outcome = 'seizure' and reason != 'Matched'").toPandas()
     assert last_step["people"].sum() == kept.sum()
 
 
@@ -149,7 +152,8 @@ def test_pairs_share_a_bin_use_nobody_twice_and_are_counted(project, tables):
 
 def test_the_match_check_is_spearmans_correlation_within_pairs(project, tables):
     members, weights = project.table("members"), SparkRows(project.table("member_weights"))
-    by_fills = SimpleNamespace(logits=lambda batch: batch["fills"].to_numpy() * 1.0)
+    by_fills = SimpleNamespace(logits=lambda batch, _: batch["fills"].to_numpy() * 1.0)
+    by_fills.terms = SimpleNamespace(covariates=SimpleNamespace(indicators=len))
     checks = pair_correlations(SparkRows(members), weights, [*METHODS], {"fills": by_fills}, 1000, 0).set_index(
         "method"
     )

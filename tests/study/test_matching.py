@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rxcohort.cohorts.covariates import Covariates
 from rxcohort.cohorts.history import History
-from rxcohort.cohorts.propensity import fit_propensity
+from rxcohort.cohorts.propensity import Sample, fit_propensity
 from rxcohort.cohorts.summary_vectors import CodeVectors, require_embedded_systems, summary_vectors
 from rxcohort.errors import UserError
 from rxcohort.stats.coarsening import coarsen
 from rxcohort.study import bins
-from rxcohort.study.adjustments import METHODS, Block
+from rxcohort.study.adjustments import METHODS, MOST_PARTNERS, Block
 from rxcohort.tables.study import BALANCE, SCORES
 from tests.study.support import CODES, EMBEDDINGS, C, T, person, study, whole_sample
 
@@ -20,7 +21,16 @@ MATCHING_METHODS = [name for name, method in METHODS.items() if method.is_matchi
 def weighed(targets, comparators, caliper=0.5, ratio=1):
     """People with these logits, which are their vectors too, and their set and weight under each method."""
     logits = np.array([*targets, *comparators], float)
-    block = Block(np.arange(len(logits)) < len(targets), logits, logits[:, None], logits[:, None], caliper, ratio)
+    block = Block(
+        np.arange(len(logits)) < len(targets),
+        logits,
+        logits[:, None],
+        logits[:, None],
+        caliper,
+        ratio,
+        0.5,
+        0 * logits + 0.5,
+    )
     people = pd.DataFrame({"treated": block.treated, "logit": logits})
     for name, method in METHODS.items():
         people[f"{name}_set"], people[f"{name}_weight"] = method.weigh(block)
@@ -46,11 +56,33 @@ def test_nobody_is_used_twice_and_id_zero_is_somebody(method):
 
 
 @pytest.mark.parametrize("method", MATCHING_METHODS)
-def test_with_a_ratio_each_set_weighs_the_same(method):
+def test_with_a_ratio_a_sets_comparators_weigh_as_much_as_its_target(method):
     matched = weighed([0, 0.1], np.linspace(0, 0.1, 10), ratio=3)
     comparators = matched[~matched["treated"] & (matched[f"{method}_weight"] > 0)].groupby(f"{method}_set")
     assert comparators.size().tolist() == [3, 3]
-    np.testing.assert_allclose(comparators[f"{method}_weight"].sum(), 1)
+    np.testing.assert_allclose(comparators[f"{method}_weight"].sum(), matched[f"{method}_weight"][:2])
+
+
+logits = st.lists(st.integers(-8, 8).map(lambda n: n / 4), min_size=1, max_size=25)
+
+
+@given(logits, logits)
+def test_full_matching_makes_even_sets_round_one_person_within_the_caliper(targets, comparators):
+    people = weighed(targets, comparators, ratio=None).rename(
+        columns=lambda name: name.removeprefix("embedding_caliper_")
+    )
+    for _, rows in people.query("weight > 0").groupby("set"):
+        one, others = sorted((arm for _, arm in rows.groupby("treated")), key=len)
+        assert len(one) == 1 and len(others) <= MOST_PARTNERS
+        assert (others["logit"] - one["logit"].item()).abs().max() <= 0.5
+        assert others["weight"].sum() == pytest.approx(one["weight"].item())
+    left_out = people.query("weight == 0")
+    gaps = np.subtract.outer(*(left_out["logit"][left_out["treated"] == arm].to_numpy() for arm in (True, False)))
+    assert (np.abs(gaps) > 0.5).all()
+
+
+def test_full_matching_keeps_the_targets_that_pairs_would_lose():
+    assert weighed([0, 0, 0], [0], ratio=None)["embedding_caliper_weight"].tolist() == [0.5, 0.5, 0.5, 1.5]
 
 
 def test_twice_as_many_targets_are_no_worse_balanced_than_before():
@@ -148,7 +180,7 @@ def test_a_code_in_every_target_and_no_comparator_stops_the_study_until_it_is_ex
     with pytest.raises(UserError, match=r"procedure local xray, ever \(1.00\)"):
         study(*people).table(SCORES)
     run = study(*people, exclude_covariates="xray")
-    assert run.table(SCORES)["embedding_caliper_weight"].sum() == 40
+    assert run.table(SCORES)["embedding_caliper_weight"].sum() == pytest.approx(40)
     shown = run.table(BALANCE).query("excluded and method == 'propensity'")
     assert shown["covariate"].str.contains("xray").tolist() == [True] * 3 and (shown["smd"] == np.inf).all()
 
@@ -160,7 +192,8 @@ def test_sampling_one_arm_does_not_shift_the_scores():
     sample = whole_sample(study(*arm("t", 300, 200), *arm("c", 200, 300)))
     a_tenth_of_comparators = np.where(sample["treated"], 1, 0.1)
     sample = sample.set_column(sample.schema.get_field_index("sampled"), "sampled", a_tenth_of_comparators)
-    odds = np.exp(fit_propensity(sample, study().study.design, CODES).logits(sample))
+    sample = Sample.of(sample, Covariates.of(study().study.design))
+    odds = np.exp(fit_propensity(sample, CODES).logits(sample.members, sample.indicators))
     np.testing.assert_allclose([odds.min(), odds.max()], [200 / 3000, 300 / 2000], rtol=0.1)
 
 
@@ -168,7 +201,7 @@ def test_sampling_one_arm_does_not_shift_the_scores():
 def test_summary_vectors_are_decayed_means(people):
     embedded = CodeVectors(np.array([0, 1, -1, 2]), np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32))
     rows = [(owner, code, lag) for owner, found in enumerate(people) for lag, code in sorted(found, reverse=True)]
-    history = History(len(people), *np.array(rows, np.int32).reshape(-1, 3).T)
+    history = History(len(people), *np.array(rows, np.int32).reshape(-1, 3).T, np.zeros(len(rows)))
     for found, vector, has_vector in zip(people, *summary_vectors(history, embedded, 365), strict=True):
         usable = [
             (0.5 ** (lag / 365), embedded.vectors[embedded.row_of_code[code]]) for lag, code in found if code != 2

@@ -44,10 +44,13 @@ def control_candidates(members: Rows, design: Design, outcomes: Outcomes, codes:
     counts = rows.pivot(index="group", columns="period", values="people").reindex(columns=range(len(edges)))
     counts = counts.set_axis([*_PERIODS], axis=1).fillna(0).query("cases >= @LEAST_CASES")
     is_steady = counts["cases"] > 0
+    lengths = dict(zip([*_PERIODS][1:], np.diff(edges), strict=True))
     for period in "at_start", "cases":
         excess = np.log((counts[period] + 0.5) / (counts["before"] + 0.5))
         error = np.sqrt(1 / (counts[period] + 0.5) + 1 / (counts["before"] + 0.5))
-        is_steady &= (excess - excess.median()).abs() <= np.maximum(np.log(_TOLERANCE), 2 * error)
+        # Chronic illnesses are mostly first seen early, and accidents at an even rate.
+        low, high = sorted([excess.median(), np.log(lengths[period] / lengths["before"])])
+        is_steady &= (excess - excess.clip(low, high)).abs() <= np.maximum(np.log(_TOLERANCE), 2 * error)
     named = [design.bindings.code_ids[each] for each in form.nodes(outcomes.finders, form.Codes)]
     is_steady &= ~counts.index.isin(numbers[np.concatenate([np.empty(0, int), *named])])
     chosen = counts[is_steady].sort_values("cases", ascending=False, kind="stable")[:MOST_CANDIDATES]

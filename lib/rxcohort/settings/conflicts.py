@@ -1,9 +1,10 @@
 """The combinations of a study's settings that make no sense, each with its reason."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rxcohort.errors import did_you_mean
+from rxcohort.settings.definitions.language import Definition
 
 if TYPE_CHECKING:
     from rxcohort.settings.study import StudySettings
@@ -93,15 +94,33 @@ def _about_entry(study: "StudySettings") -> Iterator[str]:
             yield f"{low} is after {high}" if "date" in low else f"{low} is above {high}"
     if study.drug_free_days and study.drug_free_days > study.washout_days:
         yield "drug_free_days is above washout_days, so a fill in those days could go unseen"
+    for side in "target", "comparator":
+        yield from _about_arm(study, side)
     for name, definition in study.require.items():
         if definition in study.exclude.values():
             yield f"{name} is required and excluded"
+
+
+def _about_arm(study: "StudySettings", side: str) -> Iterator[str]:
+    given = getattr(study, side)
+    if study.monotherapy and _has(given, "all"):
+        yield f"monotherapy leaves nobody in the {side} arm, which needs `all` of several drugs"
+    for name in ("monotherapy", "stockpiling") if _has(given, "atlas") or _has(given, "table") else ():
+        if getattr(study, name):
+            yield f"{name} needs fills and their ingredients, which the imported {side} arm does not have"
+    if study.drug_free_days and _has(given, "first"):
+        yield f"drug_free_days admits those who start again, which `first` forbids in the {side} arm"
 
 
 def _about_outcomes(study: "StudySettings") -> Iterator[str]:
     for name, definition in study.outcomes.items():
         if name in study.negative_controls or definition in study.negative_controls.values():
             yield f"{name} is an outcome and a negative control"
+    for name, definition in (study.outcomes | study.negative_controls).items():
+        if name in study.recurrent and (_has(definition, "first", all) or _has(definition, "death", all)):
+            yield f"recurrent: {name} can happen only once"
+        if study.earlier_outcome_days is not None and _has(definition, "first"):
+            yield f"earlier_outcome_days would keep old cases of {name} at risk, though only its `first` event counts"
     for name in study.recurrent:
         if name not in study.outcomes:
             yield f"recurrent: {name} is no outcome.{did_you_mean(name, study.outcomes)}".rstrip(".")
@@ -113,6 +132,14 @@ def _about_outcomes(study: "StudySettings") -> Iterator[str]:
     has_both_ages = (study.min_age or 0) < OLDER_FROM and (study.max_age is None or study.max_age >= OLDER_FROM)
     if "age" in study.effects_by and "age" not in study.covariates and not has_both_ages:
         yield f"effects_by: age divides people at {OLDER_FROM}, and min_age or max_age leaves nobody on one side"
+
+
+def _has(definition: object, setting: str, of_parts: Callable[[Iterable[bool]], bool] = any) -> bool:
+    """Whether a definition has a setting, itself or through those that give it its events."""
+    if not isinstance(definition, Definition):
+        return False
+    parts = definition.any or [definition.definition]
+    return bool(getattr(definition, setting)) or of_parts(_has(part, setting, of_parts) for part in parts)
 
 
 def _about_time_at_risk(study: "StudySettings") -> Iterator[str]:

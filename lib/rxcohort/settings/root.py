@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from rxcohort.settings.conflicts import stratum_conflicts
+from rxcohort.settings.conflicts import conflicts, stratum_conflicts
 from rxcohort.settings.definitions.compiler import condition_of
 from rxcohort.settings.definitions.form import Rows, nodes
 from rxcohort.settings.definitions.language import Defined, Definition
@@ -90,12 +90,14 @@ class Settings(Section):
     """Searches for subgroups of a drug's users, by name."""
 
     @model_validator(mode="after")
-    def _has_every_stratum(self) -> Self:
+    def _has_sound_studies(self) -> Self:
         problems = [
             f"studies.{name}.effects_by: {problem}"
             for name, study in self.studies.items()
             for problem in stratum_conflicts(study, self.subgroups)
         ]
+        # Only now do the studies have their named definitions.
+        problems += [f"studies.{name}: {each}" for name, study in self.studies.items() for each in conflicts(study)]
         if problems:
             raise ValueError("\n    ".join(problems))
         return self

@@ -37,8 +37,8 @@ def pack_periods(batch: pa.RecordBatch, finders: Sequence[form.Finder], bindings
     }
     packed = {"person_id": batch["person_id"]} | {name: list_array(*parts) for name, parts in lists.items()}
     none = pa.nulls(len(batch), pa.int64())
-    counts = {name: batch[name] if name in batch.schema.names else none for name in ("read", "unreadable")}
-    return pa.RecordBatch.from_pydict(packed | counts)
+    imported = {name: batch[name] if name in batch.schema.names else none for name in ("read", "unreadable")}
+    return pa.RecordBatch.from_pydict(packed | imported)
 
 
 def unpack_periods(packed: DataFrame, names: Sequence[str]) -> DataFrame:

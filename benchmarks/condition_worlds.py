@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from benchmarks.kernel_embedding import companions_of
 from rxcohort.claims.code_counts import people_by_code
 from rxcohort.claims.timelines import list_array
 from rxcohort.embedding.code_groups import WHOLE_GROUP
@@ -110,3 +111,19 @@ def group_accuracy(groups: pd.DataFrame, codes: pd.DataFrame) -> tuple[int, floa
     counts = rows[rows["condition"] >= 0].value_counts(["group", "condition"])
     pure, recalled = (counts.groupby(by).max().sum() for by in ("group", "condition"))
     return rows["group"].nunique(), pure / len(rows), recalled / (codes["condition"] >= 0).sum()
+
+
+def main() -> None:
+    """Print how much of a disease that is spread over 300 codes its largest group holds, for twelve seeds."""
+    for people, drug in (10_000, 0), (10_000, 0.5), (20_000, 0):
+        for seed in *range(6), *range(100, 106):
+            timelines, codes, _ = draw(
+                Shape(30, stray_codes=1000, scattered_codes=300, scattered_drug=drug), people, seed
+            )
+            rows = companions_of(timelines, codes).groups.query(f"level == {WHOLE_GROUP}").merge(codes)
+            found = (rows["condition"] == 30).groupby(rows["group"]).agg(["sum", "size"]).nlargest(1, "sum")
+            print(f"{people:,} people, drug {drug}: {found['sum'].item()} of its codes among {found['size'].item()}")
+
+
+if __name__ == "__main__":
+    main()

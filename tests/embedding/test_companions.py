@@ -59,7 +59,7 @@ def test_the_size_and_the_groups_follow_the_conditions(conditions, acute):
 
 
 @pytest.mark.parametrize(
-    ("people", "drug", "level", "least"), [(10_000, 0.5, 0, 230), (10_000, 0, 1, 140), (20_000, 0, 1, 270)]
+    ("people", "drug", "level", "least"), [(10_000, 0.5, 0, 200), (10_000, 0, 1, 200), (20_000, 0, 1, 270)]
 )
 def test_a_disease_spread_over_300_rare_codes_is_one_group(people, drug, level, least):
     world = draw(Shape(30, stray_codes=1000, scattered_codes=300, scattered_drug=drug), people, 100)

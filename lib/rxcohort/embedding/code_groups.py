@@ -23,6 +23,8 @@ LEAST_SIMILARITY = 0.6
 FAINT_DIRECTIONS = 32
 #: The last search starts from all the codes left that less than this share of the people have.
 FAINT_SHARE = 0.003
+#: It keeps this share of them each round, until they meet so many times as often as by chance.
+KEPT_A_ROUND, CORE_RATIO = 0.9, 6
 #: Codes are moved for at most so many rounds, while more than this share of the grouped ones change place.
 ROUNDS, LEAST_MOVES = 8, 0.02
 #: A code is judged by at most so many of its people.
@@ -44,16 +46,16 @@ def code_groups(code_sets: sparse.csr_matrix, spectrum: Spectrum) -> pd.DataFram
     groups = _settled(code_sets, witnesses, _proposed(spectrum, people > 1))
 
     def with_more(proposed: np.ndarray) -> np.ndarray:
-        """Add groups of the codes that have none. A proposal may start weak, as long as it ends sound."""
+        """Add groups of the codes that have none."""
         left = sparse.diags(groups < 0, dtype=np.float32) @ witnesses
-        found = _settled(code_sets, left, _settled(code_sets, left, _numbered(proposed), least_ratio=1))
+        found = _settled(code_sets, left, _numbered(proposed))
         return np.where(found < 0, groups, found + groups.max(initial=-1) + 1)
 
     # A disease that is spread over many rare codes is faint beside the others, so it is sought once they are gone.
     is_left = (people > 1) & (groups < 0)
     groups = with_more(_proposed(spectrum_of(code_sets, FAINT_DIRECTIONS, is_left), is_left))
     # One that is too faint for any eigenvector is what remains of all the rare codes when the unrelated drop out.
-    groups = with_more(np.where((people > 1) & (groups < 0) & (people < FAINT_SHARE * code_sets.shape[0]), 0, -1))
+    groups = with_more(_core(code_sets, (people > 1) & (groups < 0) & (people < FAINT_SHARE * code_sets.shape[0])))
     groups = _settled(code_sets, witnesses, _merged(code_sets, groups))
     tables = [
         pd.DataFrame({"code_id": np.flatnonzero(each >= 0), "level": level, "group": each[each >= 0]})
@@ -99,16 +101,32 @@ def _proposed(spectrum: Spectrum, among: np.ndarray) -> np.ndarray:
     return _numbered(groups)
 
 
+def _core(code_sets: sparse.csr_matrix, among: np.ndarray) -> np.ndarray:
+    """One group of the codes `among` them that go together most, found by shedding the others a few at a time."""
+    ids, sizes = np.flatnonzero(among), np.diff(code_sets.indptr)
+    has, groups = code_sets[:, ids].astype(float), np.full(len(among), -1)
+    exposures, is_kept = (sizes - 1) @ has, np.ones(len(ids), bool)
+    while (count := is_kept.sum()) >= LEAST_SHARED:
+        held = has @ is_kept
+        shared = np.where(is_kept, (held > 1) @ has, (held > 0) @ has)
+        expected = exposures * np.count_nonzero(held) / sizes.sum()
+        if shared[is_kept].sum() > CORE_RATIO * expected[is_kept].sum():
+            groups[ids[is_kept]] = 0
+            break
+        best = np.argsort((expected - shared) / np.sqrt(expected), kind="stable")[: int(KEPT_A_ROUND * count)]
+        is_kept = np.isin(range(len(ids)), best)
+    return groups
+
+
 def _settled(
     code_sets: sparse.csr_matrix,
     witnesses: sparse.csr_matrix,
     groups: np.ndarray,
-    least_ratio: float = LEAST_ODDS_RATIO,
 ) -> np.ndarray:
     for _ in range(ROUNDS):
         if (groups < 0).all():
             break
-        before, groups = groups, _likeliest(code_sets, witnesses, groups, least_ratio)
+        before, groups = groups, _likeliest(code_sets, witnesses, groups)
         has_settled = np.sum(groups != before) <= LEAST_MOVES * np.sum(groups >= 0)
         groups = _numbered(groups)
         if has_settled:
@@ -116,9 +134,7 @@ def _settled(
     return groups
 
 
-def _likeliest(
-    code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray, least_ratio: float
-) -> np.ndarray:
+def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
     """Move each code to its likeliest group, or to none."""
     held, sizes, people = _held(code_sets, groups), np.diff(code_sets.indptr), np.diff(witnesses.indptr)
     has_one, has_two = _at_least(held, 1), _at_least(held, 2)
@@ -135,7 +151,7 @@ def _likeliest(
     total = np.bincount(own, people[members])
     observed, expected = (np.bincount(own, each) for each in (shared, people[members] * chances))
     ratios = (observed + 0.5) / (total - observed + 0.5) * (total - expected + 0.5) / (expected + 0.5)
-    is_sound = (has_two.getnnz(axis=0) >= LEAST_SHARED) & (ratios > least_ratio)
+    is_sound = (has_two.getnnz(axis=0) >= LEAST_SHARED) & (ratios >= LEAST_ODDS_RATIO)
     log_priors = np.where(is_sound, np.log(np.bincount(own) / len(groups)), -np.inf)
 
     def supported(codes: np.ndarray, group: np.ndarray, shared: np.ndarray, chances: np.ndarray) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from rxcohort.claims.code_counts import count_codes
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.starts import WASHOUT_DAYS
+from rxcohort.embedding.code_groups import groups_of_vectors
 from rxcohort.embedding.ranks import train_on_spark
 from rxcohort.embedding.shard import Layout, Trained
 from rxcohort.embedding.skipgrams import Skipgrams, count_skipgrams, stored_folds

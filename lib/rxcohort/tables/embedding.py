@@ -50,7 +50,7 @@ CODE_GROUPS = Table(
     ("code_id", "level"),
     (
         Column("code_id", "int", "The code, which may be too rare to have a vector."),
-        Column("level", "int", "1: the whole group. 0: its rare codes alone, if they have most of its people."),
+        Column("level", "int", "1: a whole group. 0: its rare codes alone. 3 and 2: the same, of passing illnesses."),
         Column("group", "int", "Numbers the groups of a level from 0."),
     ),
 )

@@ -4,8 +4,6 @@ Everybody starts the drug `t` or `c`. Forty chronic conditions give claims and d
 outcome is `harm`, and `null01` to `null20` are negative controls. Codes other than those have meaningless names.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -16,6 +14,7 @@ from rxcohort.days import day_number
 CONTROLS = [f"null{number:02d}" for number in range(1, 21)]
 CONFOUNDERS = [f"condition{number}" for number in range(4)]
 _CONDITIONS, _CODES_EACH = 40, 6
+_COLUMNS = "person", "day", "kind", "code"
 _FIRST_DAY, _DAYS = 16_071, 1_300
 ICD10_DAY = day_number(pd.Timestamp("2015-10-01").date())
 
@@ -53,7 +52,7 @@ class Clinic:
         shares = np.arange(1, codes + 1) ** -float(skew)
         names = np.array([f"{stem}_{number}" if codes > 1 else stem for number in range(codes)], object)
         chosen = names[self.rng.choice(codes, len(who), p=shares / shares.sum())]
-        self._claims.append(pd.DataFrame({"person": who, "day": days, "kind": kind, "code": chosen}))
+        self._claims.append((who, days, np.full(len(who), kind, object), chosen))
 
     def chronic(self, who: np.ndarray, stem: str, codes: int, skew: float = 1, visits: float = 2) -> None:
         """A diagnosis before the index date and more at any time; and for some a test, and a drug."""
@@ -92,7 +91,7 @@ class Clinic:
         for outcome, wait in zip(["harm", *CONTROLS], waits.T, strict=True):
             cases = np.flatnonzero(wait < _DAYS)
             self.emit(cases, self.index[cases] + 1 + wait[cases].astype(int), "diagnosis", outcome)
-        events = pd.concat(self._claims, ignore_index=True)
+        events = pd.DataFrame(dict(zip(_COLUMNS, map(np.concatenate, zip(*self._claims, strict=True)), strict=True)))
         self.events = events[(events["day"] >= _FIRST_DAY) & (events["day"] <= self.end[events["person"]])]
         self.hidden = pd.DataFrame(self.has[:, :4], columns=CONFOUNDERS).assign(harm_hazard=untreated)
         return self.sample(ratio)
@@ -206,6 +205,3 @@ def frailty(seed: int, people: int) -> Sample:
     clinic.choice -= 0.6 * frail
     clinic.risk += np.outer(frail, np.append(0.5, clinic.rng.normal(0.3, 0.2, len(CONTROLS))))
     return clinic.finish(1)
-
-
-World = Callable[[int, int], Sample]

@@ -35,6 +35,7 @@ def profiles_of(batch):
         "sex": np.where(random.random(people) < 0.9, "F", "M"),
         "has_vector": np.ones(people, bool),
         "logit": 0.1 * vectors.sum(axis=1, dtype=np.float64) - 0.3,
+        "leading": list_array(np.arange(people + 1) * 60, vectors.ravel()),
         "vector": list_array(np.arange(people + 1) * 50, vectors[:, :50].ravel()),
         "choice_vector": list_array(np.arange(people + 1) * 10, vectors[:, 50:].ravel()),
     }
@@ -62,7 +63,7 @@ def main(per_arm):
         began = time.perf_counter()
         metric = matching.fit_metric(sample_arms(profiles, [per_arm] * 2, settings.sample_per_arm, 0), settings)
         cells = bins.count_cells(profiles, metric.caliper)
-        layout = bins.lay_out_bins(cells, bins.choose_coarsening(cells, 0.8, []), [])
+        layout = bins.lay_out_bins(cells, bins.choose_coarsening(cells, settings.min_pair_share, []), [])
         matching.weigh_members(profiles, layout, metric, [*METHODS], 0).frame.write.parquet(f"{folder}/scores")
         print(f"{per_arm:,} against {per_arm:,}: {time.perf_counter() - began:.0f} s")
         pairs = weights.pairs_of(SparkRows(spark.read.parquet(f"{folder}/scores")), [*METHODS]).frame

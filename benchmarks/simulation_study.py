@@ -2,12 +2,14 @@
 
 python -m benchmarks.simulation_study run FILE REPLICATES [WORLD[:PEOPLE] ...]
 python -m benchmarks.simulation_study summarise FILE
+python -m benchmarks.simulation_study scan REPLICATES [WORLD ...]
 
 `run` adds to the CSV file the replicates that it lacks.
 """
 
 import sys
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ from benchmarks.worlds import Sample
 from rxcohort.cohorts.batches import list_matrix, values
 from rxcohort.settings.study import StudySettings
 from rxcohort.study.in_memory import InMemoryStudy
-from rxcohort.tables.effects import DIAGNOSTICS, ESTIMATES
+from rxcohort.tables.effects import DIAGNOSTICS, ESTIMATES, SCAN
 from rxcohort.tables.study import ADJUSTMENTS, FOLLOW_UP, MEMBER_WEIGHTS, PAIRS
 
 _RATIOS = {"": "hazard_ratio", "calibrated_": "calibrated_hazard_ratio", "bias_adjusted_": "bias_adjusted_ratio"}
@@ -138,9 +140,26 @@ def judge_answers(rows: pd.DataFrame) -> pd.DataFrame:
     return by_world[means].mean().join(by_world[["error", "calibrated_error", "best_error"]].agg(_rms))
 
 
+def judge_scan(name: str, has_controls: bool, replicates: int) -> pd.Series:
+    """The scan in a world where only the outcome differs by drug. The harm is found by its name among the groups."""
+    world, rows = WORLDS[name], []
+    for seed in range(FIRST_SEED, FIRST_SEED + replicates):
+        sample, (harm,) = world.make(seed, world.people), world.settings["outcomes"]
+        settings = world.study(scan=True, **{} if has_controls else {"negative_controls": {}})
+        ranked = study_of(sample, settings).table(SCAN).set_index("outcome")
+        others = ranked.drop(harm if sample.hazard_ratios[harm] != 1 else []).query("signal")
+        row = {"tested": ranked["rank"].count(), "first": ranked["rank"][harm] == 1, "signal": ranked["signal"][harm]}
+        rows.append(row | {"false": len(others), "false_unflagged": (~others["likely_reason"].astype(bool)).sum()})
+    return pd.DataFrame(rows).mean().rename(f"{name}, {'with' if has_controls else 'no'} controls")
+
+
 if __name__ == "__main__":
-    command, path, *rest = sys.argv[1:]
+    command, first, *rest = sys.argv[1:]
+    if command == "scan":
+        cases = product(rest or ["earlier_outcome", "late_reason", "simulator_poorly_coded"], (True, False))
+        print(pd.DataFrame(judge_scan(*case, int(first)) for case in cases).round(2).to_string())
+        sys.exit()
     if command == "run":
-        run(Path(path), int(rest[0]), rest[1:] or [*WORLDS])
+        run(Path(first), int(rest[0]), rest[1:] or [*WORLDS])
     for summarise in compare_methods, judge_answers:
-        print(summarise(pd.read_csv(path)).round(3).to_string())
+        print(summarise(pd.read_csv(first)).round(3).to_string())

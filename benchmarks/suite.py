@@ -51,18 +51,16 @@ PARTS = {
     "study": Part(
         "a further study and its variants against the last release", _page("study"), ["study_against_release"]
     ),
+    "protocol": Part(
+        "each setting's coverage, and the cost of a whole protocol", _page("protocols"), ["protocol_worlds", "protocol"]
+    ),
+    "case-series": Part("the case series beside R's gnm", "self-controlled.md", ["case_series"]),
     "matching": Part("matching one bin, and a million against a million", _page("study"), ["matching", "large_cohort"]),
     "propensity": Part("the propensity model", _page("study"), ["propensity"]),
     "validity": Part(
         "bias, coverage and the scan's errors",
         _page("validity"),
-        [
-            "simulation_study methods recorded",
-            "simulation_study methods poorly_coded",
-            "simulation_study methods harm_causes_switch 20",
-            "simulation_study scan poorly_coded",
-            "simulation_study scan no_harm",
-        ],
+        ["simulation_study run out/validity.csv 200", "simulation_study scan 10"],
     ),
     "subgroups": Part(
         "the search for subgroups",

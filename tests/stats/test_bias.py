@@ -21,9 +21,11 @@ def test_two_associations_as_strong_as_the_e_value_just_explain_the_ratio(ratio)
 
 
 def controls(random, count, slope=0.4, scatter=0.05, x_error=0.1):
-    x, y_errors = random.normal(0.3, 0.6, count), random.uniform(0.05, 0.2, count)
-    y = random.normal(slope * x, np.hypot(y_errors, scatter))
-    return Measured(y, y_errors), Measured(random.normal(x, x_error), np.full(count, x_error))
+    """Log ratios and removed biases. The error of a removed bias is part of its log ratio's, with the other sign."""
+    x, own_errors = random.normal(0.3, 0.6, count), random.uniform(0.05, 0.2, count)
+    shared = random.normal(0, x_error, count)
+    y = random.normal(slope * x, np.hypot(own_errors, scatter)) - shared
+    return Measured(y, np.hypot(own_errors, x_error)), Measured(x + shared, np.full(count, x_error))
 
 
 def test_without_errors_in_the_confounding_the_line_is_that_of_weighted_least_squares():
@@ -34,7 +36,7 @@ def test_without_errors_in_the_confounding_the_line_is_that_of_weighted_least_sq
 
 
 def test_errors_in_the_confounding_do_not_flatten_the_line():
-    line = fit_bias_line(*controls(np.random.default_rng(0), 3000, scatter=0.2, x_error=0.4))
+    line = fit_bias_line(*controls(np.random.default_rng(0), 10_000, scatter=0.2, x_error=0.4))
     assert (line.slope, line.scatter**0.5) == pytest.approx((0.4, 0.2), abs=0.03)
 
 

@@ -23,7 +23,7 @@ def attrition(project: Source, study: str | None = None) -> Figure:
 
 
 def propensity_overlap(project: Source, study: str | None = None) -> Figure:
-    """Each arm's preference scores before matching."""
+    """Each arm's preference scores before adjustment."""
     return cohort.propensity_overlap(_findings(project).study(study))
 
 
@@ -50,6 +50,11 @@ def kaplan_meier(project: Source, study: str | None = None, outcome: str | None 
 def forest(project: Source, study: str | None = None, outcome: str | None = None) -> Figure:
     """The hazard ratio by each method and follow-up."""
     return effects.forest(*_outcome(project, study, outcome))
+
+
+def strata_and_variants(project: Source, study: str | None = None, outcome: str | None = None) -> Figure:
+    """The hazard ratio within each stratum of `effects_by`, and under each of `variants`."""
+    return effects.strata_and_variants(*_outcome(project, study, outcome))
 
 
 def calibration(project: Source, study: str | None = None) -> Figure:

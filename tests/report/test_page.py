@@ -22,8 +22,11 @@ from rxcohort.stages.report import publish
 from rxcohort.tables.effects import ESTIMATES
 from tests.report.support import altered
 
+#: The simulated study has no strata or variants. test_answers.py draws those.
 FIGURES = [
-    make for name, make in getmembers(figures, isfunction) if make.__module__ == figures.__name__ and name[0] != "_"
+    make
+    for name, make in getmembers(figures, isfunction)
+    if make.__module__ == figures.__name__ and name[0] != "_" and make is not figures.strata_and_variants
 ]
 SCRIPT, FORMULA, MARKUP = "<script>alert(1)</script>", "=1+1", r"_$\frac{$ <b>&amp;"
 
@@ -54,7 +57,7 @@ def test_the_page_opens_with_the_answer_asks_for_nothing_and_can_be_searched(sim
     page = visit(simulated / "report/report.html")
     first, primary = page.locator("section").first.inner_text(), primary_of(results)
     assert "hazard of seizure differ between new users of bupropion and of escitalopram" in first
-    assert f"was {primary.hazard_ratio:.2f} times" in first
+    assert f"was {primary.calibrated_hazard_ratio:.2f} times" in first
     assert page.locator("figure").count() == len(FIGURES)
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
 
@@ -131,7 +134,9 @@ def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path):
     assert "Equipoise fails" in one.read_text() and "Try another comparator" in one.read_text()
 
     unblinded = answer_of(Findings(altered(results, with_verdict("fail"), unblind=True)), "bupropion")
-    assert f"{primary_of(results).hazard_ratio:.2f}" in unblinded.text and "Do not rely on it" in unblinded.html
+    assert (
+        f"{primary_of(results).calibrated_hazard_ratio:.2f}" in unblinded.text and "Do not rely on it" in unblinded.html
+    )
 
 
 def test_a_repeated_look_says_so_and_blinds_the_earlier_ones(results, tmp_path):

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.settings import Settings, parse_settings
+from rxcohort.settings.conflicts import searches_of
 from rxcohort.settings.load import copy_values
+from rxcohort.settings.study import StudySettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class _Analysis:
-    """Runs when it is made, in the project's warehouse, under settings that name it alone."""
+    """Runs when it is made, in the project's warehouse, under settings that name only it and its strata's searches."""
 
     _section: ClassVar[str]
 
@@ -36,14 +38,16 @@ class _Analysis:
         options, folder = copy_values(options), Path.cwd()
         ((self.name, self.settings),) = _define(project.settings, self._section, name, options, folder).items()
         self._define_again = lambda: _define(current(), self._section, name, options, folder)[self.name]
-        alone = {"studies": {}, "subgroups": {}, self._section: {self.name: self.settings}}
+        searches = searches_of(self.settings) if isinstance(self.settings, StudySettings) else []
+        alone = {"studies": {}, "subgroups": {search: project.settings.subgroups[search] for search in searches}}
+        alone[self._section] = {self.name: self.settings}
         self._workshop = project.with_settings(**alone)
         project.forget_lookup()
         self._workshop.run_scope(self.name)
 
     def tables(self) -> list[str]:
         """The names of its own tables."""
-        return sorted(entry.table for entry in self._published().entries if entry.scope)
+        return sorted(entry.table for entry in self._published().entries if entry.scope == self.name)
 
     def table(self, name: str) -> "DataFrame":
         """Its rows of a table, neither blinded nor suppressed."""
@@ -121,7 +125,9 @@ def _define(settings: Settings, section: str, name: str, options: Mapping[str, A
     if options and name in defined:
         raise UserError(f"The settings already have {name!r} under {section}. Give this one another name.")
     if options:
-        return getattr(_parse(settings, folder, **{section: {name: dict(options)}}), section)
+        # A study's `effects_by` may name the project's searches.
+        sections = {"subgroups": settings.subgroups, section: {name: dict(options)}}
+        return getattr(_parse(settings, folder, **sections), section)
     if name not in defined:
         hint = did_you_mean(name, defined) or " To define it, give its settings as keywords."
         raise UserError(f"The settings have no {name!r} under {section}.{hint}")

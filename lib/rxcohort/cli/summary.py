@@ -99,8 +99,11 @@ def _print_methods(study: Study) -> None:
 
 def _print_scan(results: Results, study: Study) -> None:
     if results.has(SCAN, study.name):
-        signals = len(results.read(SCAN, study.name).query("signal and verdict != 'fail'"))
-        print(f"\nSignals of the outcome scan whose diagnostics do not fail: {signals}. See the table `scan`.")
+        signals = results.read(SCAN, study.name).query("signal and verdict != 'fail'")
+        reasons = signals["likely_reason"].astype("boolean").sum()
+        likely = f", of which {reasons} may be reasons for a drug" * bool(reasons)
+        count = f"{len(signals)}{likely}"
+        print(f"\nSignals of the outcome scan whose diagnostics do not fail: {count}. See the table `scan`.")
 
 
 def _under_primary_follow_up(estimates: pd.DataFrame) -> pd.DataFrame:

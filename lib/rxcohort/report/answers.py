@@ -1,5 +1,6 @@
 """A study's answer in plain sentences."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from rxcohort.report.shareable import SHOWN_ARMS
 from rxcohort.report.shareable.findings import Findings
 from rxcohort.report.shareable.study import Study
 from rxcohort.report.templating import render
+from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
 
 _VERDICTS = {
     "pass": "All diagnostics pass",
@@ -18,27 +20,44 @@ _VERDICTS = {
 }
 _ADVICE = {
     ("balance", "fail"): (
-        "Balance fails: the arms still differ. Look up the largest difference in the balance plot and add that code "
-        "under `exact`, or narrow the `caliper`, or choose a closer comparator."
+        "Balance fails: the arms still differ{worst}. Add what differs under `covariates` or `exact`, or choose a "
+        "closer comparator."
     ),
     ("equipoise", "fail"): (
         "Equipoise fails: the two drugs go to different people. Try another comparator, or `require` the indication "
         "that they share."
     ),
+    # Only a study of format 2 has this verdict.
     ("minimum_detectable_ratio", "fail"): (
-        "The minimum detectable ratio fails: there are too few events to detect even a tenfold hazard. Try a higher "
-        "`ratio`, `method: overlap`, longer follow-up or a wider outcome."
+        "The minimum detectable ratio fails: there are too few events. Try longer follow-up or a wider outcome."
     ),
     ("systematic_error", "fail"): (
         "Systematic error fails: the negative controls show bias that adjustment did not remove. Try a closer "
         "comparator, or `require` the indication that the drugs share."
     ),
-    ("balance", "not_evaluated"): "Balance could not be judged: the cohort is too small to rule out a difference.",
-    ("systematic_error", "not_evaluated"): (
-        "Systematic error could not be judged: that takes ten negative controls with events in both arms."
+}
+_DOUBTS = {
+    "balance": "the cohort is too small to show that the arms are alike",
+    "equipoise": "equipoise is unknown",
+    "minimum_detectable_ratio": "there are too few events",
+    "systematic_error": "the negative controls cannot rule out a large bias",
+}
+_EITHER_DRUG = "people who could have been given either drug, and most about those for whom the choice was even"
+_POPULATIONS = {"overlap": _EITHER_DRUG, "att": "new users of {target}"}
+_POPULATIONS |= dict.fromkeys(["ate", "stratified"], "the new users of both drugs together")
+_DIRECTIONS = {"above 1": "higher", "below 1": "lower"}
+_AGREEMENTS = {
+    "agree": "The self-controlled case series agrees with the cohort's as-treated estimate.",
+    "disagree": (
+        "The self-controlled case series disagrees with the cohort's as-treated estimate. At least one of them is "
+        "biased, or the effect differs between the people whom they study."
+    ),
+    "not_comparable": (
+        "The self-controlled case series can neither confirm nor contradict the cohort's as-treated estimate: one of "
+        "them does not pass its diagnostics, or they are too imprecise."
     ),
 }
-_MEANINGS = {"above 1": "points to a higher hazard", "below 1": "points to a lower hazard"}
+_ALPHA, _NAMED_CANDIDATES = 0.05, 8
 
 
 class Finding(NamedTuple):
@@ -50,7 +69,8 @@ class Finding(NamedTuple):
     """`pass`, `fail`, `not_evaluated`, or empty if there is no estimate to judge."""
     headline: str
     sentences: list[str]
-    advice: list[str]
+    notes: list[str]
+    """What qualifies the estimate, and what to try if a diagnostic fails."""
 
 
 @dataclass(repr=False)
@@ -61,7 +81,7 @@ class Answer:
 
     @property
     def text(self) -> str:
-        parts = [[f.question, f"{f.headline}.", " ".join(f.sentences), *f.advice] for f in self.findings]
+        parts = [[f.question, f"{f.headline}.", " ".join(f.sentences), *f.notes] for f in self.findings]
         return "\n\n".join([*("\n".join(part) for part in parts), *self.warnings])
 
     @property
@@ -91,46 +111,104 @@ def answer_of(findings: Findings, name: str) -> Answer:
 
 def _finding(study: Study, row: Any) -> Finding:
     target, comparator = study.drugs.values()
+    question = f"Does the hazard of {row.outcome} differ between new users of {target} and of {comparator}?"
     checks = study.diagnostics.query(
         "outcome == @row.outcome and method == @row.method and follow_up == @row.follow_up"
     )
-    results = list(zip(checks["diagnostic"], checks["verdict"], strict=True))
-    advice = [_ADVICE[result] for result in sorted(results, key=lambda r: r[1]) if result in _ADVICE]
-    question = f"Does the hazard of {row.outcome} differ between new users of {target} and of {comparator}?"
-    return Finding(row.outcome, question, row.verdict, _VERDICTS[row.verdict], _sentences(study, row), advice)
-
-
-def _sentences(study: Study, row: Any) -> list[str]:
+    advice = [
+        _ADVICE[check.diagnostic, check.verdict].format(worst=f', most in "{check.detail}"' * bool(check.detail))
+        for check in checks[checks["verdict"] == "fail"].itertuples()
+    ]
     if row.withheld:
-        return ["The estimate is withheld, so that the design can be mended without knowing the result."]
-    target, comparator = study.drugs.values()
+        why = "The estimate is withheld, so that the design can be mended without knowing the result."
+        return Finding(row.outcome, question, row.verdict, _VERDICTS[row.verdict], [why], advice)
+    sentences = [*_estimate(study, row, checks), _population(study, row), _counts(study, row)]
+    notes = [*advice, *_risk_difference(study, row), *_qualifications(study, row)]
+    return Finding(row.outcome, question, row.verdict, _VERDICTS[row.verdict], [*filter(None, sentences)], notes)
+
+
+def _estimate(study: Study, row: Any, checks: pd.DataFrame) -> Iterator[str]:
+    """The one ratio of the answer, and what may be concluded from it."""
     if pd.isna(row.hazard_ratio):
-        sentences = ["The hazard ratio is not estimable, as happens when an arm has no events."]
+        yield "The hazard ratio is not estimable, as happens when an arm has no events."
+        return
+    target, comparator = study.drugs.values()
+    prefix = "calibrated_" * bool(pd.notna(row.calibrated_hazard_ratio))
+    basis = "calibrated on the negative controls" if prefix else "not calibrated"
+    yield (
+        f"With {target}, the hazard of {row.outcome} was {words.ratio(getattr(row, f'{prefix}hazard_ratio'))} times "
+        f"that with {comparator} ({_limits(row, prefix)}; {basis})."
+    )
+    if row.verdict == "fail":
+        yield "No direction is claimed. This estimate is shown only because the settings unblind it. Do not rely on it."
+    elif row.verdict == "pass" and row.calibrated_side in _DIRECTIONS:
+        yield f"This points to a {_DIRECTIONS[row.calibrated_side]} hazard with {target}."
     else:
-        sentences = [
-            f"With {target}, the hazard of {row.outcome} was {words.ratio(row.hazard_ratio)} times that with "
-            f"{comparator} ({_limits(row, '')})."
-        ]
-        is_calibrated = pd.notna(row.calibrated_hazard_ratio)
-        meaning = _MEANINGS.get(row.calibrated_side or row.side, "is compatible with no difference")
-        allowing = "Allowing for the bias that the negative controls show, it was"
-        calibrated = f"{allowing} {words.ratio(row.calibrated_hazard_ratio)} ({_limits(row, 'calibrated_')}), which"
-        sentences.append(f"{calibrated if is_calibrated else 'This'} {meaning}.")
+        doubts = _DOUBTS | ({} if prefix else {"systematic_error": "the bias that is left has not been measured"})
+        reasons = ["the interval includes 1"] * (getattr(row, f"{prefix}side") == "includes 1")
+        reasons += [doubts[name] for name in checks["diagnostic"][checks["verdict"] == "not_evaluated"]]
+        yield f"No direction is claimed, since {words.listed(reasons or [doubts['systematic_error']])}."
+
+
+def _population(study: Study, row: Any) -> str:
+    target, share = study.drugs["target"], study.share_of_targets(row.outcome)
+    matched = _EITHER_DRUG if study.is_balanced else "the new users of {target} for whom a match was found"
+    who = (matched if study.is_matched else _POPULATIONS[row.method]).format(target=target)
+    trimmed = ", but for those trimmed for an extreme score" * bool(study.settings.trim)
+    amount = "all or nearly all" if share >= 0.995 else "under 1%" if share < 0.01 else f"about {share:.0%}"
+    drawn = f" It draws on {amount} of the eligible new users of {target}." * bool(pd.notna(share))
+    return f"The estimate is about {who}{trimmed}.{drawn}"
+
+
+def _counts(study: Study, row: Any) -> str:
     if row.few:
-        sentences.append("An arm has a count of 10 or fewer, so the counts and limits that would reveal it are hidden.")
-    elif pd.notna(row.target_events):
-        arms = [
-            f"{events:,} events{'' if pd.isna(people) else f' in {people:,} people'} with {drug}"
-            for events, people, drug in [
-                (row.target_events, row.target_people, target),
-                (row.comparator_events, row.comparator_people, comparator),
-            ]
+        return "An arm has a count of 10 or fewer, so the counts and limits that would reveal it are hidden."
+    if pd.isna(row.target_events):
+        return ""
+    arms = [
+        f"{events:,} events{'' if pd.isna(people) else f' among {people:,} people'} with {drug}"
+        for events, people, drug in [
+            (row.target_events, row.target_people, study.drugs["target"]),
+            (row.comparator_events, row.comparator_people, study.drugs["comparator"]),
         ]
-        way = f"{words.METHODS[row.method]}, {words.FOLLOW_UPS[row.follow_up]}".lower()
-        sentences.append(f"There were {' and '.join(arms)} ({way}).")
-    if row.verdict == "fail" and pd.notna(row.hazard_ratio):
-        sentences.insert(0, "This estimate is shown only because the settings unblind it. Do not rely on it.")
-    return sentences
+    ]
+    way = f"{words.METHODS[row.method]}, {words.FOLLOW_UPS[row.follow_up]}".lower()
+    repeats = "; one person can have several events" * (row.outcome in study.settings.recurrent)
+    return f"Before weighting there were {' and '.join(arms)} ({way}{repeats})."
+
+
+def _risk_difference(study: Study, row: Any) -> Iterator[str]:
+    """By the last of `risk_at_days` that has one to show."""
+    if (risks := study.rows_of("risks", row.outcome)).empty:
+        return
+    if (known := risks.dropna(subset=["difference", "ci_low"])).empty:
+        yield "No risk difference is given: it is not estimable, or would reveal a count of 10 or fewer."
+        return
+    risk, (target, comparator) = known.iloc[-1], study.drugs.values()
+    one, other, difference, low, high = (
+        words.rate(1000 * risk[name]) for name in ("target_risk", "comparator_risk", "difference", "ci_low", "ci_high")
+    )
+    yield (
+        f"By day {risk['days']:,} the risk per 1,000 people was {one} with {target} and {other} with {comparator}: a "
+        f"risk difference of {difference} (95% CI {low} to {high}; not calibrated)."
+    )
+
+
+def _qualifications(study: Study, row: Any) -> Iterator[str]:
+    if row.proportionality_p < _ALPHA:
+        where = "See the ratios by period." if study.settings.split_at_days else "`split_at_days` gives it by period."
+        yield (
+            f"The hazards are not proportional (p = {row.proportionality_p:g}): the ratio changes during follow-up, "
+            f"and the one given is an average. {where}"
+        )
+    if study.settings.self_controlled:
+        yield _AGREEMENTS[study.agreement(row.outcome)]
+    if pd.notna(row.bias_adjusted_ratio):
+        yield (
+            "A bias analysis, which is not the answer: if what the claims miss confounds this outcome as it does the "
+            "negative controls, in proportion to what the claims record, the ratio would be "
+            f"{words.ratio(row.bias_adjusted_ratio)} ({_limits(row, 'bias_adjusted_')})."
+        )
 
 
 def _limits(row: Any, prefix: str) -> str:
@@ -140,8 +218,26 @@ def _limits(row: Any, prefix: str) -> str:
     return f"95% CI {words.ratio(getattr(row, f'{prefix}ci_low'))} to {words.ratio(getattr(row, f'{prefix}ci_high'))}"
 
 
+def _lack_of_controls(study: Study) -> Iterator[str]:
+    if not study.settings.outcomes or (estimable := study.estimable_controls) >= MIN_NEGATIVE_CONTROLS:
+        return
+    named = len(study.settings.negative_controls)
+    has = (
+        f"Of this study's {named} negative controls, {estimable} can be estimated"
+        if named
+        else "This study has no negative controls"
+    )
+    candidates = "; ".join(study.control_candidates[:_NAMED_CANDIDATES])
+    yield (
+        f"{has}. It takes {MIN_NEGATIVE_CONTROLS} to measure the bias that adjustment leaves, so no estimate is "
+        "calibrated and none can pass."
+        + f" Candidates from these claims, which a clinician must vet first: {candidates}. The table "
+        "control_candidates has the entry for each." * bool(candidates)
+    )
+
+
 def _warnings(study: Study) -> list[str]:
-    warnings = []
+    warnings = [*_lack_of_controls(study)]
     if len(study.looks):
         warnings.append(
             f"This is a repeated look: look {study.looks['look'].max()} at this question. "

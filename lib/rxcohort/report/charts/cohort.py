@@ -13,9 +13,9 @@ from rxcohort.report.charts.figure import COLOURS, FAINT, FULL, INK, MUTED, Figu
 from rxcohort.report.shareable import SHOWN_ARMS
 from rxcohort.report.shareable.study import Study
 from rxcohort.report.words import HIDDEN, METHODS, number, shorten
+from rxcohort.stats.balance import _TOLERATED_SMD
 
 _LOVE_ROWS, _LEFT_ROWS, _MAP_LABELS = 16, 5, 7
-_TOLERATED_SMD = 0.1
 _PLAQUE = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1.5}
 
 
@@ -25,41 +25,46 @@ def arm_names(study: Study) -> dict[str, str]:
 
 def attrition(study: Study) -> Figure:
     steps = study.attrition
-    is_common = steps["outcome"].isna()
-    rows = steps if (~is_common).sum() == 1 else steps[is_common]
+    outcomes = steps["outcome"].dropna().unique()
+    rows = steps[steps["outcome"].isna() | steps["outcome"].isin(outcomes[:1])]
+    labels = [
+        "\n".join(textwrap.fill(shorten(rule, 170), 62, subsequent_indent="   ") for rule in reason.split("\n"))
+        for reason in rows["reason"]
+    ]
+    heights = np.array([max(1, (label.count("\n") + 2) / 3.3) for label in labels])
+    middles = heights.cumsum() - heights / 2
 
     def draw(canvas: Canvas) -> None:
         canvas.set_layout_engine("none")
-        axes = canvas.add_axes((0, 0, 1, 1), xlim=(0, 1), ylim=(len(rows) - 0.55, -0.95))
+        axes = canvas.add_axes((0, 0, 1, 1), xlim=(0, 1), ylim=(heights.sum() - 0.05, -0.45))
         axes.set_axis_off()
-        for y, row in enumerate(rows.itertuples()):
-            reason = str(row.reason).replace("outcome", shorten(row.outcome)) if row.outcome else row.reason
-            axes.text(0.005, y, textwrap.fill(shorten(reason, 110), 58), va="center")
-            axes.axhline(y + 0.5, xmax=0.44, color=FAINT, linewidth=0.6 * (y < len(rows) - 1))
-        for x, side in zip((0.56, 0.84), SHOWN_ARMS, strict=True):
-            axes.text(
-                x, -0.68, shorten(study.drugs[side], 28), ha="center", va="center", weight="bold", color=COLOURS[side]
-            )
-            _flow(axes, x, rows[f"{side}_people"], rows[f"{side}_dropped"], COLOURS[side])
+        for y, label in zip(middles, labels, strict=True):
+            axes.text(0.005, y, label, va="center")
+        axes.hlines(heights.cumsum()[:-1], 0, 0.46, color=FAINT, linewidth=0.6)
+        for x, side in zip((0.58, 0.84), SHOWN_ARMS, strict=True):
+            name = shorten(study.drugs[side], 28)
+            axes.text(x, -0.18, name, ha="center", va="center", weight="bold", color=COLOURS[side])
+            _flow(axes, x, middles, rows[f"{side}_people"], rows[f"{side}_dropped"], COLOURS[side])
 
     caption = "People left after each rule, and those lost to it."
-    if study.settings.method != "overlap":
-        cohort, matched = steps["target_people"][is_common].iloc[-2:]
-        if pd.notna(share := matched / cohort):
-            caption += f" Of the eligible targets, {share:.0%} were matched."
-        caption += " An earlier outcome removes a whole matched set." * bool(len(rows) > is_common.sum())
-    if rows[[f"{side}_people" for side in SHOWN_ARMS]].isna().any(axis=None):
-        caption += f" {HIDDEN} marks a count hidden for privacy; the next loss shown covers that rule too."
-    return Figure("Attrition", caption, steps, draw, (FULL, 0.3 + 0.52 * len(rows)))
+    if len(outcomes):
+        caption += f" The last rules are those of the outcome {outcomes[0]}."
+        caption += " The other outcomes' are in report_attrition.csv." * (len(outcomes) > 1)
+    if rows["reason"].str.contains("\n").any():
+        caption += " Rules share a row where the count between them would reveal one of 1 to 10."
+    if rows["target_people"].isna().any():
+        caption += f" {HIDDEN} marks a count hidden for privacy."
+    return Figure("Attrition", caption, steps, draw, (FULL, 0.3 + 0.52 * heights.sum()))
 
 
-def _flow(axes: Axes, x: float, people: pd.Series, dropped: pd.Series, colour: str) -> None:
-    for y, (left, lost) in enumerate(zip(people, dropped, strict=True)):
-        is_last = y == len(people) - 1
+def _flow(axes: Axes, x: float, middles: np.ndarray, people: pd.Series, dropped: pd.Series, colour: str) -> None:
+    for row, (y, left, lost) in enumerate(zip(middles, people, dropped, strict=True)):
+        is_last = row == len(people) - 1
         axes.bar(x, 0.5, 0.15, y - 0.25, facecolor=colour if is_last else "white", edgecolor=colour, linewidth=0.9)
         axes.text(x, y, number(left), ha="center", va="center", color="white" if is_last else INK)
-        if y:
-            axes.plot([x, x], [y - 0.75, y - 0.31], color=MUTED, linewidth=0.8, marker="v", markevery=[1], markersize=4)
+        if row:
+            arrow = [middles[row - 1] + 0.25, y - 0.31]
+            axes.plot([x, x], arrow, color=MUTED, linewidth=0.8, marker="v", markevery=[1], markersize=4)
         if pd.notna(lost) and lost:
             axes.text(x + 0.015, y - 0.5, number(-lost), va="center", color=MUTED, size=8)
 
@@ -79,7 +84,7 @@ def propensity_overlap(study: Study) -> Figure:
         legend(canvas, handles)
 
     caption = (
-        "The propensity score before matching, rescaled as if the arms were of equal size. People in the grey band "
+        "The propensity score before adjustment, rescaled as if the arms were of equal size. People in the grey band "
         "could have been given either drug. Counts are blurred, and a bar of 10 or fewer people is left out."
     )
     return Figure("Propensity overlap", caption, bars, draw, (FULL, 2.6))
@@ -97,7 +102,7 @@ def balance(study: Study) -> Figure:
     worst = worst.sort_values("size", ascending=False, kind="stable").drop(columns=["size", "left", "is_fine"])
     if worst.empty:
         return Figure("Balance", "The cohort is too small to show its balance without revealing small counts.", worst)
-    after = "After weighting" if study.settings.method == "overlap" else "After matching"
+    after = "After matching" if study.is_matched else "After weighting"
 
     def draw(canvas: Canvas) -> None:
         love, scatter = canvas.subplots(1, 2, width_ratios=[1, 1.05])
@@ -120,10 +125,11 @@ def balance(study: Study) -> Figure:
         scatter.set(xlabel="Absolute difference before", ylabel=after, title=f"{len(points):,} covariates")
         legend(canvas, {"Before": before, after: adjusted})
 
+    among = f" among those analysed for {study.described_outcome}" * bool(study.described_outcome)
     caption = (
-        f"Differences are target less comparator, in SDs pooled before matching; 0.1 is the usual limit. The "
-        f"diagnostic judges all {(~rows['excluded']).sum():,} covariates, including those too rare to draw. Where "
-        "their counts are small, differences are rounded to 0.1."
+        f"Differences are target less comparator{among}, in SDs of the whole cohort; {_TOLERATED_SMD:g} is the usual "
+        f"limit. The diagnostic judges all {(~rows['excluded']).sum():,} covariates, including those too rare to draw. "
+        "Where their counts are small, differences are rounded to 0.1."
         + " * Excluded from the scores by the settings, and not judged."
         * bool(worst["excluded"].any())
     )
@@ -152,7 +158,7 @@ def patient_map(study: Study) -> Figure:
             axes.spines[:].set_color(FAINT)
 
     caption = (
-        "UMAP of the health summary vectors of a sample of each arm, before matching, as a density. Each name is the "
+        "UMAP of the health summary vectors of a sample of each arm, before adjustment, as a density. Each name is the "
         "diagnosis nearest to the people around it. Where only one arm is dark, the other has few people to match."
     )
     return Figure(title, caption, cells, draw, (FULL, 3.7))

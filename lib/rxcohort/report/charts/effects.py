@@ -9,8 +9,11 @@ from matplotlib.ticker import FuncFormatter
 
 from rxcohort.report.charts.cohort import arm_names
 from rxcohort.report.charts.figure import COLOURS, FULL, INK, MUTED, Figure, legend, name_rows, ratio_axis
+from rxcohort.report.results import Missing
+from rxcohort.report.shareable.estimates import LIMITS
 from rxcohort.report.shareable.study import Study
-from rxcohort.report.words import FOLLOW_UPS, HIDDEN, METHODS, VERDICTS, interval, number, shorten
+from rxcohort.report.words import FOLLOW_UPS, HIDDEN, METHODS, VERDICTS, interval, number, shorten, stratum
+from rxcohort.study.scan import FALSE_DISCOVERY_RATE
 
 _FAIL = "#b3261e"
 _Z = 1.96
@@ -22,6 +25,8 @@ def kaplan_meier(study: Study, outcome: str) -> Figure:
     estimate = study.primary.set_index("outcome").loc[outcome]
     if estimate["withheld"]:
         return Figure(title, "Withheld, since the curves would show the estimate.", points)
+    if outcome in study.settings.recurrent:
+        return Figure(title, "Not drawn: the outcome is recurrent, and such curves are of first events.", points)
     if points.empty and not estimate["few"]:
         return Figure(title, "Not drawn: the events differ by 1 to 10 from another count on this page.", points)
     if points.empty or not points.groupby("arm")["day"].any().all() or not points["incidence"].any():
@@ -58,30 +63,51 @@ def kaplan_meier(study: Study, outcome: str) -> Figure:
 
 def forest(study: Study, outcome: str) -> Figure:
     rows = study.estimates[study.estimates["outcome"] == outcome]
+    named = rows.assign(heading=rows["follow_up"].map(FOLLOW_UPS), name=rows["method"].map(METHODS))
+    return _forest(study, f"Estimates by method: {outcome}", rows, named)
+
+
+def strata_and_variants(study: Study, outcome: str) -> Figure:
+    strata, variants = (study.rows_of(table, outcome) for table in ("stratum_estimates", "variant_estimates"))
+    if strata.empty and variants.empty:
+        raise Missing(f"The study {study.name} has no strata or variants of {outcome}. Set `effects_by` or `variants`.")
+    primary = study.primary[study.primary["outcome"] == outcome]
+    parts = [primary.assign(heading="Primary analysis", name="Everybody")]
+    parts += [strata.assign(heading="Strata", name=[*map(stratum, strata.itertuples())])] if len(strata) else []
+    parts += [variants.assign(heading="Variants", name=variants["variant"])] if len(variants) else []
+    columns = ["heading", "name", "verdict", "withheld", "few", "hazard_ratio", "calibrated_hazard_ratio", *LIMITS]
+    rows = pd.concat([part[columns] for part in parts], ignore_index=True)
+    return _forest(study, f"Strata and variants: {outcome}", rows, rows.assign(is_primary=rows.index == 0))
+
+
+def _forest(study: Study, title: str, data: pd.DataFrame, rows: pd.DataFrame) -> Figure:
+    """`rows` are shareable ratios, each with a `heading`, a `name`, and whether it `is_primary`."""
+    if rows["withheld"].all():
+        return Figure(title, "Withheld, since the primary estimate fails its diagnostics.", data)
     is_calibrated = bool(rows["calibrated_hazard_ratio"].notna().any())
+    height = 0.6 + 0.25 * (len(rows) + 1.4 * rows["heading"].nunique())
 
     def draw(canvas: Canvas) -> None:
         canvas.set_layout_engine("none")
-        plot = canvas.add_axes((0.27, 0.12, 0.27, 0.83))
+        plot = canvas.add_axes((0.27, 0.45 / height, 0.27, 1 - 0.6 / height))
         across, y = plot.get_yaxis_transform(), 0.0
 
         def write(x: float, text: str, **style: Any) -> None:
             plot.text(x, y, text, transform=across, va="center", **style)
 
-        for follow_up, group in rows.groupby("follow_up", sort=False):
-            headings = [
-                FOLLOW_UPS[follow_up],
-                *(("Hazard ratio (95% CI)", "Calibrated" * is_calibrated, "Verdict") if not y else ()),
-            ]
-            for x, heading in zip((-0.99, 1.06, 1.74, 2.37), headings, strict=False):
-                write(x, heading, weight="bold")
+        for heading, group in rows.groupby("heading", sort=False):
+            headings = [heading, *(("Hazard ratio (95% CI)", "Calibrated" * is_calibrated, "Verdict") if not y else ())]
+            for x, text in zip((-0.99, 1.06, 1.75, 2.4), headings, strict=False):
+                write(x, text, weight="bold")
             for row in group.itertuples():
                 y += 1
                 colour, weight = (COLOURS["target"], "bold") if row.is_primary else (INK, "normal")
-                write(-0.95, METHODS[row.method], color=colour, weight=weight)
-                write(1.06, interval(row), color=MUTED if row.withheld else colour, weight=weight)
-                write(1.74, interval(row, "calibrated_"), color=colour)
-                write(2.37, VERDICTS[row.verdict], color=_FAIL if row.verdict == "fail" else MUTED)
+                # The bold ratio is the one that the answer gives.
+                plain_weight = weight if pd.isna(row.calibrated_hazard_ratio) else "normal"
+                write(-0.95, shorten(row.name), color=colour, weight=weight)
+                write(1.06, interval(row), color=MUTED if row.withheld else colour, weight=plain_weight)
+                write(1.75, interval(row, "calibrated_"), color=colour, weight=weight)
+                write(2.4, VERDICTS[row.verdict], color=_FAIL if row.verdict == "fail" else MUTED)
                 plot.plot([row.ci_low, row.ci_high], [y - 0.12] * 2, color=colour, linewidth=1.4)
                 plot.plot(row.hazard_ratio, y - 0.12, "s", color=colour, markersize=5)
                 plot.plot([row.calibrated_ci_low, row.calibrated_ci_high], [y + 0.2] * 2, color=MUTED, linewidth=0.7)
@@ -89,17 +115,17 @@ def forest(study: Study, outcome: str) -> Figure:
                     row.calibrated_hazard_ratio, y + 0.2, "o", color=MUTED, markerfacecolor="white", markersize=3.5
                 )
             y += 1.4
-        ratio_axis(plot, rows.filter(regex="hazard_ratio|ci_").to_numpy(float).ravel())
+        ratio_axis(plot, rows[["hazard_ratio", "calibrated_hazard_ratio", *LIMITS]].to_numpy(float).ravel())
         plot.set(ylim=(y - 0.7, -0.3), yticks=[], xlabel="Hazard ratio")
         plot.spines["left"].set_visible(False)
 
     caption = (
-        f"Above 1, the hazard is higher with {study.drugs['target']}. The primary analysis is in bold."
+        f"Above 1, the hazard is higher with {study.drugs['target']}. The ratio of the answer is in bold."
         + " Thin lines are calibrated on the negative controls." * is_calibrated
         + f" {HIDDEN} The limits would reveal a count of 10 or fewer."
         * bool((rows["few"] & rows["hazard_ratio"].notna()).any())
     )
-    return Figure(f"Estimates by method: {outcome}", caption, rows, draw, (FULL, 3.7))
+    return Figure(title, caption, data, draw, (FULL, height))
 
 
 def calibration(study: Study) -> Figure:
@@ -166,10 +192,13 @@ def scan(study: Study) -> Figure:
         ratio_axis(axes, [*drawn["hazard_ratio"], *drawn["hazard_ratio"] * 1.3])
         axes.set(xlabel="Hazard ratio", ylabel="Standard errors from 1")
 
+    earlier = "A group in which the arms differed the same way before the index date is a likely reason for a drug."
+    if study.is_of_format_2:
+        earlier = "The test discounts what the arms already differed in before the index date."
     caption = (
         f"Every diagnosis group as an outcome of the primary analysis, uncalibrated. Signals at a false-discovery "
-        f"rate of 5%, in orange: {rows['signal'].sum() or 'none'}. The test discounts what the arms already "
-        "differed in before the index date. A signal is a lead for a study of its own, not a finding. Groups with few "
-        "events, and those withheld by their diagnostics, are not drawn."
+        f"rate of {FALSE_DISCOVERY_RATE:.0%}, in orange: {rows['signal'].sum() or 'none'}. {earlier} A signal is a "
+        "lead for a study of its own, not a finding. Groups with few events, and those withheld by their diagnostics, "
+        "are not drawn."
     )
     return Figure(title, caption, rows, draw, (FULL, 2.8))

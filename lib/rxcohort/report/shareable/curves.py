@@ -1,5 +1,7 @@
 """Curves, histograms and maps of people, at a resolution that shows no small count."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -14,25 +16,35 @@ _ROUND_SHARES = np.outer(10.0 ** np.arange(-9, 1), [1, 2, 5]).ravel()
 _LEAST_LABELLED = 20
 
 
-def incidence(steps: pd.DataFrame, exits: pd.DataFrame, is_size_shown: bool) -> pd.DataFrame:
+def incidence(
+    steps: pd.DataFrame, exits: pd.DataFrame, is_size_shown: bool, risk_days: Sequence[int] = ()
+) -> pd.DataFrame:
     """Each arm's cumulative incidence on round days, from one analysis's rows of `survival` and its `exits`.
 
-    Between two points of an arm, before its first and after its last, there are no events or at least 11.
+    Between two points of an arm, before its first and after its last, there are no events or at least 11. The same
+    holds between a point and any of the `risk_days`, by which the page gives risks.
     """
     curves = []
     for side in SHOWN_ARMS:
         own, left = steps[steps["arm"] == side].sort_values("day"), exits[exits["arm"] == side]
         days = _round_days(_horizon(left), _MOST_POINTS)[1:]
         passed = np.searchsorted(own["day"], days, "right")
-        chosen = _spaced(np.r_[0, own["events"].cumsum()][passed], own["events"].sum())
+        chosen = _spaced(np.r_[0, own["events"].cumsum()][passed], own["events"].sum(), events_by(own, risk_days))
         free = np.vstack([np.ones(3), own[["survival", "ci_high", "ci_low"]].astype(float)])[np.r_[0, passed[chosen]]]
-        # With nobody censored a point is events / people, which must not tell a hidden number of people.
-        unit = (
-            1e-5 if is_size_shown else _ROUND_SHARES[np.searchsorted(_ROUND_SHARES, 3 / max(left["people"].sum(), 3))]
-        )
+        unit = share_unit(left["people"].sum(), is_size_shown)
         curve = pd.DataFrame((np.rint((1 - free) / unit) * unit).round(9), columns=["incidence", "ci_low", "ci_high"])
         curves.append(curve.assign(arm=side, day=np.r_[0, days[chosen]]))
     return pd.concat(curves, ignore_index=True)[["arm", "day", "incidence", "ci_low", "ci_high"]]
+
+
+def events_by(steps: pd.DataFrame, days: Sequence[int]) -> np.ndarray:
+    """The events up to each day, from one arm's rows of `survival`."""
+    return np.array([steps["events"][steps["day"] <= day].sum() for day in days], np.int64)
+
+
+def share_unit(people: int, is_size_shown: bool) -> float:
+    """What to round a risk to. With nobody censored it is events / people, which must not tell hidden people."""
+    return 1e-5 if is_size_shown else _ROUND_SHARES[np.searchsorted(_ROUND_SHARES, 3 / max(people, 3))]
 
 
 def at_risk(exits: pd.DataFrame, last_day: int) -> pd.DataFrame:
@@ -75,14 +87,14 @@ def _round_days(horizon: int, most: int) -> np.ndarray:
     return np.arange(0, horizon + 1, next(step for step in _ROUND_DAYS if horizon < step * most))
 
 
-def _spaced(events: np.ndarray, total: int) -> np.ndarray:
+def _spaced(events: np.ndarray, total: int, taken: np.ndarray) -> np.ndarray:
     """Positions among the cumulative `events`, chosen from the end so that the curve goes as far as it can."""
     chosen: list[int] = []
     later = total
     for position in reversed(range(len(events))):
         count = events[position]
         is_news = 0 < count < later if chosen else count > 0 or total == 0
-        if is_news and not is_small([count, later - count]).any():
+        if is_news and not is_small([count, later - count, *(taken - count)]).any():
             chosen.append(position)
             later = count
     return np.array(chosen[::-1], int)

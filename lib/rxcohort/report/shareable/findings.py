@@ -11,16 +11,13 @@ from rxcohort.report.privacy import Ledger, is_small
 from rxcohort.report.results import Missing, Results
 from rxcohort.report.shareable import sizes
 from rxcohort.report.shareable.codes import Codes
-from rxcohort.report.shareable.counts import EVENTS, PEOPLE, Counts, Elsewhere, counts_of
-from rxcohort.report.shareable.covariates import Arms
+from rxcohort.report.shareable.counts import EVENTS, PEOPLE, Counts, Elsewhere, counts_of, keeps_everybody
 from rxcohort.report.shareable.estimates import estimates, ratios
-from rxcohort.report.shareable.study import Study, chain_of, drugs_topic, outcome_codes
+from rxcohort.report.shareable.study import Study, chain_of, drugs_topic, outcome_codes, rules_of
 from rxcohort.report.shareable.subgroups import Subgroups
 from rxcohort.tables.claims import QUALITY
 from rxcohort.tables.effects import ESTIMATES
 from rxcohort.tables.subgroups import SUBGROUP_SUMMARY
-
-_EVERYBODY = {"crude", "overlap"}
 
 
 class _Counted(NamedTuple):
@@ -29,6 +26,9 @@ class _Counted(NamedTuple):
     drugs: tuple
     codes: set[str]
     counts: Counts
+    study: str
+    is_whole: bool
+    """Whether it leaves out nobody for an earlier outcome, so that its people hold those of the study's others."""
 
 
 class Findings:
@@ -39,12 +39,12 @@ class Findings:
         self._ledger = Ledger()
         self._counted: list[_Counted] = []
         chains = {name: chain_of(results, name) for name in self.settings.studies if results.has(ESTIMATES, name)}
-        shown = sizes.shown_steps({name: chain for name, (_, chain) in chains.items()}, self._ledger)
+        shown = sizes.shown_steps(chains, self._ledger)
         self.subgroups = {
             name: self._subgroups(name) for name in self.settings.subgroups if results.has(SUBGROUP_SUMMARY, name)
         }
         self.studies: dict[str, Study] = {}
-        self.studies |= {name: self._study(name, *chains[name], shown[name]) for name in chains}
+        self.studies |= {name: self._study(name, chains[name], shown[name]) for name in chains}
 
     def study(self, name: str | None) -> Study:
         name = the_one("study", name, [*self.settings.studies])
@@ -69,20 +69,20 @@ class Findings:
         is_shown = self._ledger.admit((settings.table or drugs_topic(settings.drugs or []), people))
         return Subgroups(name, settings, people if is_shown else None, self._results)
 
-    def _study(self, name: str, reasons: list[str], chain: sizes.Chain, is_shown: np.ndarray) -> Study:
+    def _study(self, name: str, chain: sizes.Chain, is_shown: np.ndarray) -> Study:
         settings, rows = self.settings.studies[name], self._results.read(ESTIMATES, name)
-        tables = []
+        rules, tables = rules_of(settings, rows), []
         for outcome, codes in outcome_codes(self._results, name).items():
+            own = rows[rows["outcome"] == outcome]
+            is_whole = outcome in settings.recurrent or (own[PEOPLE].max() == chain.cohort).any()
             related = [earlier for earlier in self._counted if codes & earlier.codes]
             same = [earlier.counts for earlier in related if earlier.drugs == chain.drugs]
-            elsewhere = Elsewhere(partial(self._clashes, chain.drugs, related), same)
-            tables.append(estimates(rows[rows["outcome"] == outcome], settings.unblind, elsewhere))
-            self._counted.append(_Counted(chain.drugs, codes, counts_of(tables[-1])))
-        nothing = ratios(rows[:0], False).join(rows[["is_primary", *PEOPLE, *EVENTS]]).astype({"is_primary": bool})
+            nested = [each.counts for each in self._counted if each.study == name and (is_whole or each.is_whole)]
+            tables.append(estimates(own, rules, Elsewhere(partial(self._clashes, chain.drugs, related), same, nested)))
+            self._counted.append(_Counted(chain.drugs, codes, counts_of(tables[-1]), name, is_whole))
+        nothing = ratios(rows[:0], rules).join(rows[["is_primary", *PEOPLE, *EVENTS]]).astype({"is_primary": bool})
         table = pd.concat(tables or [nothing], ignore_index=True)
-        attrition = sizes.attrition(reasons, np.where(is_shown, chain.remaining, np.nan), table[table["is_primary"]])
-        arms = Arms(chain.remaining[-2:], is_shown[-2:, 0] & is_shown[-2:, 1], settings.method)
-        return Study(name, settings, attrition, table, arms, self._results, self.studies)
+        return Study(name, settings, table, rules, chain, is_shown, self._results, self.studies)
 
     def _clashes(self, drugs: tuple, related: list[_Counted], method: str, counts: np.ndarray) -> bool:
         """With a size of that drug's users, or a count shown for them under a `related` outcome."""
@@ -92,7 +92,7 @@ class Findings:
                 for earlier in related
                 if drug in earlier.drugs
                 for (other, _), shown in earlier.counts.items()
-                if other == method or {other, method} & _EVERYBODY
+                if other == method or keeps_everybody(other) or keeps_everybody(method)
             ]
             if self._ledger.clashes(drug, count) or is_small(np.subtract(nested, count)).any():
                 return True

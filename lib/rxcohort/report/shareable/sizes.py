@@ -1,14 +1,15 @@
 """Counts of people along a chain of rules, and of source rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rxcohort.claims.intake.quality import REJECTED
-from rxcohort.report.privacy import Ledger, is_small
+from rxcohort.report.privacy import LEAST, Ledger, blur, is_small
 from rxcohort.report.shareable import SHOWN_ARMS
+from rxcohort.report.shareable.counts import PEOPLE
 
 _READ, _KEPT, _REJECTED, _REMARK = range(4)
 _WHOLE = object()
@@ -20,51 +21,59 @@ class Chain(NamedTuple):
     drugs: tuple[frozenset[str], frozenset[str]]
     """The ledger's topic for each arm."""
     remaining: np.ndarray
-    """[step, arm]: those left after each rule of the cohort, and last after matching."""
+    """[step, arm]: those left after each rule of the cohort, and last those of Table 1 before and after adjustment."""
+
+    @property
+    def cohort(self) -> np.ndarray:
+        return self.remaining[-3]
 
 
 def shown_steps(chains: Mapping[str, Chain], ledger: Ledger) -> dict[str, np.ndarray]:
-    """[step, arm] for each study: whether that count may be shown. The later a step, the more it matters."""
-    shown = {name: np.zeros(chain.remaining.shape, bool) for name, chain in chains.items()}
-    keeps_an_arm = {name: (remaining[-1] == remaining[-2]).any() for name, (_, remaining) in chains.items()}
-    for name, (drugs, remaining) in sorted(chains.items(), key=lambda chain: keeps_an_arm[chain[0]]):
-        if keeps_an_arm[name]:
-            shown[name][-1] = ledger.admit(*zip(drugs, remaining[-1], strict=True))
-        elif not is_small(remaining[-1]).any():
-            # One study's matched people are no part of another's, so these need not keep apart.
-            shown[name][-1] = True
-            for topic, count in zip(drugs, remaining[-1], strict=True):
-                ledger.record(topic, count)
+    """For each study, whether each step's counts may be shown. Table 1 and the cohort have first claim."""
+    shown = {name: np.zeros(len(chain.remaining), bool) for name, chain in chains.items()}
+    turns = [(name, step) for step in (-1, -2, -3) for name in chains]
+    turns += [(name, step) for name in chains for step in range(len(shown[name]) - 3)]
+    for name, step in turns:
+        drugs, remaining = chains[name]
+        # Both arms or neither: people who fill both drugs on one day leave both arms.
+        shown[name][step] = ledger.admit(*zip(drugs, remaining[step], strict=True))
     for name, (drugs, remaining) in chains.items():
-        shown[name][-2] = [ledger.admit(cohort) for cohort in zip(drugs, remaining[-2], strict=True)]
-    for name, (drugs, remaining) in chains.items():
-        for step in range(len(remaining) - 2):
-            # Both or neither: people who fill both drugs on one day leave both arms.
-            shown[name][step] = ledger.admit(*zip(drugs, remaining[step], strict=True))
-        for total in remaining[shown[name].all(axis=1)].sum(axis=1):
+        for total in remaining[shown[name]].sum(axis=1):
             ledger.record(drugs[0] | drugs[1], total)  # A search for subgroups may count the users of either drug.
     return shown
 
 
-def attrition(reasons: Sequence[str], remaining: np.ndarray, analysed: pd.DataFrame) -> pd.DataFrame:
-    """One row a rule, with each arm's `people` and those `dropped` since the last count shown.
+def attrition(common: pd.DataFrame, own: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The rules that all outcomes share, and then each outcome's `own`, with those `dropped` by them.
 
-    `remaining` is [step, arm], NaN where hidden. `analysed` has each outcome's shareable counts of people.
+    Each row given has an `outcome`, a `reason`, and each arm's people or null. A rule whose counts are hidden shares
+    the next row, so that every loss stands beside all the rules that it is due to.
     """
-    common = pd.DataFrame(remaining, columns=[f"{side}_people" for side in SHOWN_ARMS]).assign(
-        outcome=None, reason=reasons
-    )
-    own = analysed[["outcome", *common.columns[:2]]].astype(common.dtypes[:2].to_dict())
-    own = own.assign(reason="No outcome on or before the index date")
-    table = pd.concat([common, own] if len(own) else [common], ignore_index=True)
-    for side in SHOWN_ARMS:
-        people = table[f"{side}_people"]
-        last_shown = people.where(table["outcome"].isna()).ffill().shift()
-        table[f"{side}_people"], table[f"{side}_dropped"] = (
-            people.astype("Int64"),
-            (last_shown - people).astype("Int64"),
-        )
-    return table[["outcome", "reason", *(f"{side}_{name}" for side in SHOWN_ARMS for name in ("people", "dropped"))]]
+    steps = len(common)
+    shared = _joined_rules(common)
+    parts = [shared[shared[PEOPLE[0]].notna() | (not own)]]
+    parts += [_joined_rules(pd.concat([common, rows], ignore_index=True)).query(f"step >= {steps}") for rows in own]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _joined_rules(rules: pd.DataFrame) -> pd.DataFrame:
+    is_shown = rules[PEOPLE[0]].notna()
+    groups = rules.assign(step=range(len(rules))).groupby(is_shown.shift(fill_value=False).cumsum())
+    table = groups.tail(1).assign(reason=groups["reason"].agg("\n".join).to_numpy())[["outcome", "step", "reason"]]
+    for side, column in zip(SHOWN_ARMS, PEOPLE, strict=True):
+        table[column] = rules[column].astype("Int64")
+        table[f"{side}_dropped"] = -table[column].diff()
+    return table
+
+
+def share_kept(kept: int, eligible: int, shown: Collection[int]) -> float:
+    """One count over another, from numbers that tell no more than the `shown` counts do. NaN if either is small."""
+
+    def stand_in(count: int) -> float:
+        nearest = min(shown, key=lambda each: abs(each - count), default=0)
+        return nearest if abs(nearest - count) < LEAST else int(blur(count, 20))
+
+    return np.nan if min(kept, eligible) < LEAST else min(stand_in(kept) / max(stand_in(eligible), 1), 1)
 
 
 def quality(rows: pd.DataFrame, totals: Sequence[int]) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from rxcohort import UserError, figures
+from rxcohort.cohorts.traits import TRAIT_NAMES
 from rxcohort.report import words
 from rxcohort.report.answers import answer_of
 from rxcohort.report.methods import study_methods
@@ -172,8 +173,9 @@ def test_every_method_is_reported_with_its_own_attrition(run, method, outcomes):
         figures.strata_and_variants(SimpleNamespace(_results=lambda: results))
 
 
-def test_every_method_has_a_name():
+def test_every_method_and_trait_has_a_name():
     assert [*words.METHODS] == [*METHODS]
+    assert named(pd.Index(TRAIT_NAMES))["covariate"].str[0].str.isupper().all()
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ _DOUBTS = {
     "balance": "the cohort is too small to show that the arms are alike",
     "equipoise": "equipoise is unknown",
     "minimum_detectable_ratio": "there are too few events",
-    "systematic_error": "the negative controls cannot rule out a large bias",
+    "systematic_error": "the negative controls show some bias or cannot rule out a large one",
 }
 _EITHER_DRUG = "people who could have been given either drug, and most about those for whom the choice was even"
 _POPULATIONS = {"overlap": _EITHER_DRUG, "att": "new users of {target}"}
@@ -206,7 +206,7 @@ def _qualifications(study: Study, row: Any) -> Iterator[str]:
     if pd.notna(row.bias_adjusted_ratio):
         yield (
             "A bias analysis, which is not the answer: if what the claims miss confounds this outcome as it does the "
-            "negative controls, in proportion to what the claims record, the ratio would be "
+            "negative controls, in proportion to the bias that adjustment removed, the ratio would be "
             f"{words.ratio(row.bias_adjusted_ratio)} ({_limits(row, 'bias_adjusted_')})."
         )
 

@@ -15,7 +15,12 @@ from rxcohort.settings.study import StudySettings, Variant
 from rxcohort.stats.balance import _TOLERATED_SMD as TOLERATED_SMD
 from rxcohort.study.adjustments import MOST_PARTNERS
 from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
-from rxcohort.study.diagnostics import MAX_DETECTABLE_RATIO, MAX_SYSTEMATIC_ERROR, MIN_EQUIPOISE
+from rxcohort.study.diagnostics import (
+    MAX_DETECTABLE_RATIO,
+    MAX_SYSTEMATIC_ERROR,
+    MIN_EQUIPOISE,
+    SLIGHT_SYSTEMATIC_ERROR,
+)
 from rxcohort.study.scan import FALSE_DISCOVERY_RATE
 
 
@@ -94,6 +99,7 @@ def _cohort(study: Study) -> str:
 
 def _score(study: Study) -> str:
     settings = study.settings
+    model = "an elastic-net" if study.is_of_format_2 else "a relaxed elastic-net"
     if study.is_of_format_2:
         terms, same_day = "use of care, and each code", "Of the index date itself, only diagnoses counted."
     else:
@@ -106,7 +112,7 @@ def _score(study: Study) -> str:
         )
         same_day = f"Of the index date itself, {seen} counted, here and in the criteria."
     return _joined(
-        f"The propensity score came from an elastic-net logistic regression, tuned by cross-validation on up to "
+        f"The propensity score came from {model} logistic regression, tuned by cross-validation on up to "
         f"{settings.sample_per_arm:,} people an arm. Its terms were sex, age, year, {terms} in the month, the year and "
         f"all the time up to the index date. {same_day}",
         settings.covariates and f"The score always held {_criteria(settings.covariates, 'and')}, without a penalty.",
@@ -236,8 +242,8 @@ def _further_analyses(settings: StudySettings) -> str:
         variants and f"Each of these variants had its own diagnostics and calibration: {'; '.join(variants)}.",
         settings.self_controlled
         and "A self-controlled case series compared, within each user of either drug, the rate of first events on the "
-        f"drug with the rate off it, allowing for age, calendar time and season. Treatment lasted until "
-        f"{settings.grace_days} days after the supply ran out. The target's rate ratio over the comparator's was set "
+        "drug with the rate off it, allowing for age, calendar time and season. Treatment ended as in as-treated "
+        "follow-up, but for switches. The target's rate ratio over the comparator's was set "
         "beside the cohort's as-treated hazard ratio.",
     )
 
@@ -268,7 +274,8 @@ def diagnostic_limits(study: Study) -> str:
         f"Balance is the largest absolute SMD, and fails if any is significantly above {TOLERATED_SMD:g}. Equipoise, "
         f"the share with a preference score of 0.3 to 0.7, must reach {MIN_EQUIPOISE:.0%}. A minimum detectable ratio "
         f"of {MAX_DETECTABLE_RATIO:g} or more means too few events to judge by. The expected absolute systematic error "
-        f"passes if it is surely under {MAX_SYSTEMATIC_ERROR:g}, and fails if it is surely not."
+        f"fails if it is clearly above {MAX_SYSTEMATIC_ERROR:g}, and passes if it is clearly under that and not "
+        f"clearly above {SLIGHT_SYSTEMATIC_ERROR:g}."
     )
 
 

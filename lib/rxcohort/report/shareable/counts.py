@@ -44,7 +44,7 @@ def choose_counts(rows: pd.DataFrame, elsewhere: Elsewhere) -> set[Key]:
     weighted = [people for (method, level), people in exact.items() if level == "people" and keeps_everybody(method)]
     is_everybody = {method: (exact[method, "people"] == weighted).any(axis=0) for method in rows["method"]}
     # Another study of the same people shows some of the same counts, and a reader can put the two together.
-    known = {key for counts in elsewhere.counts for key in counts if np.array_equal(counts.get(key), exact.get(key))}
+    known = {key for counts in elsewhere.counts for key in counts.keys() & exact if (counts[key] == exact[key]).all()}
     others = [
         {(method, _OTHERS): people for (method, level), people in counts.items() if level == "people"}
         for counts in elsewhere.nested

@@ -17,6 +17,9 @@ _MEASURES = {
     "fills": "Earlier fills",
     "diagnoses": "Earlier diagnoses",
     "procedures": "Earlier procedures",
+    "recent_fills": "Fills in the last month",
+    "recent_diagnoses": "Diagnoses in the last month",
+    "recent_procedures": "Procedures in the last month",
     "stays": "Hospital stays in the last year",
     "emergency_visits": "Emergency visits in the last year",
     "charlson": "Charlson index",
@@ -124,7 +127,7 @@ def table_one(rows: pd.DataFrame, arms: Arms, outcome_codes: Collection[str], ri
     is_safe &= ~is_near.reindex(wide.index, fill_value=False).to_numpy(bool)
     is_safe[is_band] = is_safe[is_band].all(axis=0) & ~is_any_band_near  # The bands add up to everybody.
     table = _protect(wide, arms, is_safe)
-    table["unmatched_target"] = _unmatched(wide, arms, is_safe.all(axis=1)).to_numpy()
+    table["unmatched_target"] = _unmatched(wide, arms, is_safe[:, 0] & is_safe[:, 1]).to_numpy()
     # A code of which nothing can be shown would still tell that a few of these people have it.
     is_blank = (table["window"] != "") & table[["before_smd", "after_smd"]].isna().all(axis=1)
     return table[~is_blank].drop(columns=["window", "is_fine"])
@@ -157,7 +160,7 @@ def _cells(wide: pd.DataFrame, arms: Arms) -> np.ndarray:
 def _is_safe(wide: pd.DataFrame, arms: Arms) -> np.ndarray:
     """[covariate, before or after]. The adjusted come first; the others must then not give those left out away."""
     cells, counted = _cells(wide, arms), _is_counted(wide, arms)
-    is_thin = is_small(cells).any(axis=3)
+    is_thin = is_small(cells[..., 0]) | is_small(cells[..., 1])
     is_thin[:, 1] |= is_thin[:, 0] & ~counted  # The same few people are behind a weighted mean.
     is_safe = ~is_thin.any(axis=2) & (arms.is_shown | (arms.people.min(axis=1) >= _UNTOLD_PEOPLE))
     is_safe[:, 0] &= ~(is_safe[:, 1] & is_small((cells[:, 0] - cells[:, 1])[:, counted]).any(axis=(1, 2)))

@@ -10,10 +10,11 @@ from rxcohort.errors import UserError, did_you_mean
 from rxcohort.report.privacy import Ledger, is_small
 from rxcohort.report.results import Missing, Results
 from rxcohort.report.shareable import sizes
+from rxcohort.report.shareable.code_lists import outcome_codes
 from rxcohort.report.shareable.codes import Codes
 from rxcohort.report.shareable.counts import EVENTS, PEOPLE, Counts, Elsewhere, counts_of, keeps_everybody
 from rxcohort.report.shareable.estimates import estimates, ratios
-from rxcohort.report.shareable.study import Study, chain_of, drugs_topic, outcome_codes, rules_of
+from rxcohort.report.shareable.study import Study, chain_of, drugs_topic, rules_of
 from rxcohort.report.shareable.subgroups import Subgroups
 from rxcohort.tables.claims import QUALITY
 from rxcohort.tables.effects import ESTIMATES

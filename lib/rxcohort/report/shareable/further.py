@@ -84,8 +84,9 @@ def designs_agree(as_treated: pd.Series, contrast: pd.Series) -> str:
     """The `agreement` of an exact row of `estimates` with one of `self_controlled_contrasts`."""
     is_calibrated = pd.notna([as_treated["calibrated_hazard_ratio"], contrast["calibrated_rate_ratio"]]).all()
     prefix = "calibrated_" if is_calibrated else ""
-    cohort, series = (
-        Estimate(*row[[prefix + name for name in (ratio, "ci_low", "ci_high")]].astype(float), row["verdict"])
-        for row, ratio in ((as_treated, "hazard_ratio"), (contrast, "rate_ratio"))
-    )
-    return agreement(cohort, series)
+
+    def estimate(row: pd.Series, name: str) -> Estimate:
+        ratio, low, high = row[[prefix + each for each in (name, "ci_low", "ci_high")]].astype(float)
+        return Estimate(ratio, low, high, row["verdict"])
+
+    return agreement(estimate(as_treated, "hazard_ratio"), estimate(contrast, "rate_ratio"))

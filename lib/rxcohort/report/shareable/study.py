@@ -13,7 +13,7 @@ from rxcohort.claims.comorbidities import Comorbidities
 from rxcohort.cohorts.code_groups import CONDITION, GROUP
 from rxcohort.report.privacy import LEAST
 from rxcohort.report.results import Missing, Results
-from rxcohort.report.shareable import SHOWN_ARMS, covariates, curves, further, sizes
+from rxcohort.report.shareable import SHOWN_ARMS, code_lists, covariates, curves, further, sizes
 from rxcohort.report.shareable.counts import PEOPLE
 from rxcohort.report.shareable.estimates import KEY, LIMITS, Rules, diagnostics, ratios, two_digits
 from rxcohort.settings.definitions.form import entry_lists
@@ -28,7 +28,7 @@ from rxcohort.tables.report import TALLIES
 from rxcohort.tables.self_controlled import SELF_CONTROLLED, SELF_CONTROLLED_CONTRASTS
 from rxcohort.tables.table import Table
 
-_MOST_NAMES, _EXAMPLES = 3, 4
+_MOST_NAMES = 3
 
 
 def drugs_topic(entries: list[str]) -> frozenset[str]:
@@ -59,24 +59,6 @@ def chain_of(results: Results, name: str) -> sizes.Chain:
 def rules_of(settings: StudySettings, estimates: pd.DataFrame) -> Rules:
     failed = estimates["outcome"][estimates["is_primary"].astype(bool) & (estimates["verdict"] == "fail")]
     return Rules(settings.unblind, set(failed), settings.recurrent)
-
-
-def outcome_codes(results: Results, name: str) -> dict[str, set[str]]:
-    """Each outcome's codes, spelt `kind system code`."""
-    rows = results.read(tables.CODE_MATCHES, name)
-    return {
-        outcome: _spelt(_listed(rows, f"outcomes.{outcome}")) for outcome in results.settings.studies[name].outcomes
-    }
-
-
-def _listed(matches: pd.DataFrame, place: str) -> pd.DataFrame:
-    """The rows of `code_matches` that hold a code of the definition at a place in the settings."""
-    is_within = (matches["list"] + ".").str.startswith(f"{place}.")
-    return matches[is_within & matches["code"].notna() & ~matches["entry"].str.startswith("!")]
-
-
-def _spelt(codes: pd.DataFrame) -> set[str]:
-    return set(codes["kind"] + " " + codes["system"] + " " + codes["code"])
 
 
 def _with_name(group: str) -> str:
@@ -261,24 +243,7 @@ class Study:
 
     @cached_property
     def code_lists(self) -> pd.DataFrame:
-        """Each list's entries, how many codes they match, the commonest of those, and the entries that match none."""
-        rows = self._read(tables.CODE_MATCHES).sort_values("people", ascending=False, kind="stable")
-        described = [
-            {
-                "list": name,
-                "entries": ", ".join(sorted(set(found["entry"]))),
-                "codes_matched": len(held.dropna(subset="code").drop_duplicates(["kind", "system", "code"])),
-                "entries_absent": int(found["code"].isna().sum()),
-                "absent": ", ".join(sorted(found["entry"][found["code"].isna()])),
-                "commonest": "; ".join(held["name"][held["people"] >= LEAST].unique()[:_EXAMPLES]),
-            }
-            for name, found in rows.groupby("list")
-            for held in [found[~found["entry"].str.startswith("!")]]
-        ]
-        order = pd.DataFrame(described, columns=["list"])["list"].map(
-            lambda name: (name not in SHOWN_ARMS, name.startswith("neg"), name != "target")
-        )
-        return pd.DataFrame(described).loc[order.sort_values(kind="stable").index]
+        return code_lists.described(self._read(tables.CODE_MATCHES))
 
     @cached_property
     def table_one(self) -> pd.DataFrame:
@@ -360,7 +325,9 @@ class Study:
 
     @cached_property
     def _outcome_codes(self) -> set[str]:
-        return set().union(*(codes for name in self._studies for codes in outcome_codes(self._results, name).values()))
+        return set().union(
+            *(codes for name in self._studies for codes in code_lists.outcome_codes(self._results, name).values())
+        )
 
     def _rivals(self) -> Iterator[covariates.Rival]:
         """The matched of every other study of either drug, and the cohorts of the earlier ones."""
@@ -388,10 +355,10 @@ class Study:
                     f"outcomes.{n}": cohort - left for n, left in zip(crude["outcome"], crude[column], strict=True)
                 }
             for place, count in counts.items():
-                codes = _listed(matches, place)
+                codes = code_lists.listed(matches, place)
                 conditions = Comorbidities.of(codes.assign(code_id=0)).conditions["name"]
                 related = covariates.is_of(
-                    cells.index, _spelt(codes) | {f"{GROUP} {CONDITION} {n}" for n in conditions}
+                    cells.index, code_lists.spelt(codes) | {f"{GROUP} {CONDITION} {n}" for n in conditions}
                 )
                 yield covariates.Rival(arm, cells[related].assign(having=count or 0)[["having", 1]])
 

@@ -7,9 +7,10 @@ from rxcohort.tables.arrow import arrow_type
 from rxcohort.tables.study import USERS
 
 KINDS = {"t": "drug", "t80": "drug", "c": "drug", "bleed": "diagnosis", "ulcer": "diagnosis", "lab": "measurement"}
+KINDS["aspirin"] = "drug"
 CODES = pd.DataFrame({"kind": KINDS.values(), "system": "local", "code": KINDS.keys(), "name": KINDS.keys()})
 CODES = CODES.assign(code_id=CODES.index, people=1, first_day=0, last_day=5000, ingredients=[[]] * len(CODES))
-CODES = CODES.assign(strength=["20 MG", "0.08 g", "5 MG/ML", None, None, None])
+CODES = CODES.assign(strength=["20 MG", "0.08 g", "5 MG/ML", None, None, None, None])
 SCHEMA = pa.schema({name: arrow_type("bigint" if kind == "id" else kind) for name, kind, _ in USERS.columns})
 
 

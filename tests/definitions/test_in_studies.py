@@ -100,6 +100,12 @@ def test_a_combination_ends_with_either_of_its_drugs():
     assert followed(study(both, C, target={"all": ["t", "t80"]}))[:2] == (60, "stopped")
 
 
+def test_a_combination_is_carried_on_by_another_way_of_taking_the_arm():
+    who = person(claim(400, "t"), claim(400, "t80"), claim(450, "aspirin"))
+    target = {"any": [{"all": ["t", "t80"]}, {"codes": "aspirin"}]}
+    assert followed(study(who, C, target=target))[:2] == (110, "stopped")
+
+
 def test_a_list_under_with_is_one_list_and_a_window_binds_every_part_of_all():
     who = person(claim(5, "t80"), claim(390, "ulcer"), claim(400, "t"), claim(410, "bleed"))
     assert followed(study(who, C, outcomes={"o": {"codes": "bleed", "with": ["ulcer", "c"]}}))[2] == [10]

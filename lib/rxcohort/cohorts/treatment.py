@@ -50,14 +50,19 @@ def _treated_until(
 ) -> np.ndarray:
     """For each of `days`, the end of the last episode begun by then. Stockpiles begin on `stocked_from`."""
 
-    def until(part: form.Finder) -> np.ndarray:
+    def until(part: form.Finder, days: Events) -> np.ndarray:
         match part if _has_combination(part) else None:
             case form.Combination(form.Union(parts)):
-                return np.min([*map(until, parts)], axis=0)
+                return np.min([until(each, days) for each in parts], axis=0)
             case form.Union(parts):
-                return np.max([*map(until, parts)], axis=0)
+                # One way of taking the treatment may carry on from where another ends.
+                ends = np.max([until(each, days) for each in parts], axis=0)
+                is_extended = ends > days.start
+                if not is_extended.any():
+                    return ends
+                return until(part, days._replace(start=np.where(is_extended, ends, days.start)))
             case form.Where(events) | form.First(events) | form.Repeated(events):
-                return until(events)
+                return until(events, days)
         fills = (
             _stockpiled(treatment(part), people, stocked_from) if settings.stockpiling else people.find(treatment(part))
         )
@@ -65,7 +70,7 @@ def _treated_until(
         runs = ops.merged(fills._replace(end=fills.end + 1), longest_gap(settings))
         return ops.last_end(days, runs._replace(end=runs.end + settings.grace_days))
 
-    return until(arm)
+    return until(arm, days)
 
 
 def _has_combination(arm: form.Finder) -> bool:

@@ -11,13 +11,12 @@ from rxcohort.cohorts.rows import Rows
 from rxcohort.self_controlled.fitting import Fitted, count_cases, fit_outcomes
 from rxcohort.self_controlled.model import END_OF_OBSERVATION, PRE_EXPOSURE, PRIORS, TERMS, TREATED
 from rxcohort.settings.definitions import form
-from rxcohort.stats.calibration import fit_null
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, fit_null
 from rxcohort.stats.case_series import deviation, window_ratio
 from rxcohort.tables.self_controlled import SELF_CONTROLLED, SELF_CONTROLLED_CONTRASTS
 from rxcohort.tables.study import ARMS, without_study
 from rxcohort.tables.table import Table
 
-MIN_NEGATIVE_CONTROLS = 10
 #: A drug with fewer cases has no estimate.
 MIN_CASES = 20
 #: With fewer events on the drug, or off it, an estimate cannot pass.

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import chdtri, erf, ndtr, ndtri, softmax
 
+#: The fewest estimates that a null is fitted to.
+MIN_NEGATIVE_CONTROLS = 10
 _TAIL = 0.025
 _GRID_POINTS = 400
 _BISECTIONS = 45

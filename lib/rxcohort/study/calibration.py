@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.stats.bias import Measured, fit_bias_line
-from rxcohort.stats.calibration import Null, fit_null
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, Null, fit_null
 from rxcohort.study.adjustments import CRUDE
 
-MIN_NEGATIVE_CONTROLS = 10
 #: Estimates that agree on these columns are calibrated by the same null distribution.
 NULL_KEY = ["method", "follow_up"]
 Nulls: TypeAlias = dict[tuple[str, str], Null]

@@ -13,7 +13,7 @@ from rxcohort.cohorts.new_users import arm_sizes, find_users, new_users
 from rxcohort.cohorts.outcome_months import outcome_months
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.settings.study import CRITERIA, EVENTS
-from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.study.store import Store, Study
 from rxcohort.tables import study as tables
 from rxcohort.tables.cautions import numbered

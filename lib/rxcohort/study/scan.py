@@ -5,8 +5,7 @@ import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import binom, false_discovery_control
 
-from rxcohort.stats.calibration import Null, fit_null
-from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, Null, fit_null
 from rxcohort.study.chunks import Chunk, Cohort
 from rxcohort.tables.study import ARMS
 

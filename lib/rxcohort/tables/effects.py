@@ -13,7 +13,7 @@ _ANALYSIS = (
 _KEY = tuple(column.name for column in _ANALYSIS)
 
 
-def _with_interval(name: str, prefix: str, meaning: str) -> tuple[Column, ...]:
+def with_interval(name: str, prefix: str, meaning: str) -> tuple[Column, ...]:
     return (
         Column(name, "double", meaning),
         Column(f"{prefix}_low", "double", "Lower 95% limit."),
@@ -28,10 +28,10 @@ _EFFECT = (
         for name, meaning in (("people", "People analysed"), ("events", "First outcomes"), ("days", "Days at risk"))
         for arm in ("target", "comparator")
     ),
-    *_with_interval("hazard_ratio", "ci", "Cox hazard ratio, target over comparator."),
+    *with_interval("hazard_ratio", "ci", "Cox hazard ratio, target over comparator."),
     Column("standard_error", "double", "Of its logarithm: model-based if unweighted, else clustered on matched sets."),
     Column("p", "double", "Two-sided p-value of no effect."),
-    *_with_interval("calibrated_hazard_ratio", "calibrated_ci", "The hazard ratio less the systematic error."),
+    *with_interval("calibrated_hazard_ratio", "calibrated_ci", "The hazard ratio less the systematic error."),
     Column("calibrated_p", "double", "The p-value, allowing for systematic error."),
 )
 
@@ -44,12 +44,12 @@ ESTIMATES = Table(
         Column("negative_control", "boolean", "Whether the outcome is one. Those are not calibrated."),
         Column("is_primary", "boolean", "Whether this is the study's primary method and follow-up."),
         *_EFFECT,
-        *_with_interval("target_rate", "target_rate", "Weighted outcomes per 1,000 person-years among targets."),
-        *_with_interval("comparator_rate", "comparator_rate", "The same among comparators."),
-        *_with_interval("rate_difference", "rate_difference", "Target rate less comparator rate."),
-        *_with_interval("rate_ratio", "rate_ratio", "Target rate over comparator rate."),
+        *with_interval("target_rate", "target_rate", "Weighted outcomes per 1,000 person-years among targets."),
+        *with_interval("comparator_rate", "comparator_rate", "The same among comparators."),
+        *with_interval("rate_difference", "rate_difference", "Target rate less comparator rate."),
+        *with_interval("rate_ratio", "rate_ratio", "Target rate over comparator rate."),
         _VERDICT,
-        *_with_interval(
+        *with_interval(
             "bias_adjusted_ratio", "bias_adjusted_ci", "A bias analysis; null unless the controls favour it."
         ),
         Column("e_value", "double", "The least risk ratio, with drug and outcome, by which a confounder explains it."),
@@ -99,9 +99,9 @@ RISKS = Table(
     (
         *_ANALYSIS,
         Column("days", "int", "Days from the index date."),
-        *_with_interval("target_risk", "target_risk", "From 0 to 1; null if no target is followed that long."),
-        *_with_interval("comparator_risk", "comparator_risk", "The same among comparators."),
-        *_with_interval("difference", "ci", "Target risk less comparator risk."),
+        *with_interval("target_risk", "target_risk", "From 0 to 1; null if no target is followed that long."),
+        *with_interval("comparator_risk", "comparator_risk", "The same among comparators."),
+        *with_interval("difference", "ci", "Target risk less comparator risk."),
         Column(
             "number_needed_to_harm", "double", "1 over the difference. A negative one is the number needed to treat."
         ),
@@ -147,7 +147,7 @@ SURVIVAL = Table(
         Column("day", "int", "Days from the index date."),
         Column("at_risk", "bigint", "People at risk on that day."),
         Column("events", "bigint", "People with the outcome on that day."),
-        *_with_interval("survival", "ci", "The share still free of the outcome."),
+        *with_interval("survival", "ci", "The share still free of the outcome."),
     ),
 )
 

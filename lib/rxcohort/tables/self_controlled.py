@@ -1,5 +1,6 @@
 """The tables of a study's self-controlled case series. What cannot be estimated is null."""
 
+from rxcohort.tables.effects import with_interval
 from rxcohort.tables.study import ARM, STUDY
 from rxcohort.tables.table import PERSON_ID, Column, Table
 
@@ -27,20 +28,12 @@ OBSERVED_USERS = Table(
 )
 
 
-def _with_interval(name: str, prefix: str, meaning: str) -> tuple[Column, ...]:
-    return (
-        Column(name, "double", meaning),
-        Column(f"{prefix}_low", "double", "Lower 95% limit."),
-        Column(f"{prefix}_high", "double", "Upper 95% limit."),
-    )
-
-
 def _effect(meaning: str) -> tuple[Column, ...]:
     return (
-        *_with_interval("rate_ratio", "ci", meaning),
+        *with_interval("rate_ratio", "ci", meaning),
         Column("standard_error", "double", "Of its logarithm."),
         Column("p", "double", "Two-sided p-value of a ratio of 1."),
-        *_with_interval("calibrated_rate_ratio", "calibrated_ci", "The ratio less the systematic error."),
+        *with_interval("calibrated_rate_ratio", "calibrated_ci", "The ratio less the systematic error."),
         Column("calibrated_p", "double", "The p-value, allowing for systematic error."),
     )
 
@@ -63,8 +56,8 @@ SELF_CONTROLLED = Table(
         Column("treated_days", "bigint", "Those of the days that were on the drug."),
         Column("treated_events", "bigint", "Cases whose first event was on the drug."),
         *_effect("The rate of first events on the drug over the rate off it."),
-        *_with_interval("pre_exposure_ratio", "pre_exposure", "The rate ratio of the 30 days before an episode."),
-        *_with_interval(
+        *with_interval("pre_exposure_ratio", "pre_exposure", "The rate ratio of the 30 days before an episode."),
+        *with_interval(
             "end_of_observation_ratio", "end_of_observation", "The rate ratio of the last 30 observed days."
         ),
         Column("outcome_share", "double", "The share of `observed_users` who have the outcome on record."),

@@ -129,7 +129,9 @@ def test_ranks_with_unequal_or_no_rows_agree_with_one(codes, shares, settings):
 
 def test_a_search_chooses_the_lowest_mean_held_out_loss():
     shard, _ = planted(folds=3)
-    vectors, fits, _ = train(shard, EmbeddingSettings(folds=3, size=[4, 8], l2=[1e6, 1], companion_weight=0), 0, ANCHORS)
+    vectors, fits, _ = train(
+        shard, EmbeddingSettings(folds=3, size=[4, 8], l2=[1e6, 1], companion_weight=0), 0, ANCHORS
+    )
     assert len(fits) == 2 * 2 * 3
     chosen = fits[fits["chosen"]]
     assert chosen["l2"].tolist() == [1, 1, 1] and chosen["fold"].tolist() == [0, 1, 2]

@@ -35,9 +35,10 @@ def test_without_errors_in_the_confounding_the_line_is_that_of_weighted_least_sq
     assert (line.slope, line.slope_variance) == pytest.approx((oracle.params[0], oracle.bse[0] ** 2))
 
 
-def test_errors_in_the_confounding_do_not_flatten_the_line():
-    line = fit_bias_line(*controls(np.random.default_rng(0), 10_000, scatter=0.2, x_error=0.4))
-    assert (line.slope, line.scatter**0.5) == pytest.approx((0.4, 0.2), abs=0.03)
+def test_the_line_predicts_the_true_bias_from_the_measured_one_despite_their_shared_error():
+    y, x = controls(np.random.default_rng(0), 10_000, scatter=0.2, x_error=0.4)
+    reliability = 1 - 0.4**2 / np.mean(x.values**2)
+    assert fit_bias_line(y, x).slope == pytest.approx(0.4 * reliability, abs=0.03)
 
 
 def test_the_interval_covers_new_outcomes():

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rxcohort.cohorts.covariates import Covariates
 from rxcohort.cohorts.propensity import Sample, choose_terms
 from rxcohort.study.adjustments import METHODS
 from rxcohort.study.match_check import fit_condition
-from rxcohort.study.store import MemoryStore
 from rxcohort.tables.study import BALANCE, SCORES, SUBSET_BALANCE, TABLE_ONE
 from tests.study.support import CODES, members, person, study, whole_sample
 
@@ -82,7 +82,7 @@ def test_groups_later_outcomes_and_strata_agree_with_weighted_means():
 
 
 def test_a_condition_is_predicted_without_its_own_codes(run, ulcers):
-    sample = Sample.of(whole_sample(run), run.study.covariates(MemoryStore())[0])
+    sample = Sample.of(whole_sample(run), Covariates.of(run.study.design))
     model = fit_condition(sample, choose_terms(sample), CODES["code"].isin(["ulcer"]).to_numpy())
     assert not model.describe(sample.members, CODES)["covariate"].str.contains("ulcer").any()
     logits = model.logits(members(run), sample.covariates.indicators(members(run)))

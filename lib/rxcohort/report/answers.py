@@ -11,7 +11,7 @@ from rxcohort.report.shareable import SHOWN_ARMS
 from rxcohort.report.shareable.findings import Findings
 from rxcohort.report.shareable.study import Study
 from rxcohort.report.templating import render
-from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 
 _VERDICTS = {
     "pass": "All diagnostics pass",

@@ -12,9 +12,9 @@ from rxcohort.settings import Settings
 from rxcohort.settings.definitions.language import Definition
 from rxcohort.settings.definitions.reading_aloud import in_words
 from rxcohort.settings.study import StudySettings, Variant
-from rxcohort.stats.balance import _TOLERATED_SMD as TOLERATED_SMD
+from rxcohort.stats.balance import TOLERATED_SMD as TOLERATED_SMD
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.study.adjustments import MOST_PARTNERS
-from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.study.diagnostics import (
     MAX_DETECTABLE_RATIO,
     MAX_SYSTEMATIC_ERROR,

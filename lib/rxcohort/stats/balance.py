@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtri
 
-_TOLERATED_SMD = 0.1
+TOLERATED_SMD = 0.1
 _DETECTABLE_SMD = 0.25
 _ALPHA = 0.05
 _POWER = 0.8
@@ -52,7 +52,7 @@ def balance_verdict(smd: np.ndarray, error: np.ndarray) -> Literal["pass", "fail
         return "not_evaluated"
 
     def limit(errors: np.ndarray) -> np.ndarray:
-        return np.maximum(_TOLERATED_SMD - ndtri(_ALPHA) * errors, -ndtri(_ALPHA / 2 / len(smd)) * errors)
+        return np.maximum(TOLERATED_SMD - ndtri(_ALPHA) * errors, -ndtri(_ALPHA / 2 / len(smd)) * errors)
 
     if (np.abs(smd) > limit(error)).any():
         return "fail"

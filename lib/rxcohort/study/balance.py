@@ -20,6 +20,7 @@ from rxcohort.tables.table import PERSON_ID
 
 #: Table 1 has this many of the codes and groups that differ most, among those that this share of an arm has.
 _TABLE_ONE_CODES, _TABLE_ONE_SHARE = 15, 0.01
+_FEWEST_JUDGED = 10
 
 
 class Balance(NamedTuple):
@@ -28,6 +29,8 @@ class Balance(NamedTuple):
     columns: np.ndarray
     """The covariates, as columns of `Covariates.matrix`."""
     is_excluded: np.ndarray
+    is_rare: np.ndarray
+    """Whether so few members have it that one large weight could set its mean, and its error would not show that."""
     target_mean: np.ndarray
     comparator_mean: np.ndarray
     unmatched_target_mean: np.ndarray
@@ -36,12 +39,13 @@ class Balance(NamedTuple):
 
     def rows(self, analysis: int, names: np.ndarray) -> pd.DataFrame:
         """One row a covariate, with the columns of `balance`."""
-        numbers = {name: getattr(self, name)[analysis] for name in self._fields[2:]}
+        numbers = {name: getattr(self, name)[analysis] for name in self._fields[3:]}
         return pd.DataFrame({"covariate": names, "excluded": self.is_excluded, **numbers})
 
     def judge(self, analysis: int, names: np.ndarray) -> dict[str, object]:
         """The `verdict`, and the `value` and name (`detail`) of the largest absolute SMD."""
         smd, error = (column[analysis, ~self.is_excluded] for column in (self.smd, self.smd_error))
+        smd = smd * ~self.is_rare[~self.is_excluded]
         worst = np.argmax(np.abs(smd)) if len(smd) and not np.isnan(smd).any() else None
         value, name = (np.nan, None) if worst is None else (abs(smd[worst]), names[~self.is_excluded][worst])
         return {"value": value, "detail": name, "verdict": balance_verdict(smd, error)}
@@ -82,7 +86,9 @@ def measure_balance(
     unmatched[matching] = means[len(analyses) : -1, 1]
     smd, error = np.stack([standardised_differences(each, moments[-1]) for each in moments[: len(analyses)]], axis=1)
     target, comparator = means[: len(analyses), 1], means[: len(analyses), 0]
-    return Balance(columns[is_had], covariates.is_excluded[columns[is_had]], target, comparator, unmatched, smd, error)
+    columns = columns[is_had]
+    is_rare = (columns >= len(TRAIT_NAMES)) & (moments[-1].total.sum(axis=0) < _FEWEST_JUDGED)
+    return Balance(columns, covariates.is_excluded[columns], is_rare, target, comparator, unmatched, smd, error)
 
 
 def table_one_positions(balance: Balance, covariates: Covariates, labels: pd.DataFrame) -> pd.Series:

@@ -13,7 +13,7 @@ from rxcohort.report.charts.figure import COLOURS, FAINT, FULL, INK, MUTED, Figu
 from rxcohort.report.shareable import SHOWN_ARMS
 from rxcohort.report.shareable.study import Study
 from rxcohort.report.words import HIDDEN, METHODS, number, shorten
-from rxcohort.stats.balance import _TOLERATED_SMD
+from rxcohort.stats.balance import TOLERATED_SMD
 
 _LOVE_ROWS, _LEFT_ROWS, _MAP_LABELS = 16, 5, 7
 _PLAQUE = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1.5}
@@ -107,7 +107,7 @@ def balance(study: Study) -> Figure:
     def draw(canvas: Canvas) -> None:
         love, scatter = canvas.subplots(1, 2, width_ratios=[1, 1.05])
         values, y = worst[["before_smd", "after_smd"]].clip(-3, 3), range(len(worst))
-        love.axvspan(-_TOLERATED_SMD, _TOLERATED_SMD, color="#f0f2f5", linewidth=0)
+        love.axvspan(-TOLERATED_SMD, TOLERATED_SMD, color="#f0f2f5", linewidth=0)
         love.axvline(0, color=MUTED, linewidth=0.8)
         love.hlines(y, values["before_smd"], values["after_smd"], color=FAINT)
         (before,) = love.plot(values["before_smd"], y, "o", color=MUTED, markerfacecolor="white", markersize=5)
@@ -120,14 +120,14 @@ def balance(study: Study) -> Figure:
         love.set(xlabel="Standardised mean difference", title="The largest, before or after")
         limit = 1.05 * max(0.2, points.to_numpy().max(initial=0))
         scatter.plot([0, limit], [0, limit], color=FAINT, linewidth=0.8)
-        scatter.axhline(_TOLERATED_SMD, color=MUTED, linewidth=0.8, linestyle="--")
+        scatter.axhline(TOLERATED_SMD, color=MUTED, linewidth=0.8, linestyle="--")
         scatter.plot(*points.drop_duplicates().to_numpy().T, "o", color=INK, alpha=0.4, markersize=3, markeredgewidth=0)
         scatter.set(xlabel="Absolute difference before", ylabel=after, title=f"{len(points):,} covariates")
         legend(canvas, {"Before": before, after: adjusted})
 
     among = f" among those analysed for {study.described_outcome}" * bool(study.described_outcome)
     caption = (
-        f"Differences are target less comparator{among}, in SDs of the whole cohort; {_TOLERATED_SMD:g} is the usual "
+        f"Differences are target less comparator{among}, in SDs of the whole cohort; {TOLERATED_SMD:g} is the usual "
         f"limit. The diagnostic judges all {(~rows['excluded']).sum():,} covariates, including those too rare to draw. "
         "Where their counts are small, differences are rounded to 0.1."
         + " * Excluded from the scores by the settings, and not judged."

@@ -18,9 +18,8 @@ from rxcohort.report.shareable.counts import PEOPLE
 from rxcohort.report.shareable.estimates import KEY, LIMITS, Rules, diagnostics, ratios, two_digits
 from rxcohort.settings.definitions.form import entry_lists
 from rxcohort.settings.study import StudySettings
-from rxcohort.stats.calibration import fit_null
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, fit_null
 from rxcohort.study.adjustments import CRUDE, METHODS
-from rxcohort.study.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.study.looks import last_at_each_delivery
 from rxcohort.tables import effects
 from rxcohort.tables import study as tables

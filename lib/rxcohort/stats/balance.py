@@ -38,8 +38,9 @@ def standardised_differences(after: Moments, before: Moments) -> tuple[np.ndarra
     effective_sizes = np.asarray(after.weight, dtype=np.float64) ** 2 / after.squared_weight
     with np.errstate(divide="ignore", invalid="ignore"):
         smd = np.where(difference == 0, 0, difference / np.sqrt(pooled))
-        # A few matched people can all be alike by chance, which is no reason to be sure of their mean.
-        relative_variances = np.where(pooled > 0, np.maximum(variances_after, variances) / pooled, 1)
+        # An arm's people can all be alike by chance, which is no reason to be sure of their mean.
+        of_both = np.average(variances, axis=0, weights=before.weight)
+        relative_variances = np.where(pooled > 0, np.maximum(variances_after, variances).clip(of_both) / pooled, 1)
     return smd, np.sqrt((relative_variances / effective_sizes[:, None]).sum(axis=0))
 
 

@@ -44,10 +44,10 @@ class Balance(NamedTuple):
 
     def judge(self, analysis: int, names: np.ndarray) -> dict[str, object]:
         """The `verdict`, and the `value` and name (`detail`) of the largest absolute SMD."""
-        smd, error = (column[analysis, ~self.is_excluded] for column in (self.smd, self.smd_error))
-        smd = smd * ~self.is_rare[~self.is_excluded]
+        is_judged = ~self.is_excluded & ~self.is_rare
+        smd, error = (column[analysis, is_judged] for column in (self.smd, self.smd_error))
         worst = np.argmax(np.abs(smd)) if len(smd) and not np.isnan(smd).any() else None
-        value, name = (np.nan, None) if worst is None else (abs(smd[worst]), names[~self.is_excluded][worst])
+        value, name = (np.nan, None) if worst is None else (abs(smd[worst]), names[is_judged][worst])
         return {"value": value, "detail": name, "verdict": balance_verdict(smd, error)}
 
 

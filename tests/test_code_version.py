@@ -75,7 +75,7 @@ def changed_by(copy, install):
         ("stages/ingest.py", "intake.survey_all(known_codes)", "intake.survey_all(None)", {"ingest"}),
         ("simulator/kernel.py", "\nimport ", "\n# A comment.\nimport ", set()),
         ("simulator/kernel.py", "\nimport ", "\nprint()\nimport ", set()),
-        ("stats/survival.py", "\nimport ", "\nprint()\nimport ", {"estimates", "tallies"}),
+        ("stats/survival.py", "\nimport ", "\nprint()\nimport ", {"balance", "estimates", "tallies"}),
         ("stats/umap.py", "def umap(", "@cache\ndef umap(", {"code_map", "tallies"}),
         ("embedding/model.py", "\nimport ", "\nprint()\nimport ", {"train", "sweep"}),
         ("subgroups/autoencoder.py", '"3"', '"2"', {"subgroups"}),

@@ -74,10 +74,7 @@ def test_a_malformed_definition_is_refused(definition, message):
         ({"require": {"r": "near"}}, r"write \{definition: near\}"),
         ({"require": {"r": {"codes": "x", "min_age": 18}}}, r"write age: \{min"),
         ({"washout": 1}, "did you mean washout_days"),
-        *(
-            ({name: 1}, f"{name}: unknown setting$")
-            for name in ("include", "include_covariates", "max_ratio", "lag_days")
-        ),
+        *(({name: 1}, f"{name}: unknown setting$") for name in ("include", "include_covariates", "max_ratio")),
     ],
 )
 def test_a_definition_that_does_not_suit_its_place_is_refused(study, message):

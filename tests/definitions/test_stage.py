@@ -77,7 +77,7 @@ def test_each_gives_the_published_counts_as_an_outcome(project):
     counts = crude[["target_people", "comparator_people", "target_events", "comparator_events"]]
     assert counts.to_numpy().tolist() == [[1800, 830, 355, 124]] * 3
     page = project.study("s").report(project.settings.report + "-of-s")
-    assert "It always held ulcer 2" in (text := Path(page).read_text()) and "entry into an ATLAS cohort" in text
+    assert "The score always held ulcer 2" in (text := Path(page).read_text()) and "entry into an ATLAS cohort" in text
 
 
 @pytest.mark.slow

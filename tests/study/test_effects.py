@@ -187,7 +187,11 @@ def test_the_verdict_is_the_worst_of_the_diagnostics(change, verdict):
 
 def rank(groups, earlier=0.0, error=0.1):
     imbalance = pd.DataFrame({"log_odds_ratio": earlier, "error": error}, range(len(groups)))
-    return scan.rank_signals(groups, imbalance)
+    weighted = {"count": "events", "time": "days"}
+    weighted = {
+        f"{arm}_{name}": groups[f"{arm}_{like}"] for arm in ("target", "comparator") for name, like in weighted.items()
+    }
+    return scan.rank_signals(groups.assign(**weighted), imbalance)
 
 
 def test_the_scan_ranks_harms_first_and_its_q_values_agree_with_statsmodels():

@@ -14,6 +14,7 @@ from rxcohort.errors import UserError
 from rxcohort.settings.study import StudySettings
 from rxcohort.stats.balance import balance_verdict
 from rxcohort.stats.calibration import fit_null
+from rxcohort.study.calibration import fit_controls
 from rxcohort.study.diagnostics import MAX_SYSTEMATIC_ERROR
 from rxcohort.study.in_memory import InMemoryStudy
 from rxcohort.tables.effects import DIAGNOSTICS, ESTIMATES, SCAN
@@ -67,7 +68,7 @@ def test_the_partner_in_a_combination_is_seen_on_the_index_day_and_the_studys_ow
         settings = StudySettings(target="t", comparator="c", common_period=False, **settings)
         return InMemoryStudy(support.batch(people), codes, settings).table(MEMBERS)
 
-    assert members()["indicators"].map(list).tolist() == [[], [6, 7, 8], []]
+    assert members()["indicators"].map(list).tolist() == [[], [8, 9, 10, 11], []]
     assert members(exclude={"metformin": "metformin"})["person_id"].tolist() == [0, 2]
     assert members(exclude={"earlier": "t"})["person_id"].tolist() == [0, 1, 2]
 
@@ -93,6 +94,38 @@ def test_a_disease_with_one_of_300_codes_a_person_is_pooled_by_its_ancestor_or_i
     hierarchy = spread[["code_id"]].assign(level="block", ancestor="S", name="Spread") if has_hierarchy else None
     settings = StudySettings(**HARM, method="propensity")
     assert_finds(InMemoryStudy(sample.timelines, sample.codes, settings, hierarchy=hierarchy), 1, "propensity")
+
+
+def test_starting_a_drug_on_the_index_day_is_told_from_refilling_it():
+    clinic = hard.Clinic(1, 6000)
+    treated, takes = clinic.treat(), clinic.share(0.4)
+    for lag, who in (0, takes), (30, takes & ~treated), (200, takes & ~treated):
+        clinic.emit(np.flatnonzero(who), clinic.index[who] - lag, "drug", "partner")
+    clinic.risk[takes & treated, 0] += np.log(4)
+    assert_finds(run(clinic.finish(1)), 1)
+
+
+def test_a_drug_that_gains_ground_within_a_year_is_compared_with_starts_of_the_same_season():
+    clinic = hard.Clinic(1, 6000)
+    clinic.index = 16_436 + clinic.rng.integers(0, 365, 6000)
+    clinic.end, season = np.maximum(clinic.end, clinic.index + 30), (clinic.index - 16_436) / 365
+    clinic.choice += 3 * season - 1.5
+    clinic.risk[:, 0] += 2 * season
+    assert_finds(run(clinic.finish(1)), 1)
+
+
+def test_sparse_controls_in_unequal_arms_do_not_pull_the_null_from_zero():
+    random = np.random.default_rng(0)
+    targets, comparators = random.poisson([[3.5], [35]], (2, 20_000))
+    with np.errstate(divide="ignore"):
+        ratios, errors = (
+            np.where(targets > 0, 10 * targets / comparators, np.nan),
+            np.sqrt(1 / targets + 1 / comparators),
+        )
+    counts = {"target_events": targets, "comparator_events": comparators, "target_days": 1, "comparator_days": 10}
+    controls = pd.DataFrame({"hazard_ratio": ratios, "standard_error": errors, **counts})
+    naive = np.average(np.log(ratios[targets > 0]), weights=errors[targets > 0] ** -2)
+    assert abs(fit_controls(controls[:5000]).mean) < 0.07 < naive
 
 
 def test_symptoms_that_come_together_are_pooled():

@@ -182,7 +182,7 @@ def test_a_code_in_every_target_and_no_comparator_stops_the_study_until_it_is_ex
     run = study(*people, exclude_covariates="xray")
     assert run.table(SCORES)["embedding_caliper_weight"].sum() == pytest.approx(40)
     shown = run.table(BALANCE).query("excluded and method == 'propensity'")
-    assert shown["covariate"].str.contains("xray").tolist() == [True] * 3 and (shown["smd"] == np.inf).all()
+    assert shown["covariate"].str.contains("xray").tolist() == [True] * 4 and (shown["smd"] == np.inf).all()
 
 
 def test_sampling_one_arm_does_not_shift_the_scores():

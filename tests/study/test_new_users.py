@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rxcohort.cohorts.covariates import indicator_names, indicators
+from rxcohort.cohorts.covariates import NEW, indicator_names, indicators
 from rxcohort.errors import UserError
 from rxcohort.tables.study import ENROLMENT, MEMBERS
 from tests.study.support import CODES, KINDS, C, T, member_ids, members, person, study
@@ -105,6 +105,7 @@ def test_members_and_covariates_agree_with_a_naive_reading(records):
         history = [(index - day, code) for day, code in found if day <= index and code not in ("t", "c")]
         windows = {"last month": 30, "last year": 365, "ever": 9999}
         names = {f"{KINDS[c]} local {c}, {name}" for lag, c in history for name, days in windows.items() if lag <= days}
+        names |= {f"{KINDS[c]} local {c}, {NEW}" for _, c in history if max(lag for lag, o in history if o == c) <= 30}
         counts = [sum(KINDS[code] == kind for _, code in history) for kind in ("drug", "diagnosis", "procedure")]
         expected[number] = (drug == "t", index, *counts, len({c for _, c in history if KINDS[c] == "drug"}), names)
 

@@ -26,13 +26,13 @@ def read(world, embeddings=None, **settings):
 
 def new_users(world):
     """In plain Python: (person, index day, last day followed, events, history) of each."""
-    names, kinds = world.codes["code"].tolist(), dict(zip(world.codes["code"], world.codes["kind"], strict=True))
+    names = world.codes["code"].tolist()
     for person in world.timelines.to_pylist():
         events = [(day, names[code]) for day, code in zip(person["days"], person["codes"], strict=True)]
         index = min((day for day, code in events if code == "bupropion"), default=-1)
         for first, last in zip(person["spell_starts"], person["spell_ends"], strict=True):
             if first + 365 <= index <= last:
-                history = [(index - day, code) for day, code in events if day < index + (kinds[code] == "diagnosis")]
+                history = [(index - day, code) for day, code in events if day <= index and code != "bupropion"]
                 yield person, index, last, events, history
 
 

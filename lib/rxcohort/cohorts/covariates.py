@@ -1,4 +1,4 @@
-"""Covariates: the traits of each member, and an indicator for each code and group in three look-back windows."""
+"""Covariates: the traits of each member, and an indicator for each code and group in four look-back windows."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,11 +17,13 @@ from rxcohort.cohorts.traits import COUNTS, SCORES, TRAIT_NAMES, TRAITS, include
 from rxcohort.definitions.events import NEVER
 from rxcohort.definitions.people import People
 
+#: The window of the codes that a person never had before its days. To start a drug is not like refilling it.
+NEW = "new in the last month"
 #: The greatest number of days before the index date that each window includes.
-WINDOWS = {"last month": 30, "last year": 365, "ever": NEVER}
+WINDOWS = {NEW: 30, "last month": 30, "last year": 365, "ever": NEVER}
 EVER = len(WINDOWS) - 1
 #: The columns of `members` that covariates are made from.
-COVARIATE_COLUMNS = (*TRAITS, "indicators")
+COVARIATE_COLUMNS = (*TRAITS, "index_day", "indicators")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Covariates:
         return cls(included_traits(design.settings), is_used, named_columns(design), members, least)
 
     def indicators(self, members: pa.RecordBatch) -> sparse.csr_array:
-        """Whether each member (row) had each code or group in each window (column 3 x number + window)."""
+        """Whether each member (row) had each code or group in each window (column 4 x number + window)."""
         own = indicators(members, self.members.shape[0])
         if not len(self.least):
             return own
@@ -76,7 +78,9 @@ def describe_history(history: History, people: People, index_days: np.ndarray, d
     recent = history.keep((history.lags <= WINDOWS["last year"]) & design.is_covariate[history.codes])
     history = history.keep(design.kinds[history.codes] < VISIT)
     month = history.keep(history.lags <= WINDOWS["last month"])
-    events, windows = np.nonzero(history.lags[:, None] <= np.array([*WINDOWS.values()]))
+    is_within = history.lags[:, None] <= np.array([*WINDOWS.values()])
+    is_within[:, [*WINDOWS].index(NEW)] &= ~pd.Index(history.owners.astype(np.int64) << 32 | history.codes).duplicated()
+    events, windows = np.nonzero(is_within)
     named = [np.flatnonzero(people.meet(criterion, index_days)) for criterion in design.criteria["covariates"].values()]
     owners = np.concatenate([history.owners[events], *named])
     columns = np.append(

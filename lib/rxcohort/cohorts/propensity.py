@@ -17,14 +17,14 @@ from rxcohort.cohorts.covariates import (
     indicator_names,
     prepend_columns,
 )
-from rxcohort.cohorts.traits import TRAITS, trait_covariates
+from rxcohort.cohorts.traits import TRAITS, months, trait_covariates
 from rxcohort.errors import UserError
 from rxcohort.stats.balance import Moments, arm_correlation, preference_score
 from rxcohort.stats.elastic_net import fit_logistic, relax
 from rxcohort.stats.splines import quantile_knots, spline_basis
 
 _FOLDS = 5
-_KNOTS = 5
+_KNOTS, _DATE_KNOTS = 5, 9
 _MAX_CORRELATION = 0.8
 #: The most leading terms of a model, and the people of the smaller arm that each takes.
 _LEADING_TERMS, _PEOPLE_A_TERM = 60, 25
@@ -54,6 +54,7 @@ class Terms:
 
     def smooth(self, members: pa.RecordBatch) -> dict[str, np.ndarray]:
         terms = trait_covariates(members, ["sex"] if "sex" in self.covariates.traits else [])
+        terms |= months(members) if "index_day" in self.knots else {}
         for trait, knots in self.knots.items():
             basis = spline_basis(values(members, trait), knots)
             terms |= {f"{trait}: spline {number}": column for number, column in enumerate(basis.T, 1)}
@@ -94,6 +95,8 @@ def choose_terms(sample: Sample) -> Terms:
     knots = {
         name: quantile_knots(values(members, name)[treated], _KNOTS) for name in covariates.traits if name != "sex"
     }
+    if knots.pop("year", None) is not None:  # A drug can gain much ground within a year.
+        knots["index_day"] = quantile_knots(values(members, "index_day")[treated], _DATE_KNOTS)
     is_common = people >= max(_MIN_PEOPLE, _MIN_SHARE * len(members))
     is_common[covariates.named] = people[covariates.named] >= _MIN_PEOPLE
     return Terms(covariates, knots, np.flatnonzero(is_common & np.repeat(covariates.is_used, len(WINDOWS))))

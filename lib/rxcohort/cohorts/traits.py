@@ -32,7 +32,7 @@ def band_names(edges: tuple[int, ...]) -> list[str]:
 
 
 def trait_covariates(members: pa.RecordBatch, traits: Sequence[str]) -> dict[str, np.ndarray]:
-    """The traits as numbers, by names that start with the trait's. Age comes in bands as well."""
+    """The traits as numbers, by names that start with the trait's. Age has bands too, and year its day and month."""
     covariates: dict[str, np.ndarray] = {}
     for trait in traits:
         column = values(members, trait)
@@ -43,8 +43,18 @@ def trait_covariates(members: pa.RecordBatch, traits: Sequence[str]) -> dict[str
         if trait == "age":
             bands = coarsen(column, AGE_EDGES)
             covariates |= {f"age: {name}": bands == band for band, name in enumerate(band_names(AGE_EDGES))}
+        if trait == "year":
+            covariates |= {"year: index day": values(members, "index_day"), **months(members)}
     return covariates
 
 
+def months(members: pa.RecordBatch) -> dict[str, np.ndarray]:
+    """Whether each index date is in each month of the year, since outcomes have seasons."""
+    month = values(members, "index_day").astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12 + 1
+    return {f"year: month {number}": month == number for number in range(1, 13)}
+
+
 #: The names of all the `trait_covariates`.
-TRAIT_NAMES = list(trait_covariates(pa.RecordBatch.from_pydict({trait: [0] for trait in TRAITS}), TRAITS))
+TRAIT_NAMES = list(
+    trait_covariates(pa.RecordBatch.from_pydict({trait: [0] for trait in (*TRAITS, "index_day")}), TRAITS)
+)

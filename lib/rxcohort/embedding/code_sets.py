@@ -23,7 +23,6 @@ from rxcohort.claims.timelines import (
     person_hash,
     sliced,
 )
-from rxcohort.cohorts.batches import sum_by
 from rxcohort.stats.hashing import uniform
 
 MOST_CODES = 100_000
@@ -93,7 +92,8 @@ def sample_code_sets(timelines: DataFrame, codes: pd.DataFrame, days: range) -> 
     code_sets, below = CodeSets(codes, days), np.inf
     people = timelines.select("days", "codes", person_hash(0, "companions").alias("hash"))
     if code_sets.are_many:
-        below = threshold(sum_by(map_lists(people, code_sets.tally, "priority int, entries bigint"), "priority"))
+        tally = map_lists(people, code_sets.tally, "priority int, entries bigint").groupBy("priority").sum("entries")
+        below = threshold(tally.toDF("priority", "entries").toPandas())
     rows = map_lists(
         people, lambda batches: code_sets(batches, below), "hash bigint, priority int, codes binary, labels binary"
     )

@@ -223,7 +223,7 @@ def _lack_of_controls(study: Study) -> Iterator[str]:
         return
     named = len(study.settings.negative_controls)
     has = (
-        f"Of this study's {named} negative controls, {estimable} can be estimated"
+        f"Of this study's {named} negative controls, {estimable} have enough events"
         if named
         else "This study has no negative controls"
     )
@@ -238,6 +238,13 @@ def _lack_of_controls(study: Study) -> Iterator[str]:
 
 def _warnings(study: Study) -> list[str]:
     warnings = [*_lack_of_controls(study)]
+    if tied := study.tied_to_an_arm:
+        warnings.append(
+            "These begin at or just before the index date in one arm, and hardly ever in the other: "
+            f"{'; '.join(tied[:5])}. They are adjusted for, which is right if they are reasons or companions of the "
+            "treatment. One that follows from the choice of drug can bias the estimate, and belongs under "
+            "`exclude_covariates`."
+        )
     if len(study.looks):
         warnings.append(
             f"This is a repeated look: look {study.looks['look'].max()} at this question. "

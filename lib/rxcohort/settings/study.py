@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_serializer, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_serializer, model_validator
 
 from rxcohort.settings.conflicts import conflicts
 from rxcohort.settings.definitions import form
@@ -109,6 +109,11 @@ class Variant(Protocol):
     target: Arm = None  # type: ignore[assignment]
     comparator: Arm = None  # type: ignore[assignment]
 
+    @model_serializer
+    def _as_given(self) -> dict[str, Any]:
+        """A variant that sets something back to its default differs from one that leaves it alone."""
+        return {name: getattr(self, name) for name in sorted(self.model_fields_set)}
+
     @model_validator(mode="before")
     @classmethod
     def _as_typed(cls, values: Any) -> Any:
@@ -184,11 +189,6 @@ class StudySettings(Protocol):
     def every_form(self) -> tuple:
         """The compiled definitions of the study and of its variants."""
         return tuple(each for name in (None, *self.variants) for each in self.variant(name).forms().values())
-
-    @field_serializer("variants")
-    def _as_given(self, variants: dict[str, Variant]) -> dict[str, Any]:
-        """A variant that sets something back to its default differs from one that leaves it alone."""
-        return {name: each.model_dump(exclude_unset=True) for name, each in variants.items()}
 
     def drugs(self, side: str) -> list[str]:
         """The entries of the code lists of `target` or `comparator`; for an imported arm, what it is called."""

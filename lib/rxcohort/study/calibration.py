@@ -8,20 +8,36 @@ import pandas as pd
 from rxcohort.stats.bias import Measured, fit_bias_line
 from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, Null, fit_null
 from rxcohort.study.adjustments import CRUDE
+from rxcohort.tables.study import ARMS
 
+LEAST_EXPECTED_EVENTS = 3
 #: Estimates that agree on these columns are calibrated by the same null distribution.
 NULL_KEY = ["method", "follow_up"]
 Nulls: TypeAlias = dict[tuple[str, str], Null]
 
 
+def usable(controls: pd.DataFrame) -> pd.DataFrame:
+    """Those of some estimates that can measure systematic error, with the `standard_error` that they are to weigh by.
+
+    With few events in an arm, a ratio that is high by chance also looks more precise, and one of zero is lost. So each
+    arm must expect a few events, and the error is moved halfway to what the expected counts would give.
+    """
+    observed, days = (controls[[f"{arm}_{name}" for arm in ARMS]].to_numpy(float) for name in ("events", "days"))
+    expected = observed.sum(axis=1, keepdims=True) * days / days.sum(axis=1, keepdims=True).clip(1)
+    is_usable = controls["hazard_ratio"].notna().to_numpy() & (expected.min(axis=1) >= LEAST_EXPECTED_EVENTS)
+    shift = (observed[is_usable].prod(axis=1) / expected[is_usable].prod(axis=1)) ** 0.25
+    return controls[is_usable].assign(standard_error=controls["standard_error"][is_usable] * shift)
+
+
+def fit_controls(controls: pd.DataFrame) -> Null | None:
+    """The systematic error that some estimates of true nulls show, if enough of them are `usable`."""
+    return fit_null(*_log_ratios(rows)) if len(rows := usable(controls)) >= MIN_NEGATIVE_CONTROLS else None
+
+
 def fit_nulls(table: pd.DataFrame) -> Nulls:
-    """The systematic error of each method and follow-up that has enough estimable negative controls."""
-    controls = table[(table["role"] == "negative_control") & table["hazard_ratio"].notna()]
-    return {
-        key: fit_null(*_log_ratios(rows))
-        for key, rows in controls.groupby(NULL_KEY)
-        if len(rows) >= MIN_NEGATIVE_CONTROLS
-    }
+    """The systematic error of each method and follow-up that has enough negative controls."""
+    controls = table[table["role"] == "negative_control"].groupby(NULL_KEY)
+    return {key: null for key, rows in controls if (null := fit_controls(rows))}
 
 
 def calibrate(table: pd.DataFrame, nulls: Nulls) -> pd.DataFrame:
@@ -42,7 +58,7 @@ def adjust_for_bias(table: pd.DataFrame) -> pd.DataFrame:
     found, known = pd.DataFrame(np.nan, table.index, columns), table[table["hazard_ratio"].notna()]
     crude = known[known["method"] == CRUDE].set_index(["follow_up", "outcome"])[["hazard_ratio", "standard_error"]]
     rows = known[known["is_primary"]].join(crude, on=["follow_up", "outcome"], how="inner", rsuffix="_crude")
-    controls, outcomes = rows[rows["role"] == "negative_control"], rows[rows["role"] == "outcome"]
+    controls, outcomes = usable(rows[rows["role"] == "negative_control"]), rows[rows["role"] == "outcome"]
     if len(controls) >= MIN_NEGATIVE_CONTROLS and (line := fit_bias_line(_log_ratios(controls), _removed(controls))):
         found.loc[outcomes.index] = np.exp(line.interval(_log_ratios(outcomes), _removed(outcomes))).T
     return table.join(found)

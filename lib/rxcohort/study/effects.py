@@ -143,7 +143,10 @@ def _log_ratio_and_error(result: Result) -> tuple[float, float]:
 
 
 def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:
-    """Weighted rates. Intervals are exact without weights, and else those of a Poisson count of equal precision."""
+    """Weighted rates. Intervals are exact without weights, and else those of a Poisson count of equal precision.
+
+    That `count` and its `time` are given too, for each arm.
+    """
 
     def sums(result: Result) -> list[np.ndarray]:
         table, squares = result.table, result.totals["squared_event_weight"]
@@ -161,7 +164,12 @@ def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:
             "rate_difference": (rates[1] - rates[0], *rate_difference_interval(*both)),
             "rate_ratio": (np.where(events.all(axis=0), rates[1] / rates[0], np.nan), *rate_ratio_interval(*both)),
         }
-    return {
+    precision = {
+        f"{name}_{what}": each[arm]
+        for what, each in (("count", events), ("time", time))
+        for arm, name in enumerate(ARMS)
+    }
+    return precision | {
         name + suffix: column
         for name, columns in measures.items()
         for suffix, column in zip(("", "_low", "_high"), columns, strict=True)

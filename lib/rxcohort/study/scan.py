@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
-from scipy.stats import binom, false_discovery_control
+from scipy.stats import false_discovery_control
 
-from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, Null, fit_null
+from rxcohort.stats.calibration import Null
+from rxcohort.study.calibration import fit_controls
 from rxcohort.study.chunks import Chunk, Cohort
 from rxcohort.tables.study import ARMS
 
@@ -45,9 +46,8 @@ def rank_signals(estimates: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame
     tested = estimates[has_time & (estimates["target_events"] + estimates["comparator_events"] >= MIN_EVENTS)]
     log_ratio, error = _test_statistics(tested)
     is_group, null = tested["role"] == "scan", Null(0, 0)
-    for controls in is_group, tested["role"] == "negative_control":
-        if controls.sum() >= MIN_NEGATIVE_CONTROLS:
-            null = fit_null(log_ratio[controls], error[controls])
+    for role in "scan", "negative_control":
+        null = fit_controls(estimates[estimates["role"] == role]) or null
     log_ratio, error = log_ratio[is_group], error[is_group]
     p_values, excess = null.p_value(log_ratio, error), log_ratio - null.mean
     # The first key settles p-values that have all rounded to zero.
@@ -66,12 +66,12 @@ def _test_statistics(groups: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     """The log ratio of each group, and its standard error.
 
     All events in one arm is no hazard ratio, but may be the strongest signal. It gets the rate ratio with half an
-    event added to each arm, and the error at which that has the exact binomial p-value.
+    event added to each arm, and the error at which that has the binomial p-value, all by weighted counts.
     """
-    targets, comparators = groups["target_events"], groups["comparator_events"]
-    time_ratio = groups["target_days"] / groups["comparator_days"]
+    targets, comparators = groups["target_count"], groups["comparator_count"]
+    time_ratio = groups["target_time"] / groups["comparator_time"]
     log_rate_ratio = np.log((targets + 0.5) / (comparators + 0.5) / time_ratio)
-    split = binom(targets + comparators, time_ratio / (1 + time_ratio))
-    tail = np.minimum(split.cdf(targets), split.sf(targets - 1)).clip(1e-300, 0.49)
+    share = time_ratio / (1 + time_ratio)
+    tail = (share**targets * (1 - share) ** comparators).clip(1e-300, 0.49)
     error = (np.abs(log_rate_ratio) / -ndtri(tail)).clip(1 / np.sqrt(targets + comparators))
     return np.log(groups["hazard_ratio"]).fillna(log_rate_ratio), groups["standard_error"].fillna(error)

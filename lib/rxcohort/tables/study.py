@@ -62,7 +62,9 @@ MEMBERS = Table(
         Column("elixhauser", "float", "Its Elixhauser score, with van Walraven's weights."),
         Column("frailty", "float", "Its Hospital Frailty Risk Score."),
         Column(
-            "indicators", "array<int>", "3 x `code_id` + window (month, year, ever) for all that the history holds."
+            "indicators",
+            "array<int>",
+            "4 x `code_id` + window (new, month, year, ever) for all that the history holds.",
         ),
         *(column for column in TIMELINES.columns if column.name in _RECORD),
         ROWS,

@@ -1,5 +1,6 @@
 """Table 1 and the balance of covariates, before adjustment and after it."""
 
+from calendar import month_name
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.cohorts.code_groups import CONDITION, GROUP, LEARNED
+from rxcohort.cohorts.covariates import WINDOWS
 from rxcohort.report.privacy import LEAST, is_small, pool
 from rxcohort.report.shareable import SHOWN_ARMS
 from rxcohort.study.adjustments import CRUDE
@@ -14,6 +16,7 @@ from rxcohort.study.adjustments import CRUDE
 _MEASURES = {
     "age": "Age",
     "year": "Index year",
+    "year: index day": "Index date",
     "fills": "Earlier fills",
     "diagnoses": "Earlier diagnoses",
     "procedures": "Earlier procedures",
@@ -27,7 +30,8 @@ _MEASURES = {
     "frailty": "Hospital Frailty Risk Score",
 }
 _TRAITS = _MEASURES | {"sex: female": "Female", "sex: unknown": "Sex unknown"}
-_CODE = r"(?s)^(?P<kind>\w+) (?P<system>\S+) (?P<text>.*), (?P<window>last month|last year|ever)$"
+_TRAITS |= {f"year: month {number}": f"Index date in {month_name[number]}" for number in range(1, 13)}
+_CODE = rf"(?s)^(?P<kind>\w+) (?P<system>\S+) (?P<text>.*), (?P<window>{'|'.join(WINDOWS)})$"
 _GROUP_KINDS = {CONDITION: CONDITION, LEARNED: "learned group", "class": "class", "ccs": "CCS", "ccsr": "CCSR"}
 _AGE_BAND, _NAMED = "age: ", "covariate named "
 #: Where the counts are hidden, the last digit of an SMD must stand for at least this many people.

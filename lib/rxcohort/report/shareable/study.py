@@ -11,6 +11,7 @@ import pandas as pd
 from rxcohort.claims import icd
 from rxcohort.claims.comorbidities import Comorbidities
 from rxcohort.cohorts.code_groups import CONDITION, GROUP
+from rxcohort.cohorts.covariates import NEW
 from rxcohort.report.privacy import LEAST
 from rxcohort.report.results import Missing, Results
 from rxcohort.report.shareable import SHOWN_ARMS, code_lists, covariates, curves, further, sizes
@@ -18,8 +19,8 @@ from rxcohort.report.shareable.counts import PEOPLE
 from rxcohort.report.shareable.estimates import KEY, LIMITS, Rules, diagnostics, ratios, two_digits
 from rxcohort.settings.definitions.form import entry_lists
 from rxcohort.settings.study import StudySettings
-from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, fit_null
 from rxcohort.study.adjustments import CRUDE, METHODS
+from rxcohort.study.calibration import fit_controls, usable
 from rxcohort.study.looks import last_at_each_delivery
 from rxcohort.tables import effects
 from rxcohort.tables import study as tables
@@ -27,6 +28,7 @@ from rxcohort.tables.report import TALLIES
 from rxcohort.tables.self_controlled import SELF_CONTROLLED, SELF_CONTROLLED_CONTRASTS
 from rxcohort.tables.table import Table
 
+_TIED_SHARE, _TIED_RATIO = 0.05, 10
 _MOST_NAMES = 3
 
 
@@ -152,7 +154,7 @@ class Study:
 
     @property
     def estimable_controls(self) -> int:
-        return int(self._controls["hazard_ratio"].notna().sum())
+        return len(usable(self._controls))
 
     @cached_property
     def control_candidates(self) -> list[str]:
@@ -254,6 +256,16 @@ class Study:
         return covariates.balance(self._read(tables.BALANCE), self._arms, self._outcome_codes)
 
     @cached_property
+    def tied_to_an_arm(self) -> list[str]:
+        """The codes that many of one arm, and hardly any of the other, first have in the month up to the index date."""
+        rows = self._read(tables.BALANCE)
+        rows = rows[(rows["method"] == CRUDE) & rows["covariate"].str.endswith(NEW) & ~rows["excluded"]]
+        shares = rows[[f"{side}_mean" for side in SHOWN_ARMS]].to_numpy(float)
+        is_many = (shares >= _TIED_SHARE) & (shares * self._arms.people[0] >= LEAST)
+        names = rows["covariate"][is_many.any(axis=1) & (shares.min(axis=1) * _TIED_RATIO < shares.max(axis=1))]
+        return names[~names.str.startswith(GROUP)].str.removesuffix(f", {NEW}").tolist()
+
+    @cached_property
     def binned_by(self) -> str:
         return self._read(tables.MATCHING)["binned_by"].iloc[0]
 
@@ -295,10 +307,8 @@ class Study:
 
     def null_limits(self, errors: np.ndarray) -> np.ndarray | None:
         """[low or high, error]: the hazard ratios beyond which a calibrated p-value is under 0.05, if there is one."""
-        controls = self._controls.dropna(subset="hazard_ratio")
-        if len(controls) < MIN_NEGATIVE_CONTROLS:
+        if not (null := fit_controls(self._controls)):
             return None
-        null = fit_null(np.log(controls["hazard_ratio"]), controls["standard_error"])
         return np.exp(-np.array(null.interval(np.zeros_like(errors), errors)[:0:-1]))
 
     @cached_property

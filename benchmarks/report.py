@@ -21,11 +21,11 @@ import pandas as pd
 from sklearn.manifold import trustworthiness
 
 import rxcohort
-from rxcohort.cohorts.batches import matrix
 from rxcohort.report import Results
 from rxcohort.report.folder import Folder
 from rxcohort.stages.report import publish
 from rxcohort.stats.umap import umap
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.embedding import EMBEDDINGS
 from rxcohort.tables.table import Table

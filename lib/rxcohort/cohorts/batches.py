@@ -73,11 +73,6 @@ def values(batch: pa.RecordBatch, name: str) -> np.ndarray:
     return batch[name].to_numpy(zero_copy_only=False, writable=True)
 
 
-def matrix(rows: pd.DataFrame, column: str = "vector") -> np.ndarray:
-    """A column of vectors as rows x size."""
-    return np.array(rows[column].tolist(), np.float32)
-
-
 def list_matrix(lists: pa.ListArray) -> np.ndarray:
     """Lists of one length as the rows of a matrix. There must be at least one."""
     return list_values(lists).reshape(len(lists), -1)

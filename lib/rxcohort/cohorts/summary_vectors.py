@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from rxcohort.cohorts.batches import matrix
 from rxcohort.cohorts.covariates import name_order
 from rxcohort.cohorts.history import History
 from rxcohort.errors import UserError
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.embedding import INDICATION
 
 

@@ -13,9 +13,9 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from rxcohort.claims.timelines import owners_of, runs_of
-from rxcohort.cohorts.batches import matrix
 from rxcohort.embedding.spectrum import Spectrum, spectrum_of
 from rxcohort.embedding.vectors import unit
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.embedding import INDICATION
 
 MOST_PROPOSALS = 2_000

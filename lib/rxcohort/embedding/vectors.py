@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from rxcohort.cohorts.batches import matrix
+from rxcohort.tables.arrow import matrix
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -16,9 +16,9 @@ import pandas as pd
 from rxcohort.claims.intake.files.listing import File
 from rxcohort.claims.spelling import LOCAL, system_name, words
 from rxcohort.claims.timelines import EMBEDDED_KINDS
-from rxcohort.cohorts.batches import matrix
 from rxcohort.embedding.vectors import vector_rows
 from rxcohort.errors import UserError
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.embedding import INDICATION, NEW_DRUG
 
 MOST_NUMBERS = 200_000_000

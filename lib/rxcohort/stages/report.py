@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from rxcohort.cohorts.batches import matrix
 from rxcohort.export import defuse_formulas
 from rxcohort.report import Results
 from rxcohort.report.folder import PAGE, Folder
@@ -20,6 +19,7 @@ from rxcohort.stages.fingerprint import Fingerprint, digest, outdated_steps
 from rxcohort.stages.report_tallies import tallies
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.stats.umap import umap
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.effects import LOOKS
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
 from rxcohort.tables.report import CODE_MAP

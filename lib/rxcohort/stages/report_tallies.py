@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.cohorts.batches import list_matrix, matrix, values
+from rxcohort.cohorts.batches import list_matrix, values
 from rxcohort.cohorts.new_users import arm_sizes
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import sample_arms
@@ -18,6 +18,7 @@ from rxcohort.stats.umap import umap
 from rxcohort.study.analyses import risk_tables
 from rxcohort.study.estimation import primary_analysis
 from rxcohort.study.store import cohort_of
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
 from rxcohort.tables.report import PREFERENCE_BINS, TALLIES

@@ -13,7 +13,7 @@ from rxcohort.claims.code_counts import people_by_code
 from rxcohort.claims.code_index import EXPOSURES
 from rxcohort.claims.code_lists import CodeList
 from rxcohort.claims.timelines import VISIT, list_offsets, list_values, owners_of, person_hash
-from rxcohort.cohorts.batches import as_lists, map_batches, matrix, sum_by, values
+from rxcohort.cohorts.batches import as_lists, map_batches, sum_by, values
 from rxcohort.cohorts.cautions import definition_cautions
 from rxcohort.cohorts.design import Design, plain_design, require_systems, with_unseen
 from rxcohort.cohorts.follow_up import follow
@@ -28,6 +28,7 @@ from rxcohort.settings.definitions import form
 from rxcohort.settings.study import StudySettings
 from rxcohort.settings.subgroups import DEMOGRAPHICS, SubgroupSettings
 from rxcohort.subgroups.users import Users, Variables, attrition
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.embedding import NEW_DRUG
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,9 @@
-"""The declared types of columns, as Arrow's."""
+"""The declared types of columns, as Arrow's, and a column of vectors as NumPy's."""
 
 import re
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 _ALIASES = {
@@ -12,6 +14,11 @@ _ALIASES = {
     "boolean": "bool",
     "date": "date32",
 }
+
+
+def matrix(rows: pd.DataFrame, column: str = "vector") -> np.ndarray:
+    """A column of vectors as rows x size."""
+    return np.array(rows[column].tolist(), np.float32)
 
 
 def arrow_type(declared: str) -> pa.DataType:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.claims.code_lists import diagnosis_groups, drug_classes
-from rxcohort.cohorts.batches import matrix
 from rxcohort.report.privacy import LEAST, blur
 from rxcohort.report.results import Missing, Results
+from rxcohort.tables.arrow import matrix
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.comparators import COMPARATORS
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION

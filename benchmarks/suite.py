@@ -33,7 +33,6 @@ PARTS = {
         "limits.md",
         ["limits spellings spellings-within codes person person-within", "task_memory"],
     ),
-    "demo": Part("the demo's estimates on ten seeds", _page("demo"), ["demo_seeds"]),
     "ingest": Part(
         "ingest against the floor and the last release, and each format's rate",
         _page("ingest"),

@@ -80,8 +80,7 @@ def test_it_opens_whole_and_its_settings_still_run(spark, released, command, tmp
     assert list(project.table("runs").where("status = 'kept'").toPandas()["scope"]) == ["registered"]
     assert all(map(is_unchanged, ["events", "coverage", "cohort"])) and is_unchanged("looks", "registered")
     assert "This registered study stands as it was" in (released / "warehouse/report/report.html").read_text()
-    # A refresh trains on from the last vectors, which moves the matches of a study that is not registered.
-    assert is_unchanged("estimates", "registered" if command == "refresh" else None)
+    assert is_unchanged("estimates", "registered")
     looks = project.table("looks").where("look = 1").toArrow().to_pandas()
     assert as_text(looks, looks.columns) == as_text(then["looks"], looks.columns)
 

@@ -82,7 +82,7 @@ def test_it_opens_whole_and_its_settings_still_run(spark, released, command, tmp
     assert "This registered study stands as it was" in (released / "warehouse/report/report.html").read_text()
     assert is_unchanged("estimates", "registered")
     looks = project.table("looks").where("look = 1").toArrow().to_pandas()
-    assert as_text(looks, looks.columns) == as_text(then["looks"], looks.columns)
+    assert as_text(looks, then["looks"].columns) == as_text(then["looks"], then["looks"].columns)
 
 
 def test_format_1_is_refused(tmp_path):

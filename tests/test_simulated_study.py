@@ -102,6 +102,26 @@ def test_studies_that_differ_in_follow_up_share_the_rest(changed, monkeypatch, m
     assert days["short"] < days["long"]
 
 
+@pytest.mark.parametrize("most_local_people", [100_000, 10])
+@pytest.mark.slow
+def test_the_clusters_of_a_search_are_strata(changed, monkeypatch, most_local_people):
+    monkeypatch.setattr("rxcohort.stages.study_store.MOST_LOCAL_PEOPLE", most_local_people)
+    drugs = {"target": "bupropion", "comparator": "escitalopram"}
+    study = drugs | {"outcomes": {"seizure": "seizure"}, "effects_by": ["reasons"]}
+    search = {"drugs": [*drugs.values()], "k": 2, "resamples": 5, "max_k": 3}
+    project = changed(studies={"s": study}, subgroups={"reasons": search}).run("study")
+    strata = project.table("stratum_estimates").toPandas().sort_values("stratum")
+    people = (
+        project.table("scores")
+        .where("treated and embedding_caliper_weight > 0")
+        .join(project.table("clusters"), "person_id")
+    )
+    matched = people.groupBy("cluster").count().orderBy("cluster").toPandas()["count"]
+    assert strata["by"].tolist() == ["reasons"] * 2 and strata["interaction_p"].notna().all()
+    # Those who had a seizure before are matched, but not analysed.
+    assert (strata["target_people"].to_numpy() / matched).between(0.8, 1).all()
+
+
 def test_with_too_few_people_to_embed_the_other_methods_still_run(changed, caplog):
     too_few = {"embedding": {"min_people": 10**6}, "comparators": None, "subgroups": {}, "evaluation": None}
     project = changed({"method": "propensity", "scan": False}, **too_few).run()

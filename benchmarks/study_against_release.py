@@ -1,4 +1,4 @@
-"""Compares a further study, and a variant of its follow-up, with the last release's, and checks that they agree.
+"""Compares a further study, and a variant of its follow-up, with the last release's, and their hazard ratios.
 
 python -m benchmarks.study_against_release [--people 200000] [--rounds 1] [--keep FOLDER]
 """

@@ -22,6 +22,8 @@ NEW = "new in the last month"
 #: The greatest number of days before the index date that each window includes.
 WINDOWS = {NEW: 30, "last month": 30, "last year": 365, "ever": NEVER}
 EVER = len(WINDOWS) - 1
+#: The columns of `codes` that name a covariate.
+LABELS = ["kind", "system", "code", "name"]
 #: The columns of `members` that covariates are made from.
 COVARIATE_COLUMNS = (*TRAITS, "index_day", "indicators")
 

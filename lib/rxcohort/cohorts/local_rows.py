@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from rxcohort.cohorts.batches import bounded, one_batch
 from rxcohort.cohorts.rows import BatchFunction, Columns, Declared, Rows, as_batch
+from rxcohort.stats.threads import one_blas_thread
 
 
 class LocalRows(Rows):
@@ -64,4 +65,6 @@ class LocalRows(Rows):
 
     def _apply(self, function: BatchFunction, batches: Iterable[pa.RecordBatch], into: Declared) -> Self:
         schema = self._schema_of(into)
-        return type(self)(pa.Table.from_batches([as_batch(function(batch), schema) for batch in batches], schema))
+        with one_blas_thread():
+            results = [as_batch(function(batch), schema) for batch in batches]
+        return type(self)(pa.Table.from_batches(results, schema))

@@ -10,6 +10,7 @@ from scipy import sparse
 from rxcohort.claims.timelines import owners_of
 from rxcohort.embedding.code_groups import WHOLE_GROUP, code_groups
 from rxcohort.embedding.spectrum import MOST_RANK, spectrum_of
+from rxcohort.stats.threads import one_blas_thread
 
 LEAST_SIZE = 10
 ACUTE_DIRECTIONS = 64
@@ -30,10 +31,11 @@ class Companions(NamedTuple):
         ids = np.flatnonzero(code_sets.getnnz(axis=0)).astype(np.int32)
         episodes = code_sets[:, ids]
         code_sets = episodes.astype(bool)
-        spectrum = spectrum_of(code_sets, max([MOST_RANK, *(sizes or [])]))
+        with one_blas_thread():
+            spectrum = spectrum_of(code_sets, max([MOST_RANK, *(sizes or [])]))
+            groups = code_groups(code_sets, spectrum)
+            groups = pd.concat([groups, *_acute_groups(episodes, groups)], ignore_index=True)
         size = max(sizes or [spectrum.rank, min(LEAST_SIZE, len(ids)), 2])
-        groups = code_groups(code_sets, spectrum)
-        groups = pd.concat([groups, *_acute_groups(episodes, groups)], ignore_index=True)
         return cls(pd.DataFrame(spectrum.loadings[:, :size], ids), groups.assign(code_id=ids[groups["code_id"]]))
 
     def anchors(self, vocabulary: pd.DataFrame) -> np.ndarray:

@@ -14,7 +14,7 @@ from rxcohort.cohorts.profiles import Embedder, profile_members
 from rxcohort.cohorts.propensity import Sample, choose_terms, fit_propensity
 from rxcohort.cohorts.rows import Rows
 from rxcohort.cohorts.sampling import sample_arms
-from rxcohort.cohorts.summary_vectors import code_vectors, require_embedded_systems
+from rxcohort.cohorts.summary_vectors import CodeVectors, code_vectors, require_embedded_systems
 from rxcohort.study import balance, bins, match_check, matching, weights
 from rxcohort.study.adjustments import CRUDE, METHODS
 from rxcohort.study.chunks import NO_OUTCOME, Analysis, Cohort
@@ -30,7 +30,8 @@ def score_members(study: Study, store: Store) -> None:
     sample = Sample.of(_sample(study, store, members, *COVARIATE_COLUMNS), covariates)
     if store.has(EMBEDDINGS):
         embedded = code_vectors(store.collect(EMBEDDINGS), study.design.is_covariate)
-        require_embedded_systems(labels[: len(embedded.row_of_code)], embedded, period_of(study, members)[:2])
+        of_codes = CodeVectors(embedded.row_of_code[: len(study.codes)], embedded.vectors)
+        require_embedded_systems(study.codes, of_codes, period_of(study, members)[:2])
         embedder = Embedder(study.design, embedded, fit_choice_space(sample, embedded))
     propensity = fit_propensity(sample, labels)
     store.write(tables.PROPENSITY_MODEL, propensity.describe(sample.members, labels))
@@ -84,7 +85,7 @@ def check_balance(study: Study, store: Store) -> None:
         return
     positions = balance.table_one_positions(found, covariates, labels)
     rows = (found.rows(number, names).assign(position=positions, **key) for number, key in enumerate(keys))
-    every = pd.concat([next(rows) for _ in methods], ignore_index=True)
+    every = pd.concat([next(rows).drop(columns=["by", "stratum"]) for _ in methods], ignore_index=True)
     store.write(tables.BALANCE, every)
     store.write(tables.TABLE_ONE, every.dropna(subset="position"))
     if subsets := [each.dropna(subset="position") for each in rows]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import pandas as pd
 
 from rxcohort.cohorts.code_groups import CodeGroups, code_groups
-from rxcohort.cohorts.covariates import Covariates, code_shares
+from rxcohort.cohorts.covariates import LABELS, Covariates, code_shares
 from rxcohort.cohorts.design import Design, resolve_design, with_named_covariates
 from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.cohorts.outcomes import Outcomes, first_day_at_risk, resolve_outcomes
@@ -141,13 +141,14 @@ class Study:
         return resolve_outcomes(self.settings, self.codes)
 
     def covariates(self, store: Store) -> tuple[Covariates, pd.DataFrame]:
-        """The covariates, and for each of their numbers a row like those of `codes`."""
+        """The covariates, and the `LABELS` of each of their numbers."""
         design, codes = self.design, self.codes.assign(share=code_shares(store.rows(MEMBERS), len(self.codes)))
         if (key := (design.is_covariate.tobytes(), codes["share"].to_numpy().tobytes())) not in self._groups:
             known = (store.collect(table) if store.has(table) else None for table in (HIERARCHY, CODE_GROUPS))
             assert design.comorbidities
             self._groups[key] = code_groups(codes, design.is_covariate, design.comorbidities.conditions, *known)
-        labels = [with_named_covariates(self.codes, self.settings), self._groups[key].labels]
+        own = with_named_covariates(self.codes[LABELS], self.settings)
+        labels = [own, self._groups[key].labels[LABELS]]
         return Covariates.of(design, self._groups[key]), pd.concat(labels, ignore_index=True)
 
     def shown_methods(self, store: Store) -> list[str]:

@@ -4,16 +4,19 @@ The matrix of pairs is never formed, since multiplying by it takes only one pass
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import config, njit
 from scipy import linalg, sparse
 
 MOST_RANK = 256
 SPARE_DIRECTIONS, ROUNDS = 24, 3
 #: Added to each code's people, so that two rare codes that met once by chance make no direction of their own.
 PRIOR_PEOPLE = 4
+_THREADS = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
 class Spectrum(NamedTuple):
@@ -49,7 +52,10 @@ def _residuals(code_sets: sparse.csr_matrix, ids: np.ndarray) -> tuple[Callable[
 
     def times(vectors: np.ndarray) -> np.ndarray:
         scaled = np.multiply(scales, vectors, order="C")
-        observed = _pairs_times(chosen.indptr, chosen.indices, weights, scaled)
+        # Each column is summed by itself, so the result is the same on any number of threads.
+        parts = map(np.ascontiguousarray, np.array_split(scaled, min(_THREADS, -(-scaled.shape[1] // 32)), axis=1))
+        with ThreadPoolExecutor(_THREADS) as threads:
+            observed = np.hstack([*threads.map(partial(_pairs_times, chosen.indptr, chosen.indices, weights), parts)])
         return scales * (observed - diagonal * scaled - shares * (margins.T @ scaled))
 
     # The upper edge of the Marchenko-Pastur law, less the diagonal.
@@ -69,7 +75,7 @@ def _leading(
     return values[::-1], basis @ rotation[:, ::-1]
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def _pairs_times(offsets: np.ndarray, codes: np.ndarray, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """For each code, the weighted sum over its people of the vectors of all their codes."""
     result, total = np.zeros_like(vectors), np.empty_like(vectors[0])

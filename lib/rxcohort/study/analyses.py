@@ -55,8 +55,8 @@ def analyse(cohort: Cohort, analyses: Sequence[Analysis], in_depth: range = rang
 
 def risk_tables(cohort: Cohort, analyses: Sequence[Analysis]) -> list[RiskTable]:
     """The first pass: the totals by day of each analysis."""
-    of_chunks = cohort.map(lambda chunk: _tally_days(chunk, analyses), _BY_DAY | {"part": "int"})
-    rows = of_chunks.map_groups(["part"], _add_days, _BY_DAY).collect().sort_by("analysis")
+    of_chunks = cohort.map(lambda chunk: _tally_days(chunk, analyses), _BY_DAY)
+    rows = of_chunks.map_groups(["analysis"], _add_days, _BY_DAY).collect().sort_by("analysis")
     edges = list_offsets(rows["days"])[1:-1]
     days, sums = list_values(rows["days"]), list_values(rows["sums"]).reshape(-1, *_A_DAY)
     return list(map(RiskTable.of, np.split(days, edges), np.split(sums, edges)))
@@ -93,20 +93,16 @@ def _estimates(analysis: Analysis, table: RiskTable, fit: CoxFit | None, in_dept
 
 
 def _tally_days(chunk: Chunk, analyses: Sequence[Analysis]) -> Columns:
-    numbers = np.arange(len(analyses))
-    # A part is the analyses that one call adds up over all the chunks.
-    return _as_rows(numbers, [total_by_day(*chunk.observe(each)[:5]) for each in analyses]) | {"part": numbers // 20}
+    return _as_rows(np.arange(len(analyses)), [total_by_day(*chunk.observe(each)[:5]) for each in analyses])
 
 
 def _add_days(rows: pa.RecordBatch) -> Columns:
-    numbers, edges = rows["analysis"].to_numpy(), list_offsets(rows["days"])
-    if len(distinct := np.unique(numbers)) == len(numbers):
+    """Adds up one analysis's rows, of which there is one for each chunk."""
+    if len(rows) == 1:
         return rows
-    days, sums = list_values(rows["days"]), list_values(rows["sums"]).reshape(-1, np.prod(_A_DAY))
-    totals = pd.DataFrame(sums).groupby([np.repeat(numbers, np.diff(edges)), days]).sum()
-    owners, days = (totals.index.get_level_values(level).to_numpy() for level in range(2))
-    cuts = np.searchsorted(owners, distinct[1:])
-    return _as_rows(distinct, list(zip(np.split(days, cuts), np.split(totals.to_numpy(), cuts), strict=True)))
+    sums = pd.DataFrame(list_values(rows["sums"]).reshape(-1, np.prod(_A_DAY)))
+    totals = sums.groupby(list_values(rows["days"])).sum()
+    return _as_rows(rows["analysis"].to_numpy()[:1], [(totals.index.to_numpy(), totals.to_numpy())])
 
 
 def _as_rows(numbers: np.ndarray, tables: Sequence[tuple[np.ndarray, np.ndarray]]) -> dict[str, object]:

@@ -23,7 +23,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=2_000_000)
     parser.add_argument("--keep", type=Path, help="a folder in which claims and warehouse are kept for the next time")
-    options, conf = parser.parse_args(), yaml.safe_load(PROTOCOL.read_text())
+    # As text, or a code such as 703.0 would become a number.
+    options, conf = parser.parse_args(), yaml.load(PROTOCOL.read_text(), yaml.BaseLoader)
     (whole,) = conf["studies"].values()
     plain = {name: value for name, value in whole.items() if name not in _EXTRAS}
     plain["outcomes"] = dict([*whole["outcomes"].items()][:1])

@@ -103,7 +103,7 @@ def test_a_study_is_blinded_and_never_shows_another_of_its_name(execute, conf):
     project = rxcohort.open(conf)
     study = project.study(first.name, **options)
     estimate = study.table("estimates").where("is_primary and not negative_control").first()
-    ratio = f"{estimate.hazard_ratio:.2f}"
+    ratio = f"{estimate.calibrated_hazard_ratio:.2f}"
     assert estimate.verdict == "fail"
     assert "withheld" in str(study) and ratio not in str(study) and ratio not in study._repr_html_()
     assert ratio in str(project.study(first.name, **options, unblind=True))

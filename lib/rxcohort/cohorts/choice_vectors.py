@@ -39,7 +39,8 @@ def fit_choice_space(sample: Sample, embedded: CodeVectors) -> ChoiceSpace:
     codes = codes[np.argsort(embedded.row_of_code[codes])]
     held = sample.covariates.members[codes].T.tocsr()
     groups = np.flatnonzero(sizes := held.sum(axis=1))
-    averaging = sparse.vstack([sparse.eye_array(len(codes)), held[groups] / sizes[groups, None]], format="csr")
+    means = held[groups].multiply(1 / sizes[groups, None])
+    averaging = sparse.csr_array(sparse.vstack([sparse.identity(len(codes)), means], format="csr"))
     columns = len(WINDOWS) * np.append(codes, len(embedded.row_of_code) + groups) + EVER
 
     treated = values(sample.members, "treated")

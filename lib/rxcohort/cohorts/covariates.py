@@ -55,10 +55,10 @@ class Covariates:
         own = indicators(members, self.members.shape[0])
         if not len(self.least):
             return own
-        counts = own @ sparse.kron(self.members, sparse.eye_array(len(WINDOWS), dtype=np.float32), format="csr")
+        counts = own @ sparse.csr_array(sparse.kron(self.members, np.eye(len(WINDOWS), dtype=np.float32), "csr"))
         counts.data = (counts.data >= self.least[counts.indices // len(WINDOWS)]).astype(np.float32)
         counts.eliminate_zeros()
-        return sparse.hstack([own, counts], format="csr")
+        return sparse.csr_array(sparse.hstack([own, counts], format="csr"))
 
     def matrix(self, members: pa.RecordBatch) -> sparse.csr_array:
         """[member, covariate]: all the `trait_covariates`, then the `indicators`."""

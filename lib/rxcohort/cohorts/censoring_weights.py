@@ -139,7 +139,7 @@ def _fit_models(ends: Rows, people: Rows, design: Design, sizes: Sequence[int], 
 
     def count(batch: pa.RecordBatch) -> Columns:
         rows, _ = _candidates(thinned(batch), design, seed)
-        return rows.value_counts(["way", "treated", "left"]).reset_index()
+        return rows.value_counts(["way", "treated", "left"]).rename("count").reset_index()
 
     keys = {name: _SAMPLE[name] for name in ("way", "treated", "left")}
     totals, counts = ends.map(count, keys | {"count": "bigint"}).sum_by(*keys), np.zeros((len(_WAYS), 2, 2))

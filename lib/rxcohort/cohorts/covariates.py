@@ -60,9 +60,9 @@ class Covariates:
         counts.eliminate_zeros()
         return sparse.csr_array(sparse.hstack([own, counts], format="csr"))
 
-    def matrix(self, members: pa.RecordBatch) -> sparse.csr_array:
+    def matrix(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> sparse.csr_array:
         """[member, covariate]: all the `trait_covariates`, then the `indicators`."""
-        return prepend_columns(trait_covariates(members, TRAITS), self.indicators(members))
+        return prepend_columns(trait_covariates(members, TRAITS), indicators)
 
     @property
     def is_excluded(self) -> np.ndarray:

@@ -45,9 +45,9 @@ def rank_signals(estimates: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame
     has_time = (estimates["target_days"] > 0) & (estimates["comparator_days"] > 0)
     tested = estimates[has_time & (estimates["target_events"] + estimates["comparator_events"] >= MIN_EVENTS)]
     log_ratio, error = _test_statistics(tested)
-    is_group, null = tested["role"] == "scan", Null(0, 0)
-    for role in "scan", "negative_control":
-        null = fit_controls(estimates[estimates["role"] == role]) or null
+    is_group = tested["role"] == "scan"
+    controls, groups = (estimates[estimates["role"] == role] for role in ("negative_control", "scan"))
+    null = fit_controls(controls) or fit_controls(groups) or Null(0, 0)
     log_ratio, error = log_ratio[is_group], error[is_group]
     p_values, excess = null.p_value(log_ratio, error), log_ratio - null.mean
     # The first key settles p-values that have all rounded to zero.

@@ -93,7 +93,7 @@ def _meaning(field: FieldInfo) -> str:
         f"`{word}`" for part in _parts(field.annotation) if get_origin(part) is Literal for word in get_args(part)
     ]
     meaning += f" Choices: {', '.join(choices)}." if any(word not in meaning for word in choices) else ""
-    return meaning + "".join(_upper_bounds(field))
+    return meaning + "".join(dict.fromkeys(_upper_bounds(field)))
 
 
 def _upper_bounds(declared: Any) -> Iterator[str]:

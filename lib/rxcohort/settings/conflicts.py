@@ -124,7 +124,10 @@ def _about_outcomes(study: "StudySettings") -> Iterator[str]:
     for name in study.recurrent:
         if name not in study.outcomes:
             yield f"recurrent: {name} is no outcome.{did_you_mean(name, study.outcomes)}".rstrip(".")
-    for name in "risk_at_days", "split_at_days", "effects_by", "variants", "self_controlled":
+    for name in study.surveillance.planned_events(()) if study.surveillance else ():
+        if name not in study.outcomes:
+            yield f"surveillance.events: {name} is no outcome.{did_you_mean(name, study.outcomes)}".rstrip(".")
+    for name in "risk_at_days", "split_at_days", "effects_by", "variants", "self_controlled", "surveillance":
         if getattr(study, name) and not study.outcomes:
             yield f"{name} needs `outcomes`"
     if len(set(study.effects_by)) < len(study.effects_by):

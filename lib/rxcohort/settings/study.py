@@ -10,6 +10,7 @@ from rxcohort.settings.definitions import form
 from rxcohort.settings.definitions.compiler import condition_of, events_of
 from rxcohort.settings.definitions.language import Arm, Days, Defined, Definition
 from rxcohort.settings.section import ANY_CASE, ONE_OR_MORE, CodeList, Day, Section, Text
+from rxcohort.settings.surveillance import SurveillancePlan
 
 Method = Literal["embedding_caliper", "embedding", "propensity", "overlap", "att", "ate", "stratified"]
 Named = dict[Text, Defined]
@@ -139,6 +140,8 @@ class StudySettings(Protocol):
     """Also run a self-controlled case series of each arm's drugs."""
     scan: bool = False
     """Also estimate every diagnosis group as an outcome."""
+    surveillance: SurveillancePlan | None = None
+    """Also test for harm at each delivery of data, with one chance of a false signal for all the looks together."""
     unblind: bool = False
     """Show estimates that failed their diagnostics in the report and in what `run` prints."""
 

@@ -91,7 +91,7 @@ _LATER_STEPS = (
 )
 # A setting that no later step claims counts towards the cohort, and through it towards every step.
 _COHORT_READS = set(StudySettings.model_fields).difference(
-    {"unblind", "labels"}, *(step.reads for step in _LATER_STEPS)
+    {"unblind", "labels", "surveillance"}, *(step.reads for step in _LATER_STEPS)
 )
 STEPS = (
     StudyStep(

@@ -68,6 +68,10 @@ class Settings(Section):
     """The claims."""
     report: Annotated[OutputLocation, BeforeValidator(_or_usual_report)] = Field(default="", validate_default=True)
     """The folder or URI for report.html. By default `report` in a local warehouse, or else beside the settings."""
+    min_cell_count: int = Field(11, ge=5, le=1000)
+    """The least count that a report shows. [The others are rounded](report.md#small-counts) to at least this."""
+    about: Text | None = None
+    """A few sentences that head the report, such as what the data are."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes every random choice."""
     spark: dict[Text, Annotated[str, BeforeValidator(_as_spark_text)]] = {}

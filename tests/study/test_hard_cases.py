@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from benchmarks import hard_worlds as hard
+from benchmarks.kernel_embedding import embed_for_studies
 from benchmarks.simulation_study import study_of
 from benchmarks.study_worlds import WORLDS
-from benchmarks.worlds import timelines_of
+from benchmarks.worlds import Sample, timelines_of
 from rxcohort.claims import icd
 from rxcohort.claims.code_lists import CodeList
 from rxcohort.errors import UserError
@@ -227,3 +228,42 @@ def test_on_a_world_written_elsewhere_the_nulls_are_as_near_to_1_as_by_propensit
     bias = np.log(nulls["hazard_ratio"]).groupby(nulls["method"]).mean().abs()
     assert bias["crude"] > 0.1
     assert bias["embedding_caliper"] < bias["propensity"] + 0.015  # Two standard errors of their difference.
+
+
+def two_arms(seed, treated, risk, histories):
+    """Everybody starts on day 500. `histories` are people and a diagnosis of each. Neither drug does anything."""
+    random, everybody = np.random.default_rng(seed), np.arange(len(treated))
+    cases = np.flatnonzero(random.random(len(treated)) < risk)
+    usual = everybody.repeat(6), np.char.add("usual", random.integers(30, size=6 * len(treated)).astype(str))
+    parts = [(everybody, 500, "drug", np.where(treated, "t", "c"))]
+    parts += [(cases, random.integers(501, 680, len(cases)), "diagnosis", "harm")]
+    parts += [(who, random.integers(140, 460, len(who)), "diagnosis", code) for who, code in [usual, *histories]]
+    events = pd.concat(pd.DataFrame(dict(zip(["person", "day", "kind", "code"], p, strict=True))) for p in parts)
+    persons = pd.DataFrame({"birth_year": random.integers(1900, 1940, len(treated)), "sex": "F"})
+    coverage = pd.DataFrame({"start": 0, "end": 700}, index=everybody)
+    return Sample(*timelines_of(persons, coverage, events.assign(days_supply=180)), None, None, {})
+
+
+@pytest.mark.parametrize(("relative_risk", "verdict"), [(8, "fail"), (1, "pass")])
+def test_a_disease_of_one_claim_among_other_rare_codes_fails_just_when_it_confounds(relative_risk, verdict):
+    random = np.random.default_rng(0)
+    treated = random.random(12_000) < 0.5
+    is_ill = random.random(12_000) < np.where(treated, 0.12, 0.04)
+    ill, stray = np.flatnonzero(is_ill), random.integers(12_000, size=12_000)
+    codes = [random.integers(*span, len(who)).astype(str) for span, who in [((0, 300), ill), ((300, 2300), stray)]]
+    sample = two_arms(1, treated, 0.03 * np.where(is_ill, relative_risk, 1), zip([ill, stray], codes, strict=True))
+    found = run(sample).table(DIAGNOSTICS).query("diagnostic == 'rare_codes' and follow_up == 'as_treated'")
+    assert found[["method", "verdict"]].values.tolist() == [["embedding_caliper", verdict]]
+
+
+def test_a_reason_that_acts_the_other_way_in_earlier_cases_is_balanced_among_the_rest():
+    random = np.random.default_rng(0)
+    had, has_reason = random.random(16_000) < 0.5, random.random(16_000) < 0.3
+    treated = random.random(16_000) < 0.5 + np.where(had, -0.1, 0.1) * has_reason
+    histories = [(np.flatnonzero(had), "harm"), (np.flatnonzero(has_reason), "reason")]
+    timelines, codes, *_ = two_arms(1, treated, 0.05 * np.where(has_reason, 8, 1), histories)
+    # Without learned groups, one of which would here happen to hold both codes.
+    study = InMemoryStudy(timelines, codes, StudySettings(**HARM), embed_for_studies(timelines, codes)[0])
+    assert_finds(study, 1)
+    smd = study.table(BALANCE).query("covariate == 'diagnosis local reason, ever'").set_index("method")["smd"]
+    assert abs(smd["embedding_caliper"]) < 0.01 and smd["overlap"] > 0.1

@@ -21,6 +21,7 @@ STAGES = {
     "evaluate": "Judge the embeddings against a list of known indications.",
     "sweep": "Judge embeddings over the paper's windows, periods and downsampling powers.",
     "study": "Run the cohort studies.",
+    "screen": "Screen every drug against every outcome, and rank the signals.",
     "subgroups": "Find subgroups of a drug's users.",
     "report": "Bring everything up to date, and write report.html.",
 }

@@ -11,7 +11,7 @@ from rxcohort.claims.timelines import EMBEDDED_KINDS
 #: The `kind` of a group among the covariates. Its `system` is a level of the hierarchy, `rare`, or one of the next two.
 GROUP, CONDITION, LEARNED = "group", "condition", "learned"
 #: A code is rare if fewer than this share of the members have it.
-_RARE_SHARE = 0.005
+RARE_SHARE = 0.005
 _LABELS = ["system", "code", "name"]
 
 
@@ -75,7 +75,7 @@ def _ancestors(codes: pd.DataFrame, hierarchy: pd.DataFrame) -> pd.DataFrame:
 
 def _rare(codes: pd.DataFrame) -> pd.DataFrame:
     """The rare codes of each kind, which no model could weigh one by one, even if nothing else ties them together."""
-    rows = codes[codes["share"].between(0, _RARE_SHARE, "neither") & codes["kind"].isin(EMBEDDED_KINDS)]
+    rows = codes[codes["share"].between(0, RARE_SHARE, "neither") & codes["kind"].isin(EMBEDDED_KINDS)]
     return rows[["code_id"]].assign(system="rare", code=rows["kind"], name="Any rare " + rows["kind"])
 
 

@@ -57,6 +57,17 @@ class LocalRows(Rows):
         edges = np.cumsum([0, *np.bincount(groups)])
         return self._apply(function, (ordered[first:stop] for first, stop in pairwise(edges)), into)
 
+    def map_shared(self, key: str, function: BatchFunction, into: Declared, parts: int) -> Self:
+        rows = one_batch(self.table)
+        others, owners = [name for name in rows.schema.names if name != key], pc.list_parent_indices(rows[key])
+
+        def group(value: object, entries: np.ndarray) -> pa.RecordBatch:
+            columns = rows.select(others).take(owners.take(entries)).columns
+            return pa.record_batch([*columns, np.full(len(entries), value)], [*others, key])
+
+        keys = rows[key].flatten().to_pandas()
+        return self._apply(function, (group(*each) for each in keys.groupby(keys).indices.items()), into)
+
     def sum_by(self, *keys: str, limit: int | None = None) -> pd.DataFrame:
         return self.table.to_pandas().groupby(list(keys), as_index=False).sum()[:limit]
 

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numba import njit
+from scipy import sparse
 
 from rxcohort.claims.code_lists import diagnosis_groups
-from rxcohort.claims.timelines import list_offsets, list_values, owners_of
+from rxcohort.claims.timelines import list_offsets, list_values
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.treatment import from_days
-from rxcohort.definitions.events import union
+from rxcohort.definitions.events import NEVER, union
 from rxcohort.errors import UserError
 from rxcohort.settings.definitions import form
 from rxcohort.settings.study import StudySettings
@@ -25,8 +27,8 @@ class Outcomes(NamedTuple):
     """`outcome`, `negative_control` or `scan`, in that order."""
     finders: tuple[form.Finder, ...] = ()
     """The definitions of those that are not scanned."""
-    group_of_code: np.ndarray | None = None
-    """For each code id, the number of the scanned outcome that it is, or -1."""
+    groups: sparse.csr_array | None = None
+    """[code id, outcome]: whether a scanned outcome holds the code."""
 
     def named(self) -> "Outcomes":
         count = len(self.finders)
@@ -53,7 +55,7 @@ class OutcomeEvents(NamedTuple):
 
 def resolve_outcomes(settings: StudySettings, codes: pd.DataFrame) -> Outcomes:
     named, controls = settings.events("outcomes"), settings.events("negative_controls")
-    names, group_of_code = [*named, *controls], None
+    names, holds = [*named, *controls], None
     if settings.scan:
         numbers, groups = pd.factorize(diagnosis_groups(codes), sort=True)
         if not 0 < len(groups) <= MAX_SCANNED_GROUPS:
@@ -61,11 +63,13 @@ def resolve_outcomes(settings: StudySettings, codes: pd.DataFrame) -> Outcomes:
                 f"scan: the diagnoses fall in {len(groups):,} groups and it takes 1 to {MAX_SCANNED_GROUPS:,}. "
                 "Too many can be merged by giving the source a file of diagnosis groups."
             )
-        group_of_code = np.where(numbers < 0, -1, numbers + len(names))
+        ids = np.flatnonzero(numbers >= 0)
+        cells = np.ones(len(ids), bool), (ids, numbers[ids] + len(names))
+        holds = sparse.csr_array(cells, (len(codes), len(names) + len(groups)))
         names += map(str, groups)
     counts = len(named), len(controls), len(names) - len(named) - len(controls)
     roles = np.repeat(["outcome", "negative_control", "scan"], counts)
-    return Outcomes(names, roles, (*named.values(), *controls.values()), group_of_code)
+    return Outcomes(names, roles, (*named.values(), *controls.values()), holds)
 
 
 def first_day_at_risk(settings: StudySettings) -> int:
@@ -85,9 +89,33 @@ def outcome_events(members: pa.RecordBatch, design: Design, outcomes: Outcomes) 
             known = on_index_date.find(finder)
             events = union([known.at(known.start < first_days[known.person]), from_days(events, first_days)])
         parts.append(np.array([events.person, np.full(events.size, number), events.start], np.int32))
-    if outcomes.group_of_code is not None:
-        groups = outcomes.group_of_code[list_values(members["codes"])]
-        scanned = owners_of(list_offsets(members["codes"])), groups, list_values(members["days"])
-        parts.append(np.array([column[groups >= 0] for column in scanned], np.int32))
+    if (groups := outcomes.groups) is not None:
+        oldest = index_days - (NEVER if (days := design.settings.earlier_outcome_days) is None else days)
+        record = list_offsets(members["codes"]), list_values(members["codes"]), list_values(members["days"])
+        held = groups.indptr.astype(np.int64), groups.indices.astype(np.int64)
+        parts.append(_first_of_groups(*record, oldest.astype(np.int64), *held, len(outcomes.names)))
     owners, numbers, days = np.hstack(parts)
     return OutcomeEvents(owners.astype(np.int64), numbers, days)
+
+
+@njit(cache=True)
+def _first_of_groups(
+    offsets: np.ndarray,
+    codes: np.ndarray,
+    days: np.ndarray,
+    oldest: np.ndarray,
+    group_offsets: np.ndarray,
+    groups: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """The person, the group and the day (rows) of each person's first event of each group from their `oldest` day."""
+    found, size = np.empty((3, np.diff(group_offsets)[codes].sum()), np.int32), 0
+    last_case = np.full(count, -1)
+    for person in range(len(offsets) - 1):
+        for event in range(offsets[person], offsets[person + 1]):
+            for place in range(group_offsets[codes[event]], group_offsets[codes[event] + 1]):
+                if last_case[groups[place]] != person and days[event] >= oldest[person]:
+                    last_case[groups[place]] = person
+                    found[0, size], found[1, size], found[2, size] = person, groups[place], days[event]
+                    size += 1
+    return found[:, :size]

@@ -51,6 +51,10 @@ class Rows(ABC):
         """The results of `function` for each group of rows that agree on `keys`. The caller bounds the groups."""
 
     @abstractmethod
+    def map_shared(self, key: str, function: BatchFunction, into: Declared, parts: int) -> Self:
+        """As `map_groups`, but a row is in each group that its list `key` holds. The groups run in so many `parts`."""
+
+    @abstractmethod
     def sum_by(self, *keys: str, limit: int | None = None) -> pd.DataFrame:
         """The totals of all other columns, on the driver, in the order of `keys`; at most `limit` rows of them."""
 

@@ -52,6 +52,10 @@ class SparkRows(Rows):
 
         return type(self)(self.frame.groupBy(*keys).applyInPandas(apply, _stored(schema)))
 
+    def map_shared(self, key: str, function: BatchFunction, into: Declared, parts: int) -> Self:
+        copies = self.frame.withColumn(key, F.explode(key)).repartition(parts, key)
+        return type(self)(copies).map_groups([key], function, into)
+
     def sum_by(self, *keys: str, limit: int | None = None) -> pd.DataFrame:
         return sum_by(self.frame, *keys, limit=limit)
 

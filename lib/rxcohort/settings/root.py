@@ -18,6 +18,7 @@ from rxcohort.settings.embedding import (
     EvaluationSettings,
     SweepSettings,
 )
+from rxcohort.settings.screen import ScreenSettings
 from rxcohort.settings.section import OutputLocation, Section, TablesLocation, Text
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.study import StudySettings
@@ -90,6 +91,8 @@ class Settings(Section):
     """Definitions, by name. Studies can use them, and the table `periods` has their dates."""
     studies: Annotated[dict[Text, StudySettings], AfterValidator(_whole_studies)] = {}
     """Cohort studies, by name."""
+    screen: ScreenSettings | None = None
+    """A screen of many drugs against every outcome."""
     subgroups: Annotated[dict[Text, SubgroupSettings], AfterValidator(_whole_studies)] = {}
     """Searches for subgroups of a drug's users, by name."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rxcohort.settings import Settings
-from rxcohort.stages import comparators, definitions, embedding, ingest, report, study, subgroups
+from rxcohort.stages import comparators, definitions, embedding, ingest, report, screen, study, subgroups
 from rxcohort.stages.step import Step
 
 
@@ -17,6 +17,7 @@ def plan(settings: Settings) -> list[Step]:
         *comparators.steps(settings),
         *subgroups.steps(settings),
         *after_training,
+        *screen.steps(settings),
         *report.steps(settings),
     ]
 

@@ -12,6 +12,7 @@ from importlib import metadata
 
 import pandas as pd
 from pydantic_core import to_json
+from pyspark.sql import DataFrame
 
 from rxcohort.errors import TooFewPeople, UserError
 from rxcohort.session import raise_if_interrupted
@@ -19,9 +20,12 @@ from rxcohort.stages.fingerprint import Fingerprint, digest, needed_keys, with_n
 from rxcohort.stages.guards import has_looks, refuse_shrinkage
 from rxcohort.stages.progress import progress
 from rxcohort.stages.step import Key, Memo, Step, Workspace
+from rxcohort.tables.table import Table
 from rxcohort.warehouse import Entry, Warehouse, as_void
 
 log = logging.getLogger(__name__)
+
+_UNFINISHED = ", unfinished"
 
 
 def run_steps(warehouse: Warehouse, plan: Sequence[Step], stages: Collection[str], rebuild: bool = False) -> None:
@@ -216,6 +220,7 @@ class Run:
     ) -> None:
         """Add what `task` writes to `draft`. It sees what is published, and what is `drafted`."""
         space = self.workspace(drafted, step.scope)
+        space.checkpoint = partial(self._checkpoint, step, result)
         with progress(self.warehouse.spark, f"{step.scope}: {step.name}" if step.scope else step.name):
             task(space)
         written = [Entry(table, step.scope, name, step.name, str(result)) for table, name in space.written.items()]
@@ -225,8 +230,18 @@ class Run:
             refuse_shrinkage(earlier.collect(counts), space.collect(counts), has_same_tables)
         draft.entries = _replace(draft.entries, written)
 
+    def _checkpoint(
+        self, step: Step, result: Fingerprint, table: Table, number: int, make: Callable[[], DataFrame]
+    ) -> DataFrame:
+        """The manifest names a part, under a step that no plan has, until the whole step is published."""
+        key = step.name + _UNFINISHED, f"part {number}"
+        if self.found(key) != result:
+            self.publish([Entry(table.name, key[1], self.warehouse.write(table, make()), key[0], str(result))])
+        return self.warehouse.read(next(entry.generation for entry in self.published if entry.key == key))
+
     def publish(self, entries: Sequence[Entry]) -> None:
-        updated = _replace(self.published, entries)
+        finished = {entry.step + _UNFINISHED for entry in entries}
+        updated = [entry for entry in _replace(self.published, entries) if entry.step not in finished]
         self.warehouse.publish(updated)
         self.published, self._has_worked = updated, True
 

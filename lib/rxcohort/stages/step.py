@@ -29,6 +29,8 @@ class Workspace:
         self.written: dict[str, str] = {}
         self._warehouse, self._scope, self._memo = warehouse, scope, Memo() if memo is None else memo
         self._every_entry = entries
+        #: Gives a part of a long step's work. It is made only if no earlier try at the very same work has made it.
+        self.checkpoint: Callable[[Table, int, Callable[[], DataFrame]], DataFrame]
         self._entries = {entry.table: entry for entry in entries if entry.scope in ("", scope)}
 
     @property

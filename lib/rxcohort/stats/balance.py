@@ -53,12 +53,17 @@ def balance_verdict(smd: np.ndarray, error: np.ndarray) -> Literal["pass", "fail
         return "not_evaluated"
 
     def limit(errors: np.ndarray) -> np.ndarray:
-        return np.maximum(TOLERATED_SMD - ndtri(_ALPHA) * errors, -ndtri(_ALPHA / 2 / len(smd)) * errors)
+        return np.maximum(TOLERATED_SMD - ndtri(_ALPHA) * errors, beyond_chance(len(smd)) * errors)
 
     if (np.abs(smd) > limit(error)).any():
         return "fail"
     usual = np.median(error)
     return "pass" if limit(usual) + ndtri(_POWER) * usual <= _DETECTABLE_SMD else "not_evaluated"
+
+
+def beyond_chance(tests: int) -> float:
+    """The absolute z-score that any of so many tests exceeds by chance at most one time in twenty."""
+    return float(-ndtri(_ALPHA / 2 / max(tests, 1)))
 
 
 def balancing_weights(weights: np.ndarray, treated: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -15,10 +15,11 @@ from rxcohort.cohorts.propensity import Sample, choose_terms, fit_propensity
 from rxcohort.cohorts.rows import Rows
 from rxcohort.cohorts.sampling import sample_arms
 from rxcohort.cohorts.summary_vectors import CodeVectors, code_vectors, require_embedded_systems
-from rxcohort.study import balance, bins, match_check, matching, weights
+from rxcohort.study import balance, bins, match_check, matching, rebalancing, weights
 from rxcohort.study.adjustments import CRUDE, METHODS
 from rxcohort.study.chunks import NO_OUTCOME, Analysis, Cohort
 from rxcohort.study.cohort_steps import period_of
+from rxcohort.study.rare_codes import rare_code_bias
 from rxcohort.study.store import Store, Study, methods_of, strata_of, with_strata
 from rxcohort.tables import study as tables
 from rxcohort.tables.embedding import EMBEDDINGS
@@ -79,7 +80,24 @@ def check_balance(study: Study, store: Store) -> None:
     cohort = Cohort(people, methods_of(store), first_day_at_risk(settings))
     found = balance.measure_balance(members, cohort, analyses, covariates, len(methods))
     names = balance.names_of(found, labels)
-    checks = pd.DataFrame([key | found.judge(number, names) for number, key in enumerate(keys)])
+    whole = {
+        n: each for n, each in enumerate(analyses) if named.names and each == primary._replace(outcome=each.outcome)
+    }
+    unequal = {n: at for n in whole if METHODS[settings.method].is_balanced and len(at := found.unequal(n))}
+    often = rebalancing.often_had_before(cohort) if unequal else set()
+    if unequal := {n: at for n, at in unequal.items() if whole[n].outcome in often}:
+        columns = {whole[n]: found.columns[at] for n, at in unequal.items()}
+        store.write(tables.OUTCOME_WEIGHTS, rebalancing.weigh_again(members, cohort, columns, covariates))
+        cohort = cohort.joined(store.rows(tables.OUTCOME_WEIGHTS))
+        found = balance.measure_balance(members, cohort, analyses, covariates, len(methods))
+    checks = pd.DataFrame([key | found.judge(number, names) for number, key in enumerate(keys)]).assign(
+        rebalanced_on=["; ".join(names[unequal[n]]) if n in unequal else None for n in range(len(keys))],
+        rare_code_bias=np.nan,
+        rare_code_error=np.nan,
+    )
+    if whole:
+        rare = found.rare_codes(len(study.codes))
+        checks.update(rare_code_bias(members, cohort, [*whole.values()], rare, len(design.kinds)).set_axis([*whole]))
     store.write(tables.BALANCE_CHECKS, checks.reset_index(names="position"))
     if study.is_variant:
         return

@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from rxcohort.cohorts.batches import as_lists, list_matrix, values
-from rxcohort.cohorts.code_groups import CONDITION
+from rxcohort.cohorts.code_groups import CONDITION, RARE_SHARE
 from rxcohort.cohorts.covariates import COVARIATE_COLUMNS, EVER, WINDOWS, Covariates, covariate_names, name_order
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.traits import TRAIT_NAMES, TRAITS, trait_covariates
-from rxcohort.stats.balance import Moments, balance_verdict, standardised_differences
+from rxcohort.stats.balance import Moments, balance_verdict, beyond_chance, standardised_differences
 from rxcohort.study.adjustments import CRUDE, METHODS
 from rxcohort.study.chunks import Analysis, Chunk, Cohort
 from rxcohort.tables.study import ARMS
@@ -21,6 +21,7 @@ from rxcohort.tables.table import PERSON_ID
 #: Table 1 has this many of the codes and groups that differ most, among those that this share of an arm has.
 _TABLE_ONE_CODES, _TABLE_ONE_SHARE = 15, 0.01
 _FEWEST_JUDGED = 10
+_MOST_UNEQUAL = 20
 
 
 class Balance(NamedTuple):
@@ -49,6 +50,19 @@ class Balance(NamedTuple):
         worst = np.argmax(np.abs(smd)) if len(smd) and not np.isnan(smd).any() else None
         value, name = (np.nan, None) if worst is None else (abs(smd[worst]), names[is_judged][worst])
         return {"value": value, "detail": name, "verdict": balance_verdict(smd, error)}
+
+    def unequal(self, analysis: int) -> np.ndarray:
+        """The positions of the covariates that differ most and beyond chance."""
+        judged = np.flatnonzero(~self.is_excluded & ~self.is_rare)
+        scores = np.abs(self.smd[analysis, judged] / self.smd_error[analysis, judged])
+        leading = np.argsort(-scores.round(9), kind="stable")[:_MOST_UNEQUAL]
+        return judged[leading[scores[leading] > beyond_chance(len(judged))]]
+
+    def rare_codes(self, code_count: int) -> np.ndarray:
+        """The columns of `indicators` for ever having had a rare code. The first analysis must be the crude one."""
+        columns, shares = self.columns - len(TRAIT_NAMES), (self.target_mean[0] + self.comparator_mean[0]) / 2
+        is_code = (columns >= 0) & (columns < len(WINDOWS) * code_count) & (columns % len(WINDOWS) == EVER)
+        return columns[is_code & ~self.is_excluded & (shares < RARE_SHARE)]
 
 
 def measure_balance(

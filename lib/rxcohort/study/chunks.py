@@ -15,7 +15,7 @@ from rxcohort.cohorts.follow_up import END_REASONS
 from rxcohort.cohorts.rows import Columns, Declared, Rows
 from rxcohort.definitions.events import NEVER
 from rxcohort.stats.survival import Exit
-from rxcohort.study.adjustments import CRUDE
+from rxcohort.study.adjustments import CRUDE, METHODS
 from rxcohort.study.strata import Stratum
 
 #: After people are taken out, the arms are weighed again in up to so many slices of the propensity score, with one
@@ -101,8 +101,9 @@ class Chunk:
         their weight as the targets have. So a slice that loses all of one arm loses the other too.
         """
         method, stratum = analysis.method, analysis.stratum
-        given, cells, before = self._once(("weights", method), lambda: self._sliced(method))
-        cases, onsets = self._cases(analysis)
+        own = self._rebalanced.get(analysis.outcome) if METHODS[method].is_balanced else None
+        given, cells, before = self._once(("weights", method, own), lambda: self._sliced(method, own))
+        cases, onsets = self.cases(analysis)
         is_out = np.zeros(len(given), bool) if stratum is None else self._levels[:, stratum.by] != stratum.level
         is_out[cases[onsets < self._first_day]] = True
         if not is_out.any():
@@ -119,7 +120,7 @@ class Chunk:
     def observe(self, analysis: Analysis) -> Observed:
         """Whoever has the outcome before the period's first day leaves on that day, with no event."""
         rows = self._once(("rows", analysis.follow_up), lambda: self._without_outcome(analysis.follow_up))
-        weights, (cases, onsets), (first, last) = self.weights(analysis), self._cases(analysis), analysis.period
+        weights, (cases, onsets), (first, last) = self.weights(analysis), self.cases(analysis), analysis.period
         has_staying = self._has_staying(analysis.follow_up)
         rows = rows._replace(weight=rows.weight * weights[rows.owners] if has_staying else weights)
         if analysis.is_recurrent:
@@ -167,9 +168,10 @@ class Chunk:
         positions = np.minimum(offsets[people] + (days - 1).clip(0) // INTERVAL, offsets[people + 1] - 1)
         return weights[positions].astype(float)
 
-    def _sliced(self, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _sliced(self, method: str, own: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each person's weight and cell, which is 2 x slice + arm, and the total weight [slice, arm]."""
-        weights = np.ascontiguousarray(self._of_method("weights", method))
+        given = self._of_method("weights", method) if own is None else list_matrix(self.members["own_weights"])[:, own]
+        weights = np.ascontiguousarray(given)
         smaller_arm = np.bincount(self.treated[weights > 0], minlength=2).min()
         count = int(np.clip(smaller_arm // _PEOPLE_A_SLICE, 1, _SLICES))
         order = np.argsort(self.propensity)
@@ -179,10 +181,17 @@ class Chunk:
         return weights, cells, np.bincount(cells, weights, 2 * count).reshape(-1, 2)
 
     @cached_property
+    def _rebalanced(self) -> dict[int, int]:
+        """The outcomes that have weights of their own, with their places in `own_weights`."""
+        outcomes = self.members["rebalanced"][0].as_py() if "rebalanced" in self.members.schema.names else []
+        return {outcome: place for place, outcome in enumerate(outcomes)}
+
+    @cached_property
     def _levels(self) -> np.ndarray:
         return list_matrix(self.members["strata"])
 
-    def _cases(self, analysis: Analysis) -> tuple[np.ndarray, np.ndarray]:
+    def cases(self, analysis: Analysis) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the onsets of those who have the outcome, at any time."""
         entries = self._entries.get(analysis.outcome, [])
         return self.owners[entries], self.onsets[entries]
 
@@ -199,11 +208,14 @@ class Cohort(NamedTuple):
     """All that analyses need to know of a study's members."""
 
     members: Rows
-    """The columns of `member_weights` and of `follow_up`, and `strata` and `staying` if the study has them."""
+    """The columns of `member_weights` and of `follow_up`, and of any `strata`, `staying` and `outcome_weights`."""
     methods: Sequence[str]
     """The method of each entry of `sets` and `weights`."""
     first_day: int = 1
     """An outcome before this day after the index date is an earlier one."""
+
+    def joined(self, more: Rows) -> "Cohort":
+        return self._replace(members=self.members.join(more))
 
     def map(self, function: Callable[[Chunk], Columns], into: Declared) -> Rows:
         methods, first_day = self.methods, self.first_day

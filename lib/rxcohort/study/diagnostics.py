@@ -15,6 +15,8 @@ MAX_DETECTABLE_RATIO = 4
 #: Systematic error fails if it is clearly above the first. It passes if it is clearly under the first, and not clearly
 #: above the second: the outcome of interest is often confounded more than the controls are.
 MAX_SYSTEMATIC_ERROR, SLIGHT_SYSTEMATIC_ERROR = 0.25, 0.05
+#: Rare codes fail if the bias that they leave in the log ratio is above this, and so many standard errors from zero.
+MAX_RARE_CODE_BIAS, RARE_CODE_ERRORS = 0.05, 3
 _WORST_FIRST = ["fail", "not_evaluated", "pass"]
 
 
@@ -59,7 +61,17 @@ def diagnose(estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, n
     }
     named = estimates[["method", "follow_up", "outcome"]]
     others = (named.assign(diagnostic=name, value=value, verdict=v) for name, (value, v) in checks.items())
-    return pd.concat([named.assign(diagnostic="balance", **balance[["value", "detail", "verdict"]]), *others])
+    rare = balance[(balance["outcome"] == named["outcome"]) & balance["rare_code_bias"].notna()]
+    is_biased = rare["rare_code_bias"].abs() > (RARE_CODE_ERRORS * rare["rare_code_error"]).clip(MAX_RARE_CODE_BIAS)
+    return pd.concat(
+        [
+            named.assign(diagnostic="balance", **balance[["value", "detail", "verdict"]]),
+            *others,
+            named.loc[rare.index].assign(
+                diagnostic="rare_codes", value=rare["rare_code_bias"], verdict=_verdict(~is_biased, is_biased)
+            ),
+        ]
+    )
 
 
 def worst_verdicts(diagnostics: pd.DataFrame) -> pd.Series:

@@ -62,6 +62,8 @@ def estimate_effects(study: Study, store: Store) -> None:
         return
     cohort, strata, of_interest = cohort_of(settings, store), strata_of(study, store), range(len(settings.outcomes))
     cohort = cohort._replace(members=with_strata(cohort.members, study, store))
+    if (balance := store.collect(tables.BALANCE_CHECKS))["rebalanced_on"].notna().any():
+        cohort = cohort.joined(store.rows(tables.OUTCOME_WEIGHTS))
     whole_period, parts, described = planned[0].period, [], list[Result]()
     for batch in analyse(cohort, planned, range(0) if study.is_variant else of_interest):
         parts.append(effects.effects(batch, outcomes, strata))
@@ -74,7 +76,7 @@ def estimate_effects(study: Study, store: Store) -> None:
         is_primary=(table["method"] == settings.method) & (table["follow_up"] == settings.follow_up),
     )
     equipoise = diagnostics.share_in_equipoise(store.rows(tables.MEMBER_WEIGHTS), arm_sizes(enrolment))
-    checks = diagnostics.diagnose(table, store.collect(tables.BALANCE_CHECKS), equipoise, nulls)
+    checks = diagnostics.diagnose(table, balance, equipoise, nulls)
     table["verdict"] = diagnostics.worst_verdicts(checks)
     is_period = (table["first_day"] != whole_period[0]) | (table["last_day"] != whole_period[1])
     whole = table[table["by"].isna() & ~is_period]

@@ -78,7 +78,14 @@ _LATER_STEPS = (
         check_balance,
         {"match_check", "effects_by"},
         ("pairs",),
-        (tables.BALANCE, tables.TABLE_ONE, tables.SUBSET_BALANCE, tables.BALANCE_CHECKS, tables.MATCH_CHECK),
+        (
+            tables.BALANCE,
+            tables.TABLE_ONE,
+            tables.SUBSET_BALANCE,
+            tables.BALANCE_CHECKS,
+            tables.MATCH_CHECK,
+            tables.OUTCOME_WEIGHTS,
+        ),
         also_reads=(*_OUTCOMES, "method"),
     ),
     StudyStep(

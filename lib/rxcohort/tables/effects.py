@@ -128,9 +128,15 @@ DIAGNOSTICS = Table(
     (*_KEY, "diagnostic"),
     (
         *_ANALYSIS,
-        Column("diagnostic", "string", "`balance`, `equipoise`, `minimum_detectable_ratio` or `systematic_error`."),
         Column(
-            "value", "double", "The largest absolute SMD, the share in equipoise, the ratio, or the expected error."
+            "diagnostic",
+            "string",
+            "`balance`, `equipoise`, `minimum_detectable_ratio`, `systematic_error` or `rare_codes`.",
+        ),
+        Column(
+            "value",
+            "double",
+            "The largest absolute SMD, the share in equipoise, the ratio, the expected error, or the bias.",
         ),
         Column("verdict", "string", "`pass`, `fail` or `not_evaluated`."),
         Column("detail", "string", "For `balance`, the covariate with the largest SMD."),

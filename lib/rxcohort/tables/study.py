@@ -202,6 +202,17 @@ MEMBER_WEIGHTS = Table(
     ),
 )
 
+OUTCOME_WEIGHTS = Table(
+    "outcome_weights",
+    "One member's primary weights for the outcomes whose analysis was balanced again. Most studies need none.",
+    ("person_id",),
+    (
+        _PERSON,
+        Column("rebalanced", "array<int>", "The positions of those outcomes in the settings."),
+        Column("own_weights", "array<double>", "The weight for each."),
+    ),
+)
+
 SCORES = Table(
     "scores",
     "One member's propensity score and bin, and their matched set and weight under each method that was run.",
@@ -287,6 +298,9 @@ BALANCE_CHECKS = Table(
         *STRATUM,
         Column("value", "double", "The largest absolute SMD."),
         Column("detail", "string", "Its covariate."),
+        Column("rebalanced_on", "string", "The covariates for which the outcome has `outcome_weights`, or null."),
+        Column("rare_code_bias", "double", "The value of the diagnostic `rare_codes`. Primary method only."),
+        Column("rare_code_error", "double", "Its standard error."),
         Column("verdict", "string", "`pass`, `fail` or `not_evaluated`."),
     ),
 )

@@ -1,0 +1,34 @@
+"""A screen of timelines that are in memory, with no Spark and no warehouse."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import pandas as pd
+import pyarrow as pa
+
+from rxcohort.cohorts.local_rows import LocalRows
+from rxcohort.cohorts.rows import Rows
+from rxcohort.screen.pipeline import prepare, run_screen
+from rxcohort.settings.screen import ScreenSettings
+from rxcohort.study.store import MemoryStore
+from rxcohort.tables.claims import TIMELINES
+from rxcohort.tables.screen import SCREEN_PARTS
+from rxcohort.tables.table import Table
+
+
+def screen_in_memory(
+    timelines: pa.Table | pa.RecordBatch,
+    codes: pd.DataFrame,
+    known: Mapping[Table, pd.DataFrame],
+    settings: ScreenSettings,
+    seed: int = 0,
+) -> MemoryStore:
+    """A store with the screen's tables. `known` has `embeddings`, and any `code_groups` and `hierarchy`."""
+    store = MemoryStore()
+    store.tables = {TIMELINES.name: LocalRows(timelines), **{table.name: rows for table, rows in known.items()}}
+
+    def in_rounds(rounds: Sequence[Callable[[], Rows]]) -> Rows:
+        store.write(SCREEN_PARTS, LocalRows(pa.Table.from_batches([run().collect() for run in rounds])))
+        return store.rows(SCREEN_PARTS)
+
+    run_screen(prepare(settings, codes, seed, store), store, in_rounds)
+    return store

@@ -1,0 +1,29 @@
+"""Settings of the screen of every drug against every outcome."""
+
+from pydantic import Field
+
+from rxcohort.settings.definitions.language import Days
+from rxcohort.settings.section import CodeList, Section
+from rxcohort.settings.study import StudySettings
+
+
+class ScreenSettings(Section):
+    drugs: CodeList = ["*"]
+    """The drugs to screen. Each ingredient is screened by itself."""
+    comparators: CodeList | None = None
+    """Compare each drug with all of these, up to its 20 nearest. By default, with the 3 nearest of all drugs."""
+    outcomes: CodeList | None = None
+    """Rank only the diagnoses and groups that lie wholly within this list. The others still calibrate them."""
+    min_starts: int = Field(200, ge=20)
+    """A drug with fewer starts is neither screened nor a comparator."""
+    most_starts: int = Field(20_000, ge=1_000, le=50_000)
+    """Of a drug with more starts, a random sample of about this many is used."""
+    washout_days: Days = 365
+    """As in a study."""
+    grace_days: Days = 30
+    """As in a study."""
+
+    def study(self, target: str, comparator: str, **more: object) -> StudySettings:
+        """The settings of the study that compares two drugs as the screen does."""
+        shared = self.model_dump(include={"washout_days", "grace_days"}, exclude_defaults=True)
+        return StudySettings.model_validate({"target": [target], "comparator": [comparator], **shared, **more})

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numba import njit
 from scipy import sparse
 
 from rxcohort.claims.timelines import DRUG, VISIT, Care, list_array, list_offsets, list_values
@@ -21,7 +22,7 @@ from rxcohort.definitions.people import People
 NEW = "new in the last month"
 #: The greatest number of days before the index date that each window includes.
 WINDOWS = {NEW: 30, "last month": 30, "last year": 365, "ever": NEVER}
-EVER = len(WINDOWS) - 1
+EVER, _NEW, _DAYS = len(WINDOWS) - 1, [*WINDOWS].index(NEW), tuple(map(int, WINDOWS.values()))
 #: The columns of `codes` that name a covariate.
 LABELS = ["kind", "system", "code", "name"]
 #: The columns of `members` that covariates are made from.
@@ -80,27 +81,51 @@ def describe_history(history: History, people: People, index_days: np.ndarray, d
     recent = history.keep((history.lags <= WINDOWS["last year"]) & design.is_covariate[history.codes])
     history = history.keep(design.kinds[history.codes] < VISIT)
     month = history.keep(history.lags <= WINDOWS["last month"])
-    is_within = history.lags[:, None] <= np.array([*WINDOWS.values()])
-    is_within[:, [*WINDOWS].index(NEW)] &= ~pd.Index(history.owners.astype(np.int64) << 32 | history.codes).duplicated()
-    events, windows = np.nonzero(is_within)
-    named = [np.flatnonzero(people.meet(criterion, index_days)) for criterion in design.criteria["covariates"].values()]
-    owners = np.concatenate([history.owners[events], *named])
-    columns = np.append(
-        len(WINDOWS) * history.codes[events] + windows, named_columns(design).repeat([*map(len, named)])
-    )
-    shape = history.people, len(WINDOWS) * len(design.kinds)
-    seen = sparse.csr_array((np.ones(len(owners), bool), (owners, columns)), shape)
+    named = np.zeros((history.people, len(design.criteria["covariates"])), bool)
+    for number, criterion in enumerate(design.criteria["covariates"].values()):
+        named[:, number] = people.meet(criterion, index_days)
+    edges = np.append(0, history.sizes().cumsum())
+    offsets, columns = _indicator_lists(edges, history.codes, history.lags, named, len(design.kinds))
+    ever, lately = kinds[history.codes], kinds[month.codes]
     is_drug_ever = np.outer(kinds == DRUG, np.arange(len(WINDOWS)) == EVER).ravel()
     return {
         **_scores(recent, design),
         "stays": _count_runs(recent.keep(recent.care & Care.INPATIENT != 0), apart=2),
         "emergency_visits": _count_runs(recent.keep(recent.care & Care.EMERGENCY != 0), apart=1),
         "exact": exact,
-        **{name: history.keep(kinds[history.codes] == kind).sizes() for name, kind in COUNTS.items()},
-        **{f"recent_{name}": month.keep(kinds[month.codes] == kind).sizes() for name, kind in COUNTS.items()},
-        "drugs": seen @ is_drug_ever.astype(np.int32),
-        "indicators": list_array(seen.indptr, seen.indices.astype(np.int32)),
+        **{name: history.sizes(ever == kind) for name, kind in COUNTS.items()},
+        **{f"recent_{name}": month.sizes(lately == kind) for name, kind in COUNTS.items()},
+        "drugs": np.diff(np.append(0, is_drug_ever[columns].cumsum())[offsets]).astype(np.int32),
+        "indicators": list_array(offsets, columns),
     }
+
+
+@njit(cache=True)
+def _indicator_lists(
+    edges: np.ndarray, codes: np.ndarray, lags: np.ndarray, named: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and the ascending columns of `indicators`. A person's events are in the order of their days."""
+    offsets, columns = np.zeros(len(edges), np.int64), np.empty(len(_DAYS) * len(codes) + named.sum(), np.int32)
+    owner, oldest, latest, size = np.full(count, -1), np.empty(count, np.int64), np.empty(count, np.int64), 0
+    distinct = np.empty(count, np.int32)
+    for person in range(len(edges) - 1):
+        found = 0
+        for event in range(edges[person], edges[person + 1]):
+            code = codes[event]
+            if owner[code] != person:
+                owner[code], oldest[code], distinct[found] = person, lags[event], code
+                found += 1
+            latest[code] = lags[event]
+        for code in np.sort(distinct[:found]):
+            for window, days in enumerate(_DAYS):
+                if (oldest[code] if window == _NEW else latest[code]) <= days:
+                    columns[size] = len(_DAYS) * code + window
+                    size += 1
+        for number in np.flatnonzero(named[person]):
+            columns[size] = len(_DAYS) * (count - named.shape[1] + number) + EVER
+            size += 1
+        offsets[person + 1] = size
+    return offsets, columns[:size].copy()
 
 
 def _scores(history: History, design: Design) -> dict[str, np.ndarray]:

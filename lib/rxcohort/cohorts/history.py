@@ -19,11 +19,12 @@ class History(NamedTuple):
     care: np.ndarray
 
     def keep(self, events: np.ndarray) -> "History":
-        return History(self.people, *(column[events] for column in self[1:]))
+        positions = np.flatnonzero(events)
+        return History(self.people, *(column.take(positions) for column in self[1:]))
 
-    def sizes(self) -> np.ndarray:
-        """Each person's number of events."""
-        return np.bincount(self.owners, minlength=self.people).astype(np.int32)
+    def sizes(self, events: np.ndarray | None = None) -> np.ndarray:
+        """Each person's number of events, or of some of them."""
+        return np.bincount(self.owners, events, self.people).astype(np.int32)
 
 
 def history_of(timelines: pa.RecordBatch, index_days: np.ndarray, design: Design) -> History:

@@ -19,6 +19,7 @@ _VERDICTS = {
     "fail": "Diagnostics fail",
 }
 _ADVICE = {
+    ("rare_codes", "fail"): "Rare codes that go with the outcome are commoner in one arm. Name them under covariates.",
     ("balance", "fail"): (
         "Balance fails: the arms still differ{worst}. Add what differs under `covariates` or `exact`, or choose a "
         "closer comparator."

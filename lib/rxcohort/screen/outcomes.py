@@ -26,9 +26,11 @@ def outcome_groups(codes: pd.DataFrame, hierarchy: pd.DataFrame | None, chosen: 
         above = hierarchy[hierarchy["code_id"].isin(leaves["code_id"]) & ~hierarchy["level"].isin(["code", "concept"])]
         parts.append(above.assign(outcome=above["ancestor"], name=above["name"].fillna(above["ancestor"])))
     pairs = pd.concat([part[["level", "outcome", "name", "code_id"]] for part in parts]).sort_values("code_id")
-    groups = pairs.groupby(["level", "outcome"], as_index=False).agg(
-        outcome_name=("name", "min"), code_ids=("code_id", lambda ids: tuple(dict.fromkeys(ids)))
-    )
+    pairs = pairs.drop_duplicates(["level", "outcome", "code_id"]).sort_values(["level", "outcome"], kind="stable")
+    is_first = ~pairs.duplicated(["level", "outcome"]).to_numpy()
+    held = np.split(pairs["code_id"].to_numpy(), np.flatnonzero(is_first)[1:])
+    groups = pairs[is_first].rename(columns={"name": "outcome_name"}).reset_index(drop=True)
+    groups["code_ids"] = [tuple(ids.tolist()) for ids in held]
     groups["calibrates"] = groups["code_ids"].isin(set(groups["code_ids"][groups["level"] == "group"]))
     order = groups["level"].map({level: n for n, level in enumerate(_FINEST_FIRST)}).fillna(len(_FINEST_FIRST))
     groups = groups.iloc[np.argsort(order.to_numpy(), kind="stable")].drop_duplicates("code_ids")

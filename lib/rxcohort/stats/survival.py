@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
-_LARGEST_LOG_RATIO = 100.0
+_MOST_STEPS, _LAST_STEP = 200, 1e-12
 
 
 class Exit(IntEnum):
@@ -21,6 +20,9 @@ class Exit(IntEnum):
     CENSORED = 0
     EVENT = 1
     DEATH = 2
+
+
+_EXITS = len(Exit)
 
 
 class RiskTable(NamedTuple):
@@ -56,8 +58,7 @@ class Influence(NamedTuple):
         self, days: np.ndarray, exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, clusters: np.ndarray
     ) -> float:
         """The part of the variance that whole `clusters`, numbered from 0, bring."""
-        reached = np.searchsorted(self.steps, np.arange(days.max(initial=0) + 1), side="right")
-        return _clustered_squares(self.residuals, reached, days, exits, arm, weight, clusters)
+        return _clustered_squares(self.residuals, self.steps, days, exits, arm, weight, clusters)
 
 
 class Estimate(NamedTuple):
@@ -117,7 +118,7 @@ def total_by_day(
 @numba.njit(cache=True, nogil=True)
 def _clustered_squares(
     residuals: np.ndarray,
-    reached: np.ndarray,
+    steps: np.ndarray,
     days: np.ndarray,
     exits: np.ndarray,
     arm: np.ndarray,
@@ -125,6 +126,11 @@ def _clustered_squares(
     clusters: np.ndarray,
 ) -> float:
     sums = np.zeros(clusters.max() + 1 if len(clusters) else 0)
+    reached = np.zeros(days.max() + 2 if len(days) else 1, np.int32)
+    for step in steps:
+        reached[min(step, len(reached) - 1)] += 1
+    for day in range(1, len(reached)):
+        reached[day] += reached[day - 1]
     for row, day in enumerate(days):
         sums[clusters[row]] += weight[row] * residuals[arm[row], exits[row], reached[day]]
     return np.square(sums).sum()
@@ -135,35 +141,47 @@ def fit_cox(table: RiskTable) -> CoxFit | None:
 
     None when it has no maximum: each arm needs an event on a day when the other still has somebody at risk.
     """
-    has_event = table.event_weight.sum(axis=0) > 0
-    at_risk = np.ascontiguousarray(table.at_risk[:, has_event], dtype=np.float64)
-    event_weight = np.ascontiguousarray(table.event_weight[:, has_event], dtype=np.float64)
-    ties = table.events.sum(axis=0)[has_event].astype(np.int64)
+    days = np.flatnonzero(table.event_weight.sum(axis=0) > 0)
+    at_risk, event_weight = (np.float64(each.take(days, axis=1)) for each in (table.at_risk, table.event_weight))
     if not ((event_weight > 0) & (at_risk[::-1] > 0)).any(axis=1).all():
         return None
-    day_weight = event_weight.sum(axis=0)
+    ties = table.events.take(days, axis=1).sum(axis=0, dtype=np.int64)
+    log_ratio, information, trend, residuals = _solve_cox(at_risk, event_weight, ties)
+    of_ratio, of_trend = (Influence(table.days[days], each) for each in residuals)
+    return CoxFit(Estimate(log_ratio, of_ratio), information, Estimate(trend, of_trend))
 
-    def score(log_ratio: float) -> float:
-        share = _efron_means(at_risk, event_weight, ties, np.exp(log_ratio))[0]
-        return (event_weight[1] - day_weight * share).sum()
 
-    log_ratio = brentq(score, -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO, xtol=1e-13)
-    means = _efron_means(at_risk, event_weight, ties, np.exp(log_ratio))
-    share, variance = means[:2]
-    survivor_cost, event_cost = day_weight * means[2:].reshape(2, 2, -1)
-    information = day_weight * variance
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _solve_cox(
+    at_risk: np.ndarray, event_weight: np.ndarray, ties: np.ndarray
+) -> tuple[float, float, float, np.ndarray]:
+    """The log ratio, its information, the score of a trend, and the `Influence.residuals` of the first and the last."""
+    day_weight, log_ratio, low, high = event_weight[0] + event_weight[1], 0.0, -np.inf, np.inf
+    for _ in range(_MOST_STEPS):
+        means = _efron_means(at_risk, event_weight, ties, np.exp(log_ratio))
+        scores, information = event_weight[1] - day_weight * means[0], day_weight * means[1]
+        step = min(max(scores.sum() / information.sum(), -2.0), 2.0)
+        if min(abs(step), high - low) < _LAST_STEP:
+            break
+        # Newton's step, unless it leaves the interval that is known to hold the root.
+        low, high = (log_ratio, high) if step > 0 else (low, log_ratio)
+        log_ratio = log_ratio + step if low < log_ratio + step < high else (low + high) / 2
 
-    def influence(factors: np.ndarray) -> Influence:
-        """That of the score in which each day counts by its factor."""
-        residuals = np.zeros((2, len(Exit), len(ties) + 1))
-        residuals[:, :, 1:] = -np.cumsum(factors * survivor_cost, axis=1)[:, None]
-        residuals[:, Exit.EVENT, 1:] += factors * (survivor_cost - event_cost + np.arange(2)[:, None] - share)
-        return Influence(table.days[has_event], residuals)
-
-    progress = (day_weight.cumsum() - day_weight / 2) / day_weight.sum()
-    progress -= np.average(progress, weights=information)
-    trend = Estimate(progress @ (event_weight[1] - day_weight * share), influence(progress))
-    return CoxFit(Estimate(log_ratio, influence(1 / information.sum())), float(information.sum()), trend)
+    total_information, progress = information.sum(), (day_weight.cumsum() - day_weight / 2) / day_weight.sum()
+    progress -= (progress * information).sum() / total_information
+    residuals = np.zeros((2, 2, _EXITS, len(ties) + 1))
+    for estimate in range(2):
+        for arm in range(2):
+            so_far = 0.0
+            for day in range(len(ties)):
+                factor = progress[day] if estimate else 1 / total_information
+                survivor_cost, event_cost = day_weight[day] * means[2 + arm, day], day_weight[day] * means[4 + arm, day]
+                so_far -= factor * survivor_cost
+                residuals[estimate, arm, :, day + 1] = so_far
+                residuals[estimate, arm, Exit.EVENT.value, day + 1] += factor * (
+                    survivor_cost - event_cost + arm - means[0, day]
+                )
+    return log_ratio, total_information, (progress * scores).sum(), residuals
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")

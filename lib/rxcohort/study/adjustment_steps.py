@@ -35,7 +35,8 @@ def score_members(study: Study, store: Store) -> None:
         require_embedded_systems(study.codes, of_codes, period_of(study, members)[:2])
         embedder = Embedder(study.design, embedded, fit_choice_space(sample, embedded))
     propensity = fit_propensity(sample, labels)
-    store.write(tables.PROPENSITY_MODEL, propensity.describe(sample.members, labels))
+    if not study.is_variant:
+        store.write(tables.PROPENSITY_MODEL, propensity.describe(sample.members, labels))
     store.write(tables.PROFILES, profile_members(members, propensity, propensity.leading_columns(sample), embedder))
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numba import njit
 
 from rxcohort.claims.timelines import list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import list_matrix, values
@@ -104,18 +105,12 @@ class Chunk:
         own = self._rebalanced.get(analysis.outcome) if METHODS[method].is_balanced else None
         given, cells, before = self._once(("weights", method, own), lambda: self._sliced(method, own))
         cases, onsets = self.cases(analysis)
-        is_out = np.zeros(len(given), bool) if stratum is None else self._levels[:, stratum.by] != stratum.level
-        is_out[cases[onsets < self._first_day]] = True
-        if not is_out.any():
+        earlier = cases[onsets < self._first_day]
+        if stratum is None and not len(earlier):
             return given
-        weights = np.where(is_out, 0, given)
-        if method == CRUDE:
-            return weights
-        after = np.bincount(cells, weights, before.size).reshape(-1, 2)
-        # A slice that never had both arms has no balance to restore.
-        shares = np.divide(after, before, out=np.ones_like(after), where=before.all(axis=1, keepdims=True))
-        scales = np.divide(shares[:, 1], shares[:, 0], out=np.zeros(len(shares)), where=shares[:, 0] > 0)
-        return weights * np.column_stack([scales, shares[:, 0] > 0]).take(cells)
+        weights = given.copy() if stratum is None else given * (self._levels[:, stratum.by] == stratum.level)
+        weights[earlier] = 0
+        return weights if method == CRUDE else _rescaled(weights, cells, before)
 
     def observe(self, analysis: Analysis) -> Observed:
         """Whoever has the outcome before the period's first day leaves on that day, with no event."""
@@ -129,11 +124,9 @@ class Chunk:
                 rows._replace(days=np.minimum(rows.days, last)), analysis, cases[is_counted], onsets[is_counted]
             )
         ends = np.full(len(weights), NEVER, np.int32)
-        ends[cases] = onsets.clip(0)
-        ends = ends[rows.owners] if has_staying else ends
-        days, exits = np.minimum(rows.days, ends), np.where(ends <= rows.days, np.int32(Exit.EVENT), rows.exits)
-        exits[(days < first) | (days > last)] = Exit.CENSORED
-        return rows._replace(days=np.minimum(days, last), exits=exits)
+        ends[cases] = np.maximum(onsets, 0)
+        days, exits = _until(rows.days, rows.exits, ends[rows.owners] if has_staying else ends, first, last)
+        return rows._replace(days=days, exits=exits)
 
     def _without_outcome(self, follow_up: str) -> Observed:
         days, count = values(self.members, f"{follow_up}_days"), len(self.treated)
@@ -192,7 +185,7 @@ class Chunk:
 
     def cases(self, analysis: Analysis) -> tuple[np.ndarray, np.ndarray]:
         """The rows and the onsets of those who have the outcome, at any time."""
-        entries = self._entries.get(analysis.outcome, [])
+        entries = self._entries.get(analysis.outcome, slice(0))
         return self.owners[entries], self.onsets[entries]
 
     def _of_method(self, column: str, method: str) -> np.ndarray:
@@ -202,6 +195,33 @@ class Chunk:
         if key not in self._cache:
             self._cache[key] = make()
         return self._cache[key]
+
+
+@njit(cache=True, nogil=True)
+def _rescaled(weights: np.ndarray, cells: np.ndarray, before: np.ndarray) -> np.ndarray:
+    after, scales = np.zeros(before.size), np.ones(before.size)
+    for person in range(len(weights)):
+        after[cells[person]] += weights[person]
+    for number, (comparators, targets) in enumerate(before):
+        if comparators and targets:  # A slice that never had both arms has no balance to restore.
+            kept = after[2 * number] / comparators
+            scales[2 * number] = after[2 * number + 1] / targets / kept if kept > 0 else 0
+            scales[2 * number + 1] = kept > 0
+    for person in range(len(weights)):
+        weights[person] *= scales[cells[person]]
+    return weights
+
+
+@njit(cache=True, nogil=True)
+def _until(
+    days: np.ndarray, exits: np.ndarray, onsets: np.ndarray, first: int, last: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The day and the `Exit` of rows that end at their onset, if they reach it. Only days `first` to `last` count."""
+    ends, ways = np.empty_like(days), np.empty_like(exits)
+    for row in range(len(days)):
+        day, way = min(days[row], onsets[row]), Exit.EVENT.value if onsets[row] <= days[row] else exits[row]
+        ends[row], ways[row] = min(day, last), way if first <= day <= last else Exit.CENSORED.value
+    return ends, ways
 
 
 class Cohort(NamedTuple):

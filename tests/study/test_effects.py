@@ -170,6 +170,7 @@ def test_calibration_needs_ten_estimable_controls_and_takes_off_their_error():
         ({"balance": "not_evaluated"}, "not_evaluated"),
         ({"null": None, "balance": "fail"}, "fail"),
         ({"equipoise": 0.01}, "fail"),
+        ({"rare": -0.06}, "fail"),
         ({"events": 1}, "not_evaluated"),
         ({"null": Null(0.1, 0, None, (0, 1))}, "not_evaluated"),
         ({"null": Null(1, 0, None, (0.9, 1.1))}, "fail"),

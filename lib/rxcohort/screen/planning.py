@@ -1,11 +1,12 @@
 """Chooses the drugs to screen and their comparators, and divides the work into bounded tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from rxcohort.claims.code_index import DRUGS, EXPOSURES
@@ -80,7 +81,7 @@ def make_plan(timelines: Rows, codes: pd.DataFrame, embeddings: pd.DataFrame, se
     pairs = pairs[has_starts[pairs["drug"]] & has_starts[pairs["comparator"]]]
     is_alternative = pairs["co_use"] < COMPANION_SHARE
     nearer = is_alternative.groupby(pairs["drug"]).cumsum() - is_alternative
-    pairs = pairs.assign(reason=np.where(is_alternative, None, "The two are often taken together."))
+    pairs = pairs.assign(reason=first_that_holds({"The two are often taken together.": ~is_alternative}))
     pairs = pairs[nearer < (MOST_LISTED if settings.comparators else COMPARATORS)]
     reasons = {
         "It is only a comparator.": ~drugs["is_asked"],
@@ -89,7 +90,13 @@ def make_plan(timelines: Rows, codes: pd.DataFrame, embeddings: pd.DataFrame, se
         "It has no new-drug vector.": ~drugs["code_id"].isin(vectors["code_id"]),
         "No other drug has enough starts.": ~drugs.index.isin(pairs["drug"]),
     }
-    return Plan(drugs.assign(reason=np.select([*reasons.values()], [*reasons], None)), drugs_of_code, pairs)
+    return Plan(drugs.assign(reason=first_that_holds(reasons)), drugs_of_code, pairs)
+
+
+def first_that_holds(conditions: Mapping[str, ArrayLike]) -> np.ndarray:
+    """For each row, the name of the first condition that it meets, or None."""
+    holds = np.array([*conditions.values()], bool)
+    return np.array([*conditions, None], object)[np.where(holds.any(axis=0), holds.argmax(axis=0), -1)]
 
 
 def _drug_ids(label: str, entries: list[str], codes: pd.DataFrame) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.errors import UserError
-from rxcohort.screen.planning import NO_COMPARATOR
+from rxcohort.screen.planning import NO_COMPARATOR, first_that_holds
 from rxcohort.stats.shares import count_errors
 from rxcohort.study.scan import FALSE_DISCOVERY_RATE
 
@@ -41,7 +41,7 @@ def weigh_evidence(parts: pd.DataFrame) -> pd.DataFrame:
         COHORT_ONLY: (rows["z"] > _Z) & (own_z < 1),
         SELF_CONTROLLED_ONLY: (own_z > _Z) & (rows["z"] < 1),
     }
-    label, score = np.select([*labels.values()], [*labels], None), np.minimum(rows["z"], own_z)
+    label, score = first_that_holds(labels), np.minimum(rows["z"], own_z)
     limits = (np.exp(log_ratio + side * _Z * error) for side in (0, -1, 1))
     return rows.assign(
         **dict(zip(["self_controlled_ratio", "self_controlled_low", "self_controlled_high"], limits, strict=True)),

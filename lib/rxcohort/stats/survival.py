@@ -142,7 +142,7 @@ def fit_cox(table: RiskTable) -> CoxFit | None:
     None when it has no maximum: each arm needs an event on a day when the other still has somebody at risk.
     """
     days = np.flatnonzero(table.event_weight.sum(axis=0) > 0)
-    at_risk, event_weight = (np.float64(each.take(days, axis=1)) for each in (table.at_risk, table.event_weight))
+    at_risk, event_weight = (each.take(days, axis=1).astype(float) for each in (table.at_risk, table.event_weight))
     if not ((event_weight > 0) & (at_risk[::-1] > 0)).any(axis=1).all():
         return None
     ties = table.events.take(days, axis=1).sum(axis=0, dtype=np.int64)

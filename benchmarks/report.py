@@ -71,9 +71,8 @@ def multiplied(results: Results) -> Results:
         rows = read(table)
         if table.name != "balance":
             return rows
-        return pd.concat(
-            rows.assign(covariate=rows["covariate"].str.replace(", ", f"{n}, ")) for n in range(COPIES)
-        ).drop_duplicates(["method", "covariate"])
+        renamed = (rows.assign(covariate=rows["covariate"].str.replace(", ", f"{n or ''}, ")) for n in range(COPIES))
+        return pd.concat(renamed).drop_duplicates(["method", "covariate"], ignore_index=True)
 
     embeddings = copies(results.read(EMBEDDINGS).query("role == 'indication'"))
     vectors = matrix(embeddings) + np.random.default_rng(0).normal(0, 0.07, matrix(embeddings).shape)
@@ -84,8 +83,7 @@ def multiplied(results: Results) -> Results:
     readers = {**results.readers, **{(name, ""): lambda _, rows=rows: rows.copy() for name, rows in tables.items()}}
     (name, study), studies = next(iter(results.settings.studies.items())), {}
     for n in range(COPIES):
-        # Other drugs, or the studies' counts would be taken for those of the same people.
-        studies[f"study {n}"] = study.model_copy(update={"target": [f"a{n}"], "comparator": [f"b{n}"]})
+        studies[f"study {n}"] = study
         readers |= {
             (t, f"study {n}"): partial(read_study, read)
             for (t, scope), read in results.readers.items()

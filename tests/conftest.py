@@ -33,7 +33,7 @@ def simulated(spark, tmp_path_factory):
 
     conf = simulate(spark, 12_000, 3, tmp_path_factory.mktemp("simulated"))
     settings = yaml.safe_load(conf.read_text())
-    settings["studies"]["bupropion"] |= {"scan": True, "match_check": {"smoking": "tobacco_use_disorder"}, "ratio": 2}
+    settings["studies"]["bupropion"] |= {"scan": True, "match_check": {"smoking": "tobacco_use_disorder"}}
     brief = {"nodes": 4, "sparsity": 0.1, "max_k": 5, "resamples": 5}
     settings["subgroups"] = {"reasons": {"drugs": "bupropion", "outcomes": {"seizure": "seizure"}, **brief}}
     conf.write_text(yaml.safe_dump(settings | {"report": "report"}))

@@ -7,14 +7,19 @@ left out when there is only one. A figure displays itself in a notebook, and has
 from typing import Protocol
 
 from rxcohort.report import Results
-from rxcohort.report.charts import clusters, codes, cohort, effects
+from rxcohort.report.charts import clusters, codes, cohort, design, effects
 from rxcohort.report.charts.figure import Figure
-from rxcohort.report.shareable.findings import Findings, the_one
-from rxcohort.report.shareable.study import Study
+from rxcohort.report.shown.findings import Findings, the_one
+from rxcohort.report.shown.study import Study
 
 
 class Source(Protocol):
     def _results(self) -> Results: ...
+
+
+def time_windows(project: Source, study: str | None = None) -> Figure:
+    """The days that each rule, covariate and follow-up of the design looks at."""
+    return design.design(_findings(project).study(study))
 
 
 def attrition(project: Source, study: str | None = None) -> Figure:
@@ -30,6 +35,11 @@ def propensity_overlap(project: Source, study: str | None = None) -> Figure:
 def balance(project: Source, study: str | None = None) -> Figure:
     """The covariates' standardised differences before and after the primary method."""
     return cohort.balance(_findings(project).study(study))
+
+
+def balance_of_all(project: Source, study: str | None = None) -> Figure:
+    """Every covariate's absolute standardised difference after the primary method, against that before it."""
+    return cohort.balance_of_all(_findings(project).study(study))
 
 
 def patient_map(project: Source, study: str | None = None) -> Figure:
@@ -53,8 +63,23 @@ def forest(project: Source, study: str | None = None, outcome: str | None = None
 
 
 def strata_and_variants(project: Source, study: str | None = None, outcome: str | None = None) -> Figure:
-    """The hazard ratio within each stratum of `effects_by`, and under each of `variants`."""
+    """The hazard ratio within each stratum and period, and under each of `variants`."""
     return effects.strata_and_variants(*_outcome(project, study, outcome))
+
+
+def risks(project: Source, study: str | None = None, outcome: str | None = None) -> Figure:
+    """Each arm's risk by each of `risk_at_days`."""
+    return effects.risks(*_outcome(project, study, outcome))
+
+
+def self_controlled(project: Source, study: str | None = None, outcome: str | None = None) -> Figure:
+    """The case series' rate ratios, beside the cohort's as-treated hazard ratio."""
+    return effects.self_controlled(*_outcome(project, study, outcome))
+
+
+def surveillance(project: Source, study: str | None = None, outcome: str | None = None) -> Figure:
+    """The sequential test's statistic and critical value at each look."""
+    return effects.surveillance(*_outcome(project, study, outcome))
 
 
 def calibration(project: Source, study: str | None = None) -> Figure:
@@ -68,7 +93,7 @@ def scan(project: Source, study: str | None = None) -> Figure:
 
 
 def code_map(project: Source) -> Figure:
-    """The UMAP map of codes, with a search box and names on hover."""
+    """The UMAP map of codes, to search, zoom and browse by neighbours."""
     return codes.code_map(_findings(project).codes)
 
 
@@ -89,11 +114,11 @@ def drug_diagnosis_heat_map(project: Source) -> Figure:
 
 def comparability(project: Source, drug: str | None = None) -> Figure:
     """The similarity of a drug's proposed comparators against their propensity AUC. `drug` is a code or a name."""
-    shareable = _findings(project).codes
-    rows = shareable.comparators
+    shown = _findings(project).codes
+    rows = shown.comparators
     names = {text.casefold(): row.drug_name for row in rows.itertuples() for text in (row.drug, row.drug_name)}
     name = drug and names.get(drug.casefold(), drug)
-    return codes.comparability(shareable, the_one("drug", name, rows["drug_name"].unique().tolist()))
+    return codes.comparability(shown, the_one("drug", name, rows["drug_name"].unique().tolist()))
 
 
 def feature_weights(project: Source, analysis: str | None = None) -> Figure:

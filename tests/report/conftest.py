@@ -4,11 +4,24 @@ import shutil
 import pytest
 
 import rxcohort
+from tests.report import world
+from tests.report.support import in_memory
 
 
 @pytest.fixture(scope="session")
 def results(simulated):
     return rxcohort.open(simulated / "conf.yaml")._results()
+
+
+@pytest.fixture(scope="session")
+def run():
+    """A whole protocol in memory, whose diagnostics pass."""
+    return world.study()
+
+
+@pytest.fixture(scope="session")
+def passed(run):
+    return in_memory(study=run)
 
 
 @pytest.fixture(scope="module")

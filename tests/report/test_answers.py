@@ -11,18 +11,22 @@ import pandas as pd
 import pytest
 
 from rxcohort import UserError, figures
+from rxcohort.cli.summary import print_results
 from rxcohort.cohorts.traits import TRAIT_NAMES
 from rxcohort.report import words
 from rxcohort.report.answers import answer_of
 from rxcohort.report.methods import study_methods
 from rxcohort.report.page import page, tables
-from rxcohort.report.shareable.covariates import named
-from rxcohort.report.shareable.findings import Findings
+from rxcohort.report.shown.covariates import named
+from rxcohort.report.shown.findings import Findings
+from rxcohort.settings.screen import ScreenSettings
 from rxcohort.settings.study import Method, StudySettings
 from rxcohort.study.adjustments import METHODS
 from rxcohort.tables.effects import ESTIMATES, RISKS, STRATUM_ESTIMATES, VARIANT_ESTIMATES
-from rxcohort.tables.study import ATTRITION, MATCHING
-from tests.report.support import altered, in_memory
+from rxcohort.tables.study import ATTRITION, COHORT, MATCHING
+from rxcohort.tables.surveillance import SURVEILLANCE
+from tests.report import world
+from tests.report.support import altered, changed, in_memory, refreshed, with_tables
 from tests.study.support import person, study
 
 pytestmark = pytest.mark.slow
@@ -32,7 +36,7 @@ CALIBRATED = {"calibrated_hazard_ratio": 1.77, "calibrated_ci_low": 1.2, "calibr
 
 
 @pytest.fixture(scope="module")
-def run():
+def plain():
     random, people = np.random.default_rng(0), []
     for drug in "ttccc" * 300:
         events = [(400, drug, 200), (9, random.choice(["ulcer", "rash"], p=[0.6, 0.4] if drug == "t" else [0.4, 0.6]))]
@@ -43,12 +47,8 @@ def run():
 
 
 @pytest.fixture(scope="module")
-def results(run):
-    return in_memory(run)
-
-
-def changed(results, **columns_by_table):
-    return altered(results, lambda name, rows: rows.assign(**columns_by_table.get(name, {})))
+def results(plain):
+    return in_memory(study=plain)
 
 
 def text_of(results):
@@ -59,15 +59,15 @@ def page_of(results):
     return page(Findings(results), "digest", datetime(2020, 1, 1), "4")
 
 
-def test_an_answer_without_controls_claims_nothing_and_says_what_it_lacks(run, results):
-    primary, risk = run.table(ESTIMATES).query("is_primary").iloc[0], run.table(RISKS).iloc[-1]
+def test_an_answer_without_controls_claims_nothing_and_says_what_it_lacks(plain, results):
+    primary, risk = plain.table(ESTIMATES).query("is_primary").iloc[0], plain.table(RISKS).iloc[-1]
     candidates = pd.DataFrame({"rank": [1], "name": "icd10:I50", "entry": "class:I50", "cases": 4321})
-    text = text_of(replace(results, readers={**results.readers, ("control_candidates", "study"): lambda _: candidates}))
+    text = text_of(with_tables(results, control_candidates=candidates))
     assert primary.ci_low > 1 and f"With Tee, the hazard of bleed was {primary.hazard_ratio:.2f} times" in text
     assert "points to" not in text and "the bias that is left has not been measured" in text
     assert "has no negative controls" in text and "must vet first: icd10:I50" in text and "4321" not in text
-    assert f"about {primary.target_people / 600:.0%} of the eligible new users of Tee" in text
-    assert "By day 180" in text and f"risk difference of {1000 * risk.difference:.1f}" in text
+    assert f"about {round(primary.target_people / 15) * 15 / 600:.0%} of the eligible new users of Tee" in text
+    assert "By day 180" in text and f"risk difference was {1000 * risk.difference:.2g} per" in text
     assert "bias analysis" not in text
 
 
@@ -79,20 +79,19 @@ def test_an_answer_without_controls_claims_nothing_and_says_what_it_lacks(run, r
         ("not_evaluated", 1.2, "No direction is claimed, since there are too few events."),
     ],
 )
-def test_the_answer_has_one_ratio_and_a_direction_only_if_it_passes(run, results, verdict, low, claim):
+def test_the_answer_has_one_ratio_and_a_direction_only_if_it_passes(plain, results, verdict, low, claim):
     checks = {"verdict": lambda rows: np.where(rows["diagnostic"] == "minimum_detectable_ratio", verdict, "pass")}
     estimates = CALIBRATED | {"verdict": verdict, "calibrated_ci_low": low}
     text = text_of(changed(results, estimates=estimates, diagnostics=checks))
     assert "was 1.77 times" in text and claim in text and ("points to" in text) == ("points to" in claim)
-    assert f"{run.table(ESTIMATES).query('is_primary')['hazard_ratio'].item():.2f}" not in text
+    assert f"{plain.table(ESTIMATES).query('is_primary')['hazard_ratio'].item():.2f}" not in text
 
 
-def test_the_bias_analysis_and_a_changing_ratio_are_notes(results):
+def test_a_changing_ratio_is_a_note_and_the_bias_analysis_is_not_in_the_answer(results):
     bias = {"bias_adjusted_ratio": 1.11, "bias_adjusted_ci_low": 0.8, "bias_adjusted_ci_high": 1.5}
-    (finding,) = answer_of(Findings(changed(results, estimates=bias | {"proportionality_p": 0.004})), "study").findings
-    notes = " ".join(finding.notes)
-    assert "1.11" not in " ".join(finding.sentences) and "not the answer: if" in notes and "1.11 (95% CI 0.80" in notes
-    assert "not proportional (p = 0.004)" in notes
+    biased = changed(results, estimates=bias | {"proportionality_p": 0.004})
+    assert "1.11" not in text_of(biased) and "not proportional (p = 0.004)" in text_of(biased)
+    assert re.search(r"not the answer: if .* 1\.11 \(95% CI 0\.80", page_of(biased))
     assert "not proportional" not in text_of(changed(results, estimates={"proportionality_p": 0.3}))
 
 
@@ -115,20 +114,21 @@ def test_the_case_series_is_compared_with_the_as_treated_estimate(results, ratio
     assert said in text_of(altered(both, follow_up="intention_to_treat"))
 
 
-def test_the_page_and_its_tables_give_the_further_analyses(run, results):
+def test_the_page_and_its_tables_give_the_further_analyses(plain, results):
     found, html = tables(Findings(results)), page_of(results)
     assert all(found[name] is not None for name in FURTHER)
     for table in STRATUM_ESTIMATES, VARIANT_ESTIMATES:
-        exact = run.table(table)
+        exact = plain.table(table)
         np.testing.assert_allclose(found[table.name]["ci_low"], exact["ci_low"], atol=0.005)
         assert all(
             f"<td>{r.hazard_ratio:.2f} ({r.ci_low:.2f} to {r.ci_high:.2f})</td>" in html for r in exact.itertuples()
         )
-    np.testing.assert_allclose(found["risks"]["difference"], run.table(RISKS)["difference"], atol=1e-5)
-    assert f"<td>{run.table(ESTIMATES).query('is_primary')['e_value'].item():.2f}</td>" in html
+    np.testing.assert_allclose(found["risks"]["difference"], plain.table(RISKS)["difference"], rtol=0.05)
+    assert f"ratio is {plain.table(ESTIMATES).query('is_primary')['e_value'].item():.2f}" in html
     assert "Days 1 to 90" in html and "Self-controlled case series" in html
     project = SimpleNamespace(_results=lambda: results)
-    assert figures.strata_and_variants(project).data["name"].tolist() == ["Everybody", "Female", "Male", "long_grace"]
+    names = ["Everybody", "Female", "Male", "Days 1 to 90", "From day 91", "long_grace"]
+    assert figures.strata_and_variants(project).data["name"].tolist() == names
 
 
 def test_nothing_that_is_written_depends_on_the_effects_of_an_outcome_that_fails(results):
@@ -139,6 +139,8 @@ def test_nothing_that_is_written_depends_on_the_effects_of_an_outcome_that_fails
                 rows = rows.assign(
                     verdict="pass", **{column: rows[column].astype(float) * factor for column in effects}
                 )
+            if name == "period_estimates":
+                return rows.assign(target_people=1000 * factor)
             return rows.assign(verdict=np.where(rows["is_primary"], "fail", "pass")) if name == "estimates" else rows
 
         return altered(results, change, **settings)
@@ -160,17 +162,102 @@ def test_a_stratum_or_variant_that_fails_is_withheld_alone(results):
 
 @pytest.mark.parametrize("outcomes", [{"bleed": "bleed"}, {}])
 @pytest.mark.parametrize("method", get_args(Method))
-def test_every_method_is_reported_with_its_own_attrition(run, method, outcomes):
-    own = run.variant(StudySettings(target="t", comparator="c", common_period=False, method=method, outcomes=outcomes))
-    results = in_memory(own)
+def test_every_method_is_reported_with_its_own_attrition(plain, method, outcomes):
+    own = plain.variant(
+        StudySettings(target="t", comparator="c", common_period=False, method=method, outcomes=outcomes)
+    )
+    results = in_memory(study=own)
     shown = Findings(results).study("study")
-    exact = own.table(ATTRITION).query("arm == 'target'").set_index("step")["people"]
-    counts = shown.attrition.set_index("step")["target_people"].dropna()
-    assert len(counts) and (counts == exact.reindex(counts.index)).sum() >= len(counts) - (not outcomes)
+    exact = own.table(ATTRITION).query("arm == 'target'").sort_values("step")["people"]
+    assert np.abs(shown.attrition["target_people"][1 : len(exact) + 1].to_numpy(int) - exact).max() <= 7
     assert ("After matching" in page_of(results)) == METHODS[method].is_matching
     assert ("Matching was exact" in " ".join(study_methods(shown))) == METHODS[method].is_matching
     with pytest.raises(UserError, match=r"no strata or variants|no outcome"):
         figures.strata_and_variants(SimpleNamespace(_results=lambda: results))
+
+
+def test_a_passed_study_says_so_and_claims_a_direction(passed):
+    finding = answer_of(Findings(passed), "study").findings[0]
+    assert finding.headline.startswith("Credible") and finding.claim.startswith("This points to a higher hazard")
+    assert {verdict for _, verdict in finding.checks} == {"pass"}
+
+
+def test_a_new_code_that_is_nearly_confined_to_one_arm_is_named(passed):
+    def warning(results):
+        return "".join(each for each in answer_of(Findings(results), "study").warnings if "hardly ever" in each)
+
+    assert "Hypertensive heart and chronic kidney disease" in warning(passed) and "`exclude_covariates`" in warning(
+        passed
+    )
+    assert f"({world.ALMOST_CONFINED})" in warning(passed) and world.DIABETES not in warning(passed)
+    assert not warning(changed(passed, balance={"excluded": True}))
+    assert not warning(replace(passed, settings=passed.settings.model_copy(update={"min_cell_count": 500})))
+
+
+def test_rare_codes_that_fail_say_what_to_do(passed):
+    def change(name, rows):
+        if name == "diagnostics":
+            rare = rows[rows["diagnostic"] == "equipoise"].assign(diagnostic="rare_codes", value=0.3, verdict="fail")
+            return pd.concat([rows[rows["diagnostic"] != "rare_codes"], rare[rare["method"] == "overlap"]])
+        return rows.assign(verdict="fail") if name == "estimates" else rows
+
+    assert "Name the disease that they stand for under `covariates`" in text_of(altered(passed, change))
+    assert "<td>0.3</td>" in page_of(altered(passed, change))
+
+
+def test_a_refreshed_study_without_a_plan_claims_nothing_and_says_how_to_get_a_claim(passed, capsys):
+    results = refreshed(passed)
+    print_results(SimpleNamespace(_results=lambda: results), ())
+    for text in capsys.readouterr().out, answer_of(Findings(results), "study").html, page_of(results):
+        assert "points to" not in text and "looked at repeatedly without a sequential test" in text
+        assert "repeated look: look 3" in text and re.search("plan a sequential test under .*surveillance", text)
+
+
+@pytest.mark.parametrize(
+    ("last", "columns", "said"),
+    [
+        ("signal", {}, "signalled at look 3, on data through 2020-09-28. This points to a higher hazard"),
+        ("signal", {"calibrated": False}, "is no finding"),
+        ("signal", {"verdict": "not_evaluated"}, "is no finding"),
+        ("continue", {}, "has not signalled at look 3"),
+        ("continue", {"verdict": "fail"}, "That look tested nothing"),
+        ("ended", {}, "ended without a signal"),
+    ],
+)
+def test_with_a_plan_the_claim_rests_on_the_sequential_test_and_not_on_the_interval(passed, last, columns, said):
+    answer = answer_of(Findings(refreshed(passed, ["continue", "continue", last], **columns)), "study")
+    tested, untested = answer.findings
+    assert said in tested.claim and ("points to" in answer.text) == ("points to" in said)
+    assert "about 135 of its 400 planned events" in answer.text and "not corrected for repeated" in tested.sentences[0]
+    assert "without a sequential test" in untested.claim and "claimed for pancreatitis." in answer.text
+
+
+def test_a_signal_is_told_after_the_estimate_has_failed_or_the_design_has_changed(passed):
+    signalled = refreshed(passed, ["continue", "continue", "signal"])
+    failed = changed(signalled, estimates={"verdict": "fail"})
+    assert "signalled a higher hazard" in text_of(failed) and "points to" not in text_of(failed)
+    assert "5.68" in page_of(signalled) and ">5.68<" not in page_of(failed)
+
+    rows = signalled.read(SURVEILLANCE, "study")
+    again = pd.concat([rows, rows[:2].assign(series="2")], ignore_index=True)
+    series = pd.DataFrame({"series": ["1", "2"], "is_current": [False, True]})
+    text = text_of(with_tables(signalled, surveillance=again, surveillance_series=series))
+    assert "has not signalled at look 2" in text and "of which 1 signalled" in text
+
+
+def test_the_page_links_to_a_screen_that_has_a_result(results):
+    asked = replace(results, settings=results.settings.model_copy(update={"screen": ScreenSettings()}))
+    html = page_of(with_tables(asked, "", screen=pd.DataFrame({"drug": [*"aab"], "signal": [True, False, False]})))
+    assert "tested 3 pairs of a drug and an outcome, for 2 drugs. Signals: 1." in html and 'href="screen.html"' in html
+    assert "screen.html" not in page_of(asked) and "the screen failed" in page_of(asked)
+
+
+def test_the_methods_give_the_bridged_gaps_the_dates_and_the_code_systems(run, passed):
+    dates = run.rows(COHORT).collect()["index_date"].to_pylist()
+    text = " ".join(study_methods(Findings(refreshed(passed, ["continue"] * 3)).study("study")))
+    assert f"Index dates ran from {min(dates):%Y-%m} to {max(dates):%Y-%m}." in text and "ran to 2020-09-28" in text
+    assert "gaps of up to 45 days were bridged" in text and "systems: icd10 and name" in text
+    assert "up to 400 events of bleed" in text
 
 
 def test_every_method_and_trait_has_a_name():
@@ -206,13 +293,21 @@ def test_the_methods_describe_a_setting_only_if_it_ran(results, setting, said):
     assert "long_grace (grace_days: 90)" in plain and "case series" in plain and "group of codes" in plain
 
 
-def test_a_study_of_format_2_is_described_as_it_was_run(run, results):
+def test_a_study_of_format_2_is_described_as_it_was_run(plain, results):
     def as_then(name, rows):
         if name == "attrition":
             return rows[rows["reason"] != "Matched"]
         return rows.assign(**dict.fromkeys(rows.filter(regex="^bias_|^e_value|^proportionality|^detail").columns))
 
-    new = (*FURTHER, "self_controlled_contrasts", "member_weights", "adjustments", "cautions", "control_candidates")
+    new = (
+        *FURTHER,
+        "self_controlled_contrasts",
+        "member_weights",
+        "adjustments",
+        "cautions",
+        "control_candidates",
+        "subset_balance",
+    )
     then = replace(results, readers={key: read for key, read in results.readers.items() if key[0] not in new})
     then = altered(
         then,
@@ -225,11 +320,11 @@ def test_a_study_of_format_2_is_described_as_it_was_run(run, results):
     html, shown = page_of(then), Findings(then).study("study")
     assert "matched 1:1" in html and "with any matched set of theirs" in html and "only diagnoses" in html
     assert not re.search(
-        "tilted|rescaled within|group of codes|E-values|proportional|could have been given either drug, and", html
+        "tilted|rescaled within|group of codes|E-value|proportional|could have been given either drug, and", html
     )
     assert shown.attrition["reason"].iloc[-1].endswith("Matched, in a set in which nobody had it")
-    matched = run.table(MATCHING).set_index("method").loc["embedding_caliper", "matched_targets"]
-    assert shown.described_people["target_people"][1] == matched
+    matched = plain.table(MATCHING).set_index("method").loc["embedding_caliper", "matched_targets"]
+    assert abs(shown.described_people["after_target"] - matched) <= 7
 
 
 def test_groups_of_codes_have_readable_names():

@@ -3,6 +3,7 @@
 import datetime
 import re
 import shutil
+import stat
 from dataclasses import replace
 from inspect import getmembers, isfunction
 from types import SimpleNamespace
@@ -14,29 +15,23 @@ import yaml
 
 import rxcohort
 from rxcohort import figures
+from rxcohort.cli import main
 from rxcohort.report.answers import answer_of
 from rxcohort.report.folder import Folder
-from rxcohort.report.shareable.findings import Findings
+from rxcohort.report.protocol import protocol
+from rxcohort.report.shown.findings import Findings
 from rxcohort.settings import parse_settings
-from rxcohort.stages.report import publish
 from rxcohort.tables.effects import ESTIMATES
-from tests.report.support import altered
+from tests.report.support import altered, written
 
-#: The simulated study has no strata or variants. test_answers.py draws those.
+#: The simulated study has none of these. test_truth.py draws them.
+FURTHER = ("strata_and_variants", "risks", "self_controlled", "surveillance")
 FIGURES = [
     make
     for name, make in getmembers(figures, isfunction)
-    if make.__module__ == figures.__name__ and name[0] != "_" and make is not figures.strata_and_variants
+    if make.__module__ == figures.__name__ and name[0] != "_" and name not in FURTHER
 ]
 SCRIPT, FORMULA, MARKUP = "<script>alert(1)</script>", "=1+1", r"_$\frac{$ <b>&amp;"
-
-
-def written(results, folder):
-    """The page's file, and the tables beside it by name."""
-    publish(results, Folder(str(folder)), "digest", "4")
-    return folder / "report.html", {
-        path.stem.removeprefix("report_"): pd.read_csv(path) for path in folder.glob("*.csv")
-    }
 
 
 def primary_of(results):
@@ -53,26 +48,15 @@ def with_verdict(verdict):
     )
 
 
-def test_the_page_opens_with_the_answer_asks_for_nothing_and_can_be_searched(simulated, results, visit):
+def test_the_page_opens_with_the_answer_asks_for_nothing(simulated, results, visit):
     page = visit(simulated / "report/report.html")
     first, primary = page.locator("section").first.inner_text(), primary_of(results)
     assert "hazard of seizure differ between new users of bupropion and of escitalopram" in first
     assert f"was {primary.calibrated_hazard_ratio:.2f} times" in first
     assert page.locator("figure").count() == len(FIGURES)
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
-
-    canvas = page.locator("canvas")
-    before = canvas.screenshot()
-    page.get_by_role("searchbox").fill("TOBACCO use")
-    assert page.locator(".map output").inner_text() == "1 found"
-    assert page.locator(".map .found").inner_text() == "tobacco_use_disorder"
-    assert canvas.screenshot() != before
-    place, box = Findings(results).codes.map.iloc[0], canvas.bounding_box()
-    margin = box["width"] * 40 / 1800
-    x, y = margin + place.x * (box["width"] - 2 * margin), margin + (1 - place.y) * (box["height"] - 2 * margin)
-    canvas.hover(position={"x": x, "y": y})
-    near = Findings(results).codes.map.query("(x - @place.x) ** 2 + (y - @place.y) ** 2 < 0.0001")
-    assert page.locator(".tip").inner_text() in set(near["name"])
+    assert "These data are simulated" in page.inner_text("header")
+    assert "escitalopram (study bupropion)" in page.inner_text("#embeddings")
 
 
 def test_the_saved_tables_hold_no_small_count_and_the_tallies_count_the_right_people(simulated, results):
@@ -85,6 +69,7 @@ def test_the_saved_tables_hold_no_small_count_and_the_tallies_count_the_right_pe
 
     project, primary = rxcohort.open(simulated / "conf.yaml"), primary_of(results)
     tallies, scores = (project.table(name).toPandas() for name in ("tallies", "scores"))
+    assert tallies.query("figure == 'everybody'")["people"].tolist() == [12_000] * 2
     exits = tallies.query("figure == 'exits' and arm == 'target'")
     assert (exits["people"].sum(), exits["people"] @ exits["x"]) == (primary.target_people, primary.target_days)
     odds = scores["propensity"] / (1 - scores["propensity"]) * (~scores["treated"]).sum() / scores["treated"].sum()
@@ -109,15 +94,20 @@ def test_names_stay_text(results, tmp_path, visit):
     path, tables = written(altered(results, rename, outcomes=outcomes, unblind=True), tmp_path)
     page = visit(path)
     assert f"hazard of {FORMULA} differ between new users of {SCRIPT} and of {MARKUP}" in page.inner_text("#answers")
-    assert {SCRIPT, MARKUP} <= set(page.locator("svg text").all_text_contents())
+    assert {SCRIPT, MARKUP} <= set(page.locator("th").all_text_contents()) and MARKUP in page.locator(
+        "svg text"
+    ).all_text_contents()
     page.get_by_role("searchbox").fill("</script><script>")
     assert page.locator(".map .found").inner_text() == names["major_depression"]
-    assert page.locator("script").count() == 2 and not page.locator("b").count()
+    assert page.locator("script").count() == 3 and not page.locator("b").count()
     assert set(tables["estimates"]["outcome"]) == {f"'{FORMULA}"}
     assert not any(rows.astype(str).stack().str.startswith("=").any() for rows in tables.values())
 
 
-def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path):
+@pytest.mark.parametrize("is_exact", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path, is_exact):
+    results = replace(results, is_exact=is_exact)
+
     def swap_arms(name, rows):
         """Another result of the same design: the events change arms."""
         rows = with_verdict("fail")(name, rows)
@@ -125,6 +115,8 @@ def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path):
             swapped = rows.assign(target_events=rows["comparator_events"], comparator_events=rows["target_events"])
             swapped[swapped.filter(regex="ratio|ci_|_rate|^rate|_days|^q$|p$").select_dtypes(float).columns] *= 1.7
             return swapped.mask(rows.get("negative_control", rows["outcome"] == ""), rows, axis=0)
+        if name == "censoring":
+            return rows.assign(people=99)
         return rows.assign(survival=0.5, events=99) if name == "survival" else rows
 
     one, tables = written(altered(study_alone(results), with_verdict("fail")), tmp_path / "one")
@@ -137,21 +129,6 @@ def test_a_withheld_estimate_changes_nothing_that_is_written(results, tmp_path):
     assert (
         f"{primary_of(results).calibrated_hazard_ratio:.2f}" in unblinded.text and "Do not rely on it" in unblinded.html
     )
-
-
-def test_a_repeated_look_says_so_and_blinds_the_earlier_ones(results, tmp_path):
-    rows = results.read(ESTIMATES, "bupropion").assign(data_through=datetime.date(2014, 1, 1), verdict="pass")
-    both = (
-        rows.assign(look=1, source_version="a", hazard_ratio=7.77, verdict="fail"),
-        rows.assign(look=2, source_version="b"),
-    )
-    looks = pd.concat(both, ignore_index=True)
-    assert "repeated look" not in answer_of(Findings(results), "bupropion").text
-    twice = replace(results, readers={**study_alone(results).readers, ("looks", "bupropion"): lambda _: looks})
-    path, tables = written(twice, tmp_path)
-    assert "repeated look: look 2" in path.read_text() and "<td>2014-01-01</td><td>withheld</td>" in path.read_text()
-    shown = tables["looks"]
-    assert shown["hazard_ratio"].isna().tolist() == [True, False] and not shown.filter(regex="events|people").size
 
 
 def test_each_figure_is_a_function_that_displays_and_saves(results, tmp_path, visit):
@@ -192,6 +169,52 @@ def test_a_failed_study_shows_no_earlier_result_and_each_report_is_kept(simulate
     assert "The study bupropion has no current result" in page.read_text() and "Map of codes" in page.read_text()
     assert "Table 1" not in page.read_text() and not (tmp_path / "report/report_estimates.csv").exists()
     assert {path.read_text() for path in tmp_path.glob("report/*/report.html")} == {first, page.read_text()}
+
+
+def test_the_exact_edition_is_made_on_request_and_never_in_the_shared_folder(simulated, results, tmp_path):
+    shared = {path: path.read_bytes() for path in (simulated / "report").rglob("*.*") if path.is_file()}
+    main(["report", str(simulated / "conf.yaml"), "--exact", str(tmp_path)])
+    saved = pd.read_csv(tmp_path / "exact_estimates.csv").query("is_primary")
+    assert saved["target_people"].item() == primary_of(results).target_people
+    assert stat.S_IMODE((tmp_path / "exact.html").stat().st_mode) == 0o600
+    (tmp_path / "link").symlink_to(simulated / "report")
+    for folder in simulated / "report", simulated / "report/exact", tmp_path / "link/new":
+        with pytest.raises(rxcohort.UserError, match="is for sharing"):
+            rxcohort.open(simulated / "conf.yaml").exact_report(folder)
+    assert shared == {path: path.read_bytes() for path in (simulated / "report").rglob("*.*") if path.is_file()}
+
+
+def test_the_two_editions_never_share_a_folder(tmp_path):
+    shared, exact, now = Folder(str(tmp_path / "shared")), Folder(str(tmp_path / "exact")), datetime.datetime.now()
+    shared.write("page", {}, now)
+    exact.write_exact("page", {})
+    with pytest.raises(rxcohort.UserError, match="holds a report for sharing"):
+        shared.write_exact("page", {})
+    with pytest.raises(rxcohort.UserError, match="holds an exact edition"):
+        exact.write("page", {}, now)
+
+
+def test_the_settings_on_the_page_repeat_the_study(tmp_path):
+    (tmp_path / "drugs.txt").write_text("celecoxib\nrofecoxib\n")
+    study = {"target": {"file": "drugs.txt"}, "comparator": {"codes": "naproxen", "daily_mg": {"min": 500}}}
+    study |= {
+        "outcomes": {"bleed": {"definition": "bleed"}},
+        "require": {"well": {"not": {"codes": "C*", "window": [-365, -1]}}},
+    }
+    study |= {"first_index_date": "2015-10-01", "max_age": 80, "variants": {"all": {"max_age": None}}}
+    study |= {"surveillance": {"events": 100}, "effects_by": "reasons"}
+    definitions = {"ulcer": ["K25*"], "unused": ["I21*"], "bleed": {"codes": "K92*", "with": {"definition": "ulcer"}}}
+    place = {"warehouse": "warehouse", "source": {"path": "secret"}}
+    others = {
+        "seed": 7,
+        "embedding": {"min_people": 9},
+        "subgroups": {"reasons": {"drugs": ["celecoxib", "rofecoxib", "naproxen"]}},
+    }
+    settings = parse_settings(place | others | {"definitions": definitions, "studies": {"s": study}}, tmp_path)
+    text = protocol(settings, "s")
+    again = parse_settings(place | yaml.safe_load(text), tmp_path / "elsewhere")
+    assert all(getattr(again, name) == getattr(settings, name) for name in ("studies", *others))
+    assert "secret" not in text and "unused" not in text
 
 
 def test_a_write_that_fails_leaves_the_earlier_page(tmp_path):

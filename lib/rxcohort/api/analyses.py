@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rxcohort.api.workshop import Workshop
     from rxcohort.report import Results
     from rxcohort.report.answers import Answer
-    from rxcohort.report.shareable.findings import Findings
+    from rxcohort.report.shown.findings import Findings
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class _Analysis:
         searches = searches_of(self.settings) if isinstance(self.settings, StudySettings) else []
         alone = {"studies": {}, "subgroups": {search: project.settings.subgroups[search] for search in searches}}
         alone[self._section] = {self.name: self.settings}
-        self._workshop = project.with_settings(**alone)
+        self._workshop = project.with_settings(screen=None, **alone)
         project.forget_lookup()
         self._workshop.run_scope(self.name)
 
@@ -62,12 +62,17 @@ class _Analysis:
             raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
         return self._workshop.with_settings(report=folder).report_as_published()
 
+    def exact_report(self, to: "str | Path") -> str:
+        """As `report`, but the edition with exact counts, which is not for sharing."""
+        self._published()
+        return self._workshop.exact_report(str(to), is_updated_first=False)
+
     def _results(self) -> "Results":
         self._published()
         return self._workshop.results()
 
     def _findings(self) -> "Findings":
-        from rxcohort.report.shareable.findings import Findings
+        from rxcohort.report.shown.findings import Findings
 
         return Findings(self._results())
 
@@ -115,8 +120,10 @@ class Subgroups(_Analysis):
         return f"<p>{escape(finding)}</p>{clusters.to_html(index=False, border=0)}"
 
     def _describe(self) -> tuple[str, "pd.DataFrame"]:
-        found = self._findings().analysis(self.name)
-        return f"{self.name}: {found.summary['finding']}", found.clusters[["cluster", "label", "people", "stability"]]
+        findings = self._findings()
+        found, small = findings.analysis(self.name), findings.small
+        clusters = found.clusters.assign(people=[*map(small.text, found.clusters["people"])])
+        return f"{self.name}: {found.summary['finding']} {small.note}", clusters
 
 
 def _define(settings: Settings, section: str, name: str, options: Mapping[str, Any], folder: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rxcohort.claims.intake.source import Source
 from rxcohort.errors import UserError
 from rxcohort.locations import names_below
 from rxcohort.platforms import require_safe_output
-from rxcohort.report.folder import PAGE
+from rxcohort.report.folder import EXACT_PAGE, PAGE
 from rxcohort.settings import Settings
 from rxcohort.warehouse import is_table_name
 
@@ -29,6 +29,13 @@ def check_report(settings: Settings, spark: SparkSession) -> None:
     if _would_be_read(settings, spark, settings.report, [PAGE, "report_quality.csv"]):
         raise UserError(f"report: {settings.report} is a folder that the source reads. Give another folder.")
     require_safe_output(spark, settings.report, has_people=False)
+
+
+def check_exact_report(settings: Settings, spark: SparkSession, folder: str) -> None:
+    """Refuse an exact edition in the folder that is shared, or where patient-level files may not be."""
+    if names_below(settings.report, folder) is not None:
+        raise UserError(f"{folder} is in the report's folder, which is for sharing. Give the exact edition another.")
+    check_export(settings, lambda: spark, folder, [EXACT_PAGE, "exact_quality.csv"])
 
 
 def _would_be_read(settings: Settings, spark: SparkSession, folder: str, files: Sequence[str]) -> bool:

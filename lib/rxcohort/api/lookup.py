@@ -11,7 +11,8 @@ from rxcohort.claims.timelines import EMBEDDED_KINDS
 from rxcohort.embedding.shortlist import shortlist
 from rxcohort.embedding.vectors import nearest
 from rxcohort.errors import UserError
-from rxcohort.report.privacy import is_small
+from rxcohort.report.small_counts import SmallCounts
+from rxcohort.shares import LEAST
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION, NEW_DRUG
 from rxcohort.tables.evaluation import INDICATIONS
@@ -19,6 +20,7 @@ from rxcohort.tables.table import Table
 
 MOST_MATCHES = 200
 _CODE = ["kind", "system", "code"]
+is_small = SmallCounts(LEAST).is_small
 
 
 class Lookup:

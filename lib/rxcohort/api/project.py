@@ -68,6 +68,10 @@ class Project:
         """Bring everything up to date, and return the location of `report.html`."""
         return self._workshop.report()
 
+    def exact_report(self, to: Location) -> str:
+        """Bring everything up to date, and also write the edition with exact counts, which is not for sharing."""
+        return self._workshop.exact_report(os.fspath(to), is_updated_first=True)
+
     def tables(self) -> list[str]:
         """The names of the published tables."""
         return self._workshop.published().names

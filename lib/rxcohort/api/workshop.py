@@ -4,16 +4,18 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from rxcohort.api.destinations import check_report
+from rxcohort.api.destinations import check_exact_report, check_report
 from rxcohort.api.lookup import Lookup
 from rxcohort.api.published import Published
 from rxcohort.embedding.comparators import propose_comparators
 from rxcohort.embedding.shortlist import SHORTLIST
 from rxcohort.errors import UserError, did_you_mean
+from rxcohort.locations import resolve_output
 from rxcohort.report import Results
 from rxcohort.session import explained_failures, run_properties
 from rxcohort.settings import Settings
@@ -22,7 +24,7 @@ from rxcohort.stages.guards import refuse_another_source
 from rxcohort.stages.ingest import covered_timelines
 from rxcohort.stages.plan import plan, usual_stages
 from rxcohort.stages.refresh import refresh
-from rxcohort.stages.report import current_results, write_report
+from rxcohort.stages.report import current_results, write_exact_report, write_report
 from rxcohort.stages.runner import Run, run_steps
 from rxcohort.stages.step import Step
 from rxcohort.tables.definitions import DEFINITION_CAUTIONS, INCIDENCE
@@ -72,6 +74,12 @@ class Workshop:
 
     def report_as_published(self) -> str:
         return self._with_report(lambda warehouse: None)
+
+    def exact_report(self, to: str, is_updated_first: bool) -> str:
+        check_exact_report(self.settings, self.spark(), folder := resolve_output(to, Path()))
+        if is_updated_first:
+            self.report()
+        return write_exact_report(self._warehouse(), self.settings, self._steps, folder)
 
     def definitions(self) -> pd.DataFrame:
         if not any(step.stage == DEFINITIONS for step in self._steps):

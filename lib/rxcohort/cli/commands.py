@@ -23,7 +23,6 @@ STAGES = {
     "study": "Run the cohort studies.",
     "screen": "Screen every drug against every outcome, and rank the signals.",
     "subgroups": "Find subgroups of a drug's users.",
-    "report": "Bring everything up to date, and write report.html.",
 }
 
 app = typer.Typer(
@@ -93,6 +92,22 @@ def refresh(
         from rxcohort.cli.summary import print_results
 
         print_results(project.refresh(accept_shrinkage), ())
+
+
+@app.command()
+def report(
+    conf: Conf,
+    exact: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Also write an edition with exact counts, not for sharing.")
+    ] = None,
+) -> None:
+    """Bring everything up to date, and write report.html."""
+    if exact is None:
+        _run(conf, "report")
+    else:
+        project = api.open(conf)
+        with spark_session(project.settings.spark):
+            project.exact_report(exact)
 
 
 def _add_stage_command(stage: str, summary: str) -> None:

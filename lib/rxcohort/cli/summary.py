@@ -6,16 +6,16 @@ from typing import Any
 import pandas as pd
 
 from rxcohort.api import Project
+from rxcohort.api.lookup import is_small
 from rxcohort.cli.printing import print_lookup, print_table
-from rxcohort.report import Results
 from rxcohort.report.answers import answer_of
-from rxcohort.report.privacy import LEAST, is_small
-from rxcohort.report.shareable.findings import Findings
-from rxcohort.report.shareable.study import Study
+from rxcohort.report.shown.findings import Findings
+from rxcohort.report.shown.study import Study
+from rxcohort.report.small_counts import SmallCounts
 from rxcohort.study.adjustments import METHODS
 from rxcohort.tables.comparators import COMPARATORS
 from rxcohort.tables.definitions import DEFINITION_CAUTIONS, INCIDENCE
-from rxcohort.tables.effects import ESTIMATES, SCAN
+from rxcohort.tables.effects import ESTIMATES
 from rxcohort.tables.evaluation import EVALUATION
 
 _RATIO = "hazard ratio (95% CI)"
@@ -29,7 +29,7 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
     if "evaluate" in stages:
         print_table("evaluation", results.read(EVALUATION)[["score", "roc_auc", "average_precision"]].round(3))
     if "definitions" in stages:
-        _print_incidence(results.read(INCIDENCE), [*project.settings.definitions])
+        _print_incidence(results.read(INCIDENCE), [*project.settings.definitions], results.small_counts)
         print("", *results.read(DEFINITION_CAUTIONS)["caution"], sep="\n")
     if "comparators" in stages:
         _print_comparators(results.read(COMPARATORS))
@@ -38,7 +38,7 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
     findings = Findings(results)
     for name, study in findings.studies.items():
         _print_methods(study)
-        _print_scan(results, study)
+        _print_scan(study)
         print(f"\n{answer_of(findings, name).text}")
 
 
@@ -56,24 +56,21 @@ def print_demo(project: Project, truth: dict[str, Any]) -> None:
         print_table(f"Bupropion against escitalopram: {outcome}, as treated", table, _CAPTION)
 
 
-def _print_incidence(rows: pd.DataFrame, names: Sequence[str]) -> None:
+def _print_incidence(rows: pd.DataFrame, names: Sequence[str], small: SmallCounts) -> None:
     """Totals, and for a few definitions each one's counts by year, age and sex."""
 
     def totals(rows: pd.DataFrame, key: str) -> pd.DataFrame:
         sums = rows.groupby(key)[["periods", "people", "new_cases", "person_years"]].sum()
-        # Rounded, so that no small count follows from the others.
-        shown = sums.apply(lambda counts: [f"<{LEAST}" if is_small(n) else f"{round(n, -1):,.0f}" for n in counts])
-        rates = 1000 * sums["new_cases"].round(-1) / sums["person_years"]
-        shown["rate"] = rates.map("{:.2f}".format).mask(
-            is_small(sums["new_cases"]) | (sums["person_years"] < LEAST), "-"
-        )
+        shown = sums.apply(lambda counts: [*map(small.text, small.rounded(counts))])
+        rates = pd.Series(1000 * small.rounded(sums["new_cases"]) / small.rounded(sums["person_years"]), sums.index)
+        shown["rate"] = rates.map("{:.2f}".format).mask(rates.isna(), "-")
         return shown.reset_index()
 
     for name in names if len(names) <= _MOST_IN_DETAIL else ():
         own = rows[rows["definition"] == name]
         for key in ("year", "age", "sex") if own["periods"].any() else ():
             print_table(f"{name}, by {key}", totals(own, key))
-    caption = "Counts are rounded to tens; rates are per 1,000 person-years. The table `incidence` has them exactly."
+    caption = f"{small.note} Rates are per 1,000 person-years. The table `incidence` has them exactly."
     if len(rows):
         print_table("All years", totals(rows, "definition"), caption)
 
@@ -88,18 +85,19 @@ def _print_comparators(rows: pd.DataFrame) -> None:
 
 
 def _print_methods(study: Study) -> None:
+    caption = f"{_CAPTION}. {study.small.note} A dash is a count that is small or withheld."
     for (outcome, follow_up), rows in _under_primary_follow_up(study.estimates).groupby(["outcome", "follow_up"]):
         table = _describe(rows).assign(verdict=rows["verdict"])
         table.loc[rows["withheld"], _RATIO] = "withheld"
-        print_table(f"{study.name}: {outcome}, {follow_up.replace('_', ' ')}", table, _CAPTION)
+        print_table(f"{study.name}: {outcome}, {follow_up.replace('_', ' ')}", table, caption)
         checks = study.diagnostics.merge(rows[["outcome", "method", "follow_up"]])
         for method, failed in checks[checks["verdict"] == "fail"].groupby("method"):
             print(f"{method} fails: {', '.join(failed['diagnostic'])}")
 
 
-def _print_scan(results: Results, study: Study) -> None:
-    if results.has(SCAN, study.name):
-        signals = results.read(SCAN, study.name).query("signal and verdict != 'fail'")
+def _print_scan(study: Study) -> None:
+    if study.settings.scan and len(study.scan):
+        signals = study.scan.query("signal and verdict != 'fail'")
         reasons = signals["likely_reason"].astype("boolean").sum()
         likely = f", of which {reasons} may be reasons for a drug" * bool(reasons)
         count = f"{len(signals)}{likely}"
@@ -126,7 +124,7 @@ def _describe(estimates: pd.DataFrame) -> pd.DataFrame:
 
 
 def _counts(target: int, comparator: int) -> str:
-    return "-" if pd.isna(target) else f"{target:,} / {comparator:,}"
+    return " / ".join("-" if pd.isna(count) else f"{count:,}" for count in (target, comparator))
 
 
 def _interval(value: float, low: float, high: float) -> str:

@@ -1,4 +1,4 @@
-"""The report: `results` are made `shareable`, drawn as `charts`, put into words, and laid out as a `page`."""
+"""The report: exact `results` become what is `shown`, which is put into words, tables and `charts`, on one `page`."""
 
 from rxcohort.report.results import Results
 

@@ -1,25 +1,24 @@
 """A study's answer in plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from rxcohort.report import words
-from rxcohort.report.shareable import SHOWN_ARMS
-from rxcohort.report.shareable.findings import Findings
-from rxcohort.report.shareable.study import Study
+from rxcohort.report.shown import SHOWN_ARMS
+from rxcohort.report.shown.findings import Findings
+from rxcohort.report.shown.study import Study
 from rxcohort.report.templating import render
 from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 
 _VERDICTS = {
-    "pass": "All diagnostics pass",
-    "not_evaluated": "No diagnostic fails, but not all could be judged",
-    "fail": "Diagnostics fail",
+    "pass": "Credible: all diagnostics pass",
+    "not_evaluated": "Not yet credible: no diagnostic fails, but not all pass",
+    "fail": "Not credible: diagnostics fail",
 }
 _ADVICE = {
-    ("rare_codes", "fail"): "Rare codes that go with the outcome are commoner in one arm. Name them under covariates.",
     ("balance", "fail"): (
         "Balance fails: the arms still differ{worst}. Add what differs under `covariates` or `exact`, or choose a "
         "closer comparator."
@@ -35,6 +34,10 @@ _ADVICE = {
     ("systematic_error", "fail"): (
         "Systematic error fails: the negative controls show bias that adjustment did not remove. Try a closer "
         "comparator, or `require` the indication that the drugs share."
+    ),
+    ("rare_codes", "fail"): (
+        "Rare codes fail: taken together, they differ between the arms and foretell the outcome. Name the disease that "
+        "they stand for under `covariates`."
     ),
 }
 _DOUBTS = {
@@ -69,9 +72,14 @@ class Finding(NamedTuple):
     verdict: str
     """`pass`, `fail`, `not_evaluated`, or empty if there is no estimate to judge."""
     headline: str
-    sentences: list[str]
-    notes: list[str]
+    """Whether to believe it."""
+    claim: str
+    """What may be concluded, or why nothing may."""
+    sentences: Sequence[str] = ()
+    notes: Sequence[str] = ()
     """What qualifies the estimate, and what to try if a diagnostic fails."""
+    checks: Sequence[tuple[str, str]] = ()
+    """The name and the verdict of each diagnostic."""
 
 
 @dataclass(repr=False)
@@ -82,8 +90,8 @@ class Answer:
 
     @property
     def text(self) -> str:
-        parts = [[f.question, f"{f.headline}.", " ".join(f.sentences), *f.notes] for f in self.findings]
-        return "\n\n".join([*("\n".join(part) for part in parts), *self.warnings])
+        parts = [[f.question, f"{f.headline}.", f.claim, " ".join(f.sentences), *f.notes] for f in self.findings]
+        return "\n\n".join([*("\n".join(filter(None, part)) for part in parts), *self.warnings])
 
     @property
     def html(self) -> str:
@@ -101,54 +109,98 @@ def answer_of(findings: Findings, name: str) -> Answer:
         settings = findings.settings.studies[name]
         question = " against ".join(words.shorten(", ".join(settings.drugs(side)), 80) for side in SHOWN_ARMS)
         why = "It failed, or has not been run since its settings or data changed. Earlier results are not shown."
-        return Answer(name, [Finding("", question, "", f"The study {name} has no current result", [why], [])])
+        return Answer(name, [Finding("", question, "", f"The study {name} has no current result", why)])
     study = findings.study(name)
     if study.primary.empty:
         question = f"Can new users of {study.drugs['target']} be compared with those of {study.drugs['comparator']}?"
         why = "The study builds and balances its cohort, but estimates no effect."
-        return Answer(name, [Finding("", question, "", "No outcome is named", [why], [])], _warnings(study))
+        return Answer(name, [Finding("", question, "", "No outcome is named", why)], _warnings(study))
     return Answer(name, [_finding(study, row) for row in study.primary.itertuples()], _warnings(study))
 
 
 def _finding(study: Study, row: Any) -> Finding:
     target, comparator = study.drugs.values()
     question = f"Does the hazard of {row.outcome} differ between new users of {target} and of {comparator}?"
-    checks = study.diagnostics.query(
-        "outcome == @row.outcome and method == @row.method and follow_up == @row.follow_up"
-    )
+    checks, headline = study.primary_diagnostics(row.outcome), _VERDICTS[row.verdict]
+    verdicts = [(words.DIAGNOSTICS[check.diagnostic], check.verdict) for check in checks.itertuples()]
+    looks = study.rows_of("surveillance", row.outcome)
     advice = [
         _ADVICE[check.diagnostic, check.verdict].format(worst=f', most in "{check.detail}"' * bool(check.detail))
         for check in checks[checks["verdict"] == "fail"].itertuples()
     ]
     if row.withheld:
         why = "The estimate is withheld, so that the design can be mended without knowing the result."
-        return Finding(row.outcome, question, row.verdict, _VERDICTS[row.verdict], [why], advice)
-    sentences = [*_estimate(study, row, checks), _population(study, row), _counts(study, row)]
+        claim, *rest = [*_sequential_test(study, row, looks), why] if len(looks) else [why]
+        return Finding(
+            row.outcome, question, row.verdict, headline, claim, (), [" ".join(rest)] * bool(rest) + advice, verdicts
+        )
+    claim, *plan = _sequential_test(study, row, looks) if len(looks) else [_claim(study, row, checks)]
+    sentences = [_estimate(study, row), *plan, _counts(study, row), _population(study, row)]
     notes = [*advice, *_risk_difference(study, row), *_qualifications(study, row)]
-    return Finding(row.outcome, question, row.verdict, _VERDICTS[row.verdict], [*filter(None, sentences)], notes)
+    return Finding(row.outcome, question, row.verdict, headline, claim, sentences, notes, verdicts)
 
 
-def _estimate(study: Study, row: Any, checks: pd.DataFrame) -> Iterator[str]:
-    """The one ratio of the answer, and what may be concluded from it."""
+def _claim(study: Study, row: Any, checks: pd.DataFrame) -> str:
+    """What a study may conclude from its interval."""
+    if row.verdict == "fail":
+        return (
+            "No direction is claimed. This estimate is shown only because the settings unblind it. Do not rely on it."
+        )
     if pd.isna(row.hazard_ratio):
-        yield "The hazard ratio is not estimable, as happens when an arm has no events."
-        return
-    target, comparator = study.drugs.values()
-    prefix = "calibrated_" * bool(pd.notna(row.calibrated_hazard_ratio))
-    basis = "calibrated on the negative controls" if prefix else "not calibrated"
+        return "No direction is claimed."
+    if row.verdict == "pass" and row.calibrated_side in _DIRECTIONS and not _is_repeated(study):
+        return f"This points to a {_DIRECTIONS[row.calibrated_side]} hazard with {study.drugs['target']}."
+    prefix = words.preferred(row)
+    doubts = _DOUBTS | ({} if prefix else {"systematic_error": "the bias that is left has not been measured"})
+    reasons = ["the interval includes 1"] * (getattr(row, f"{prefix}side") == "includes 1")
+    reasons += ["the data have been looked at repeatedly without a sequential test"] * _is_repeated(study)
+    reasons += [doubts[name] for name in checks["diagnostic"][checks["verdict"] == "not_evaluated"]]
+    return f"No direction is claimed, since {words.listed(reasons or [doubts['systematic_error']])}."
+
+
+def _is_repeated(study: Study) -> bool:
+    return bool(len(study.looks) or study.settings.surveillance)
+
+
+def _sequential_test(study: Study, row: Any, looks: pd.DataFrame) -> Iterator[str]:
+    """What the last look of an outcome's series concludes, and then how far its plan has come."""
+    *_, last = looks.itertuples()
+    when, target = f"at look {last.look}, on data through {last.data_through}", study.drugs["target"]
+    if last.status == "signal" and last.verdict == row.verdict == "pass" and last.calibrated:
+        yield f"The sequential test signalled {when}. This points to a higher hazard with {target}."
+    elif last.status == "signal":
+        yield (
+            f"The sequential test signalled a higher hazard with {target} {when}. That calls for a review, but is no "
+            "finding: not all diagnostics pass, so bias may explain it."
+        )
+    elif last.status == "ended":
+        yield f"The sequential test ended without a signal {when}. That does not rule out a small harm."
+    else:
+        idle = " That look tested nothing, since its diagnostics fail." * (last.verdict == "fail")
+        yield f"The sequential test has not signalled {when}, and continues.{idle}"
     yield (
+        f"At that look the test had {_about(study, last.events)} of its {last.planned_events:,} planned events. Its "
+        f"one-sided alpha is {last.alpha:g} for all the looks together."
+    )
+    if others := study.other_series(row.outcome):
+        signalled = [name for name, has_signal in others.items() if has_signal]
+        yield (
+            f"This is series {last.series}; its alpha does not cover the series under other settings"
+            + (f", of which {words.listed(signalled)} signalled." if signalled else ".")
+        )
+
+
+def _estimate(study: Study, row: Any) -> str:
+    """The one ratio of the answer."""
+    if pd.isna(row.hazard_ratio):
+        return "The hazard ratio is not estimable, as happens when an arm has no events."
+    (target, comparator), prefix = study.drugs.values(), words.preferred(row)
+    basis = "calibrated on the negative controls" if prefix else "not calibrated"
+    basis += "; not corrected for repeated looks" * _is_repeated(study)
+    return (
         f"With {target}, the hazard of {row.outcome} was {words.ratio(getattr(row, f'{prefix}hazard_ratio'))} times "
         f"that with {comparator} ({_limits(row, prefix)}; {basis})."
     )
-    if row.verdict == "fail":
-        yield "No direction is claimed. This estimate is shown only because the settings unblind it. Do not rely on it."
-    elif row.verdict == "pass" and row.calibrated_side in _DIRECTIONS:
-        yield f"This points to a {_DIRECTIONS[row.calibrated_side]} hazard with {target}."
-    else:
-        doubts = _DOUBTS | ({} if prefix else {"systematic_error": "the bias that is left has not been measured"})
-        reasons = ["the interval includes 1"] * (getattr(row, f"{prefix}side") == "includes 1")
-        reasons += [doubts[name] for name in checks["diagnostic"][checks["verdict"] == "not_evaluated"]]
-        yield f"No direction is claimed, since {words.listed(reasons or [doubts['systematic_error']])}."
 
 
 def _population(study: Study, row: Any) -> str:
@@ -163,19 +215,23 @@ def _population(study: Study, row: Any) -> str:
 
 def _counts(study: Study, row: Any) -> str:
     if row.few:
-        return "An arm has a count of 10 or fewer, so the counts and limits that would reveal it are hidden."
-    if pd.isna(row.target_events):
-        return ""
+        return (
+            f"An arm has a count under {study.small.threshold}, so the events and limits that would tell it are hidden."
+        )
     arms = [
-        f"{events:,} events{'' if pd.isna(people) else f' among {people:,} people'} with {drug}"
-        for events, people, drug in [
-            (row.target_events, row.target_people, study.drugs["target"]),
-            (row.comparator_events, row.comparator_people, study.drugs["comparator"]),
-        ]
+        f"{_about(study, getattr(row, f'{side}_events'))} events among {_about(study, getattr(row, f'{side}_people'))} "
+        f"people with {drug}"
+        for side, drug in study.drugs.items()
     ]
     way = f"{words.METHODS[row.method]}, {words.FOLLOW_UPS[row.follow_up]}".lower()
     repeats = "; one person can have several events" * (row.outcome in study.settings.recurrent)
     return f"Before weighting there were {' and '.join(arms)} ({way}{repeats})."
+
+
+def _about(study: Study, count: float) -> str:
+    if pd.isna(count):
+        return f"under {study.small.threshold}"
+    return "about " * (not study.small.is_exact) + study.small.text(count)
 
 
 def _risk_difference(study: Study, row: Any) -> Iterator[str]:
@@ -183,15 +239,13 @@ def _risk_difference(study: Study, row: Any) -> Iterator[str]:
     if (risks := study.rows_of("risks", row.outcome)).empty:
         return
     if (known := risks.dropna(subset=["difference", "ci_low"])).empty:
-        yield "No risk difference is given: it is not estimable, or would reveal a count of 10 or fewer."
+        yield "No risk difference is given: it is not estimable, or would tell a small count."
         return
-    risk, (target, comparator) = known.iloc[-1], study.drugs.values()
-    one, other, difference, low, high = (
-        words.rate(1000 * risk[name]) for name in ("target_risk", "comparator_risk", "difference", "ci_low", "ci_high")
-    )
+    risk = known.iloc[-1]
+    difference, low, high = (words.rate(1000 * risk[name]) for name in ("difference", "ci_low", "ci_high"))
     yield (
-        f"By day {risk['days']:,} the risk per 1,000 people was {one} with {target} and {other} with {comparator}: a "
-        f"risk difference of {difference} (95% CI {low} to {high}; not calibrated)."
+        f"By day {risk['days']:,} the risk difference was {difference} per 1,000 people, {study.drugs['target']} less "
+        f"{study.drugs['comparator']} (95% CI {low} to {high}; not calibrated)."
     )
 
 
@@ -204,12 +258,17 @@ def _qualifications(study: Study, row: Any) -> Iterator[str]:
         )
     if study.settings.self_controlled:
         yield _AGREEMENTS[study.agreement(row.outcome)]
-    if pd.notna(row.bias_adjusted_ratio):
-        yield (
-            "A bias analysis, which is not the answer: if what the claims miss confounds this outcome as it does the "
-            "negative controls, in proportion to the bias that adjustment removed, the ratio would be "
-            f"{words.ratio(row.bias_adjusted_ratio)} ({_limits(row, 'bias_adjusted_')})."
-        )
+
+
+def bias_analysis(row: Any) -> str:
+    """For the section of an outcome. The answer has one ratio only."""
+    if pd.isna(row.bias_adjusted_ratio):
+        return ""
+    return (
+        "A bias analysis, which is not the answer: if what the claims miss confounds this outcome as it does the "
+        "negative controls, in proportion to the bias that adjustment removed, the ratio would be "
+        f"{words.ratio(row.bias_adjusted_ratio)} ({_limits(row, 'bias_adjusted_')})."
+    )
 
 
 def _limits(row: Any, prefix: str) -> str:
@@ -246,10 +305,16 @@ def _warnings(study: Study) -> list[str]:
             "treatment. One that follows from the choice of drug can bias the estimate, and belongs under "
             "`exclude_covariates`."
         )
-    if len(study.looks):
+    plan = study.settings.surveillance
+    untested = [name for name in study.settings.outcomes if not plan or name not in plan.planned_events([name])]
+    if untested and _is_repeated(study):
+        look = (
+            f"This is a repeated look: look {max(study.looks['look'])} at this question. " if len(study.looks) else ""
+        )
         warnings.append(
-            f"This is a repeated look: look {study.looks['look'].max()} at this question. "
-            "Intervals are not corrected for repeated testing."
+            f"{look}Each look is another chance of a false alarm, so no direction is claimed for "
+            f"{words.listed(untested)}. To get a claim that holds however often the data are refreshed, plan a "
+            "sequential test under `surveillance`, with the number of `events` at which it ends."
         )
     if study.is_from_earlier_run:
         warnings.append(

@@ -2,17 +2,18 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from pathlib import Path
 
 from pyarrow.fs import FileSelector, FileType
 
-from rxcohort.outputs import SHARED, OutputFolder
+from rxcohort.errors import UserError
+from rxcohort.outputs import PRIVATE, SHARED, OutputFolder
 
 log = logging.getLogger(__name__)
 
-PAGE = "report.html"
+PAGE, EXACT_PAGE = "report.html", "exact.html"
 _HEAD_BYTES = 512
 _DATED = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\+*")
 
@@ -29,25 +30,44 @@ class Folder(OutputFolder):
     def write(self, page: str, tables: Mapping[str, bytes | None], made: datetime) -> None:
         """`tables` has None for a file that this report lacks. The page comes last, so it vouches for the rest."""
         files = {name: content for name, content in {**tables, PAGE: page.encode()}.items() if content is not None}
+        if self._has_proof_of(EXACT_PAGE):
+            raise UserError(f"{self.location} holds an exact edition, which is not to be shared. Use another folder.")
         self.require_own(files)
         dated = f"{made:%Y-%m-%dT%H%M%S}Z"
         with self._explained(dated):
             while self._find(dated).type != FileType.NotFound:
                 dated += "+"
-        self._put({f"{dated}/{name}": content for name, content in files.items()})
-        for name in sorted(tables.keys() - files.keys()):
+        self._put({f"{dated}/{name}": content for name, content in files.items()}, SHARED)
+        self._replace(files, tables.keys() - files.keys(), SHARED)
+
+    def write_exact(self, page: str, tables: Mapping[str, bytes | None]) -> None:
+        """As `write`, but private to the user and with no dated copy."""
+        files = {
+            name: content for name, content in {**tables, EXACT_PAGE: page.encode()}.items() if content is not None
+        }
+        if self._has_proof_of(PAGE):
+            raise UserError(f"{self.location} holds a report for sharing. Give the exact edition another folder.")
+        self.require_own(files)
+        self._replace(files, tables.keys() - files.keys(), PRIVATE)
+
+    def _has_proof_of(self, page: str) -> bool:
+        with self._explained(page):
+            return self._find(page).is_file and self._has_proof(page)
+
+    def _replace(self, files: Mapping[str, bytes], absent: Collection[str], mode: int) -> None:
+        for name in sorted(absent):
             self.remove(name)  # An earlier report's table may show what is now withheld.
             if self.is_foreign(name):
                 log.warning("Warning: %s/%s is no part of this report, and is left as it is.", self.location, name)
-        self._put(files)
+        self._put(files, mode)
 
-    def _put(self, files: Mapping[str, bytes]) -> None:
+    def _put(self, files: Mapping[str, bytes], mode: int) -> None:
         for name, content in files.items():
-            with self.writing(name, SHARED) as draft:
+            with self.writing(name, mode) as draft:
                 draft.write_bytes(content)
 
     def _upload(self, draft: Path, path: str) -> None:
-        content, kind = draft.read_bytes(), "text/html" if path.endswith(PAGE) else "text/csv"
+        content, kind = draft.read_bytes(), "text/html" if path.endswith(".html") else "text/csv"
         with self._system.open_output_stream(path, metadata={"Content-Type": f"{kind}; charset=utf-8"}) as file:
             file.write(content)
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from rxcohort.claims.intake.records import LONGEST_BRIDGED_GAP
 from rxcohort.cohorts.censoring_weights import INTERVAL, MOST_WEIGHT
+from rxcohort.cohorts.follow_up import END_REASONS
 from rxcohort.cohorts.treatment import longest_gap
-from rxcohort.report.shareable.study import Study
-from rxcohort.report.shareable.subgroups import Subgroups
+from rxcohort.report.shown.study import Study
+from rxcohort.report.shown.subgroups import Subgroups
 from rxcohort.report.words import listed
 from rxcohort.settings import Settings
 from rxcohort.settings.definitions.language import Definition
@@ -17,18 +18,51 @@ from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.study.adjustments import MOST_PARTNERS
 from rxcohort.study.diagnostics import (
     MAX_DETECTABLE_RATIO,
+    MAX_RARE_CODE_BIAS,
     MAX_SYSTEMATIC_ERROR,
     MIN_EQUIPOISE,
+    RARE_CODE_ERRORS,
     SLIGHT_SYSTEMATIC_ERROR,
 )
 from rxcohort.study.scan import FALSE_DISCOVERY_RATE
+
+_MEANINGS = {
+    "balance": f"The largest absolute SMD of any covariate. It fails if one is significantly above {TOLERATED_SMD:g}.",
+    "equipoise": f"The share with a preference score of 0.3 to 0.7. It must reach {MIN_EQUIPOISE:.0%}.",
+    "minimum_detectable_ratio": f"At 80% power. From {MAX_DETECTABLE_RATIO:g} on, the events are too few to judge by.",
+    "systematic_error": (
+        "The expected absolute error of a log ratio, from the negative controls. It fails if it is clearly above "
+        f"{MAX_SYSTEMATIC_ERROR:g}, and passes if it is clearly under that and not clearly above "
+        f"{SLIGHT_SYSTEMATIC_ERROR:g}."
+    ),
+    "rare_codes": (
+        f"The bias in the log ratio that rare codes leave together. It fails if it is beyond {MAX_RARE_CODE_BIAS:g}, "
+        f"and {RARE_CODE_ERRORS} standard errors from 0."
+    ),
+}
 
 
 def study_methods(study: Study) -> list[str]:
     paragraphs = [_cohort(study), _score(study), _adjustment(study)]
     if study.settings.outcomes:
-        paragraphs += [_follow_up(study), _analysis(study), _further_analyses(study.settings)]
+        paragraphs += [_follow_up(study), _analysis(study), _further_analyses(study.settings), _plan(study.settings)]
     return [*filter(None, paragraphs)]
+
+
+def diagnostic_meaning(study: Study, diagnostic: str) -> str:
+    """What a diagnostic is, and what it takes to pass."""
+    return "As published, under the limits of that time." if study.is_of_format_2 else _MEANINGS[diagnostic]
+
+
+def possible_ends(settings: StudySettings, outcome: str) -> list[str]:
+    """The `END_REASONS` that can end the primary follow-up."""
+    applies = dict.fromkeys(["switch", "stopped"], settings.follow_up == "as_treated") | {
+        "outcome": outcome not in settings.recurrent,
+        "data_through": bool(settings.data_through or settings.claims_lag_days),
+        "risk_window": bool(settings.risk_window_days),
+        "censor": bool(settings.censor),
+    }
+    return [reason for reason in END_REASONS if applies.get(reason, True)]
 
 
 def embedding_methods(settings: Settings) -> str:
@@ -71,6 +105,7 @@ def _cohort(study: Study) -> str:
     dates = [rule for rule, applies in rules.items() if applies]
     limits = {f"at least {settings.min_age}": settings.min_age, f"at most {settings.max_age}": settings.max_age}
     ages = [rule for rule, age in limits.items() if age is not None]
+    systems = sorted(set(study.matched_codes["system"]))
     washout = f" after {settings.drug_free_days} days without a fill or supply of either" * bool(
         settings.drug_free_days
     )
@@ -92,8 +127,11 @@ def _cohort(study: Study) -> str:
         settings.later_use_of_other_drug == "exclude" and "Those who ever filled the other drug were excluded.",
         settings.data_through and f"Data after {settings.data_through} were ignored.",
         settings.claims_lag_days and f"The last {settings.claims_lag_days} days of claims were ignored as incomplete.",
+        study.span_of_claims and "Coverage was cut to the span of the claims, {} to {}.".format(*study.span_of_claims),
         study.last_claims and f"The claims used ran to {study.last_claims}.",
-        study.code_systems and f"The code lists found codes of these systems: {listed(study.code_systems)}.",
+        study.index_months and "Index dates ran from {} to {}.".format(*study.index_months),
+        "Age was the index year less the birth year.",
+        systems and f"The code lists found codes of these systems: {listed(systems)}.",
     )
 
 
@@ -266,16 +304,14 @@ def _changes(variant: Variant) -> str:
     return ", ".join(f"{name}: {spelt(value)}" for name, value in variant if name in variant.model_fields_set)
 
 
-def diagnostic_limits(study: Study) -> str:
-    """What each diagnostic is, and what it takes to pass."""
-    if study.is_of_format_2:
-        return "The verdicts are those that were published with this study, under the limits of that time."
+def _plan(settings: StudySettings) -> str:
+    if not (plan := settings.surveillance):
+        return ""
+    ends = [f"{events:,} events of {name}" for name, events in plan.planned_events(settings.outcomes).items()]
     return (
-        f"Balance is the largest absolute SMD, and fails if any is significantly above {TOLERATED_SMD:g}. Equipoise, "
-        f"the share with a preference score of 0.3 to 0.7, must reach {MIN_EQUIPOISE:.0%}. A minimum detectable ratio "
-        f"of {MAX_DETECTABLE_RATIO:g} or more means too few events to judge by. The expected absolute systematic error "
-        f"fails if it is clearly above {MAX_SYSTEMATIC_ERROR:g}, and passes if it is clearly under that and not "
-        f"clearly above {SLIGHT_SYSTEMATIC_ERROR:g}."
+        f"A sequential test for harm looked at each delivery of data, up to {listed(ends)}. Its one-sided alpha of "
+        f"{plan.alpha:g} was shared equally by the outcomes, and spent as the share of the planned events to the power "
+        f"{plan.spending:g}. What a look had tested stayed as it was tested."
     )
 
 

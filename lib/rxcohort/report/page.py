@@ -8,17 +8,22 @@ from typing import Any
 
 import pandas as pd
 
-from rxcohort.report import methods
-from rxcohort.report.answers import answer_of
-from rxcohort.report.charts import clusters, codes, cohort, effects
+from rxcohort.report import methods, text_tables
+from rxcohort.report.answers import answer_of, bias_analysis
+from rxcohort.report.charts import clusters, codes, cohort, design, effects
+from rxcohort.report.protocol import protocol
 from rxcohort.report.results import Missing
-from rxcohort.report.shareable.findings import Findings
+from rxcohort.report.shown.findings import Findings
 from rxcohort.report.templating import render
 
 _OF_STUDIES = (
     "attrition",
     "code_lists",
+    "matched_codes",
     "table_one",
+    "balance",
+    "subset_balance",
+    "follow_up",
     "estimates",
     "risks",
     "stratum_estimates",
@@ -30,6 +35,7 @@ _OF_STUDIES = (
     "match_check",
     "scan",
     "looks",
+    "surveillance",
 )
 _OF_SUBGROUPS = {
     "subgroups": "clusters",
@@ -40,16 +46,22 @@ _OF_SUBGROUPS = {
 _OF_CODES = ("evaluation", "comparators")
 #: Past these, over the whole page, there are tables but no figures.
 _DRAWN_OUTCOMES, _DRAWN_DRUGS = 60, 20
+#: The codes of one list that the page names. Its CSV file has them all.
+_LISTED_CODES = 100
 
 
 def page(findings: Findings, digest: str, made: datetime, spark_version: str) -> str:
-    """The whole of report.html."""
+    """The whole page."""
     versions = {"rxcohort": version("rxcohort"), "Spark": spark_version, "Python": platform.python_version()}
     return render(
         "page.html",
         findings=findings,
         answers=[answer_of(findings, name) for name in findings.settings.studies],
-        charts={"cohort": cohort, "effects": effects, "codes": codes, "clusters": clusters},
+        charts={"cohort": cohort, "effects": effects, "codes": codes, "clusters": clusters, "design": design},
+        tables=text_tables,
+        protocol=protocol,
+        bias_analysis=bias_analysis,
+        listed_codes=_LISTED_CODES,
         methods=methods,
         optional=_optional,
         getattr=getattr,

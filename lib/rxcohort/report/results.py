@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from rxcohort.errors import UserError
+from rxcohort.report.small_counts import EXACT, SmallCounts
 from rxcohort.settings import Settings
 from rxcohort.tables.table import Table
 
@@ -16,13 +17,19 @@ class Missing(UserError):
 
 @dataclass(frozen=True)
 class Results:
-    """The published tables that are current against the settings. They are exact, so only `shareable` reads them."""
+    """The published tables that are current against the settings. They are exact, so only `shown` reads them."""
 
     settings: Settings
     readers: Mapping[tuple[str, str], Callable[[Table], pd.DataFrame]]
     """By table name and scope."""
     carried: Collection[str] = ()
     """The studies whose tables were kept, and not made again, when the data, the embeddings or the code changed."""
+    is_exact: bool = False
+    """Whether they are for the analyst's own edition, which hides no count."""
+
+    @property
+    def small_counts(self) -> SmallCounts:
+        return EXACT if self.is_exact else SmallCounts(self.settings.min_cell_count)
 
     def has(self, table: Table, scope: str = "") -> bool:
         return (table.name, scope) in self.readers

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-_UNITS = np.outer(10.0 ** np.arange(-12, 7), [1, 2, 5]).ravel()
+_UNITS = np.outer(10.0 ** np.arange(-12, 7), [1, 2, 3, 5]).ravel()
 #: A count that is a share times a total carries a rounding error.
 _TOLERANCE = 1e-6
 
@@ -47,7 +47,7 @@ class SmallCounts:
         return pd.DataFrame(self.rounded(table), table.index, table.columns).astype("Int64")
 
     def unit(self, denominators: ArrayLike) -> np.ndarray:
-        """What to round a count over each denominator to: the least of 1, 2, 5, 10 and so on that is worth `threshold`.
+        """What to round a count over each denominator to: the least of 1, 2, 3, 5, 10 and so on worth `threshold`.
 
         It is 0 if nothing is rounded, and NaN if the denominator is itself under the threshold.
         """
@@ -75,10 +75,15 @@ class SmallCounts:
 EXACT = SmallCounts(1)
 
 
+def nearest(values: ArrayLike, units: ArrayLike) -> np.ndarray:
+    """Each value at the nearest multiple of its unit. A unit of 0 leaves it as it is."""
+    return _multiples(_floats(values), _floats(units), np.rint)
+
+
 def to_unit(values: ArrayLike, units: ArrayLike) -> np.ndarray:
     """Shares, means, rates or risks at the nearest multiple of their `SmallCounts.unit`, or NaN if under one unit."""
     values, units = _floats(values), _floats(units)
-    return np.where(np.abs(values) >= units * (1 - _TOLERANCE), _multiples(values, units, np.rint), np.nan)
+    return np.where(np.abs(values) >= units * (1 - _TOLERANCE), nearest(values, units), np.nan)
 
 
 def share_to_unit(shares: ArrayLike, units: ArrayLike) -> np.ndarray:

@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rxcohort.report import words
@@ -23,7 +22,5 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["words"] = words
-    environment.filters |= {name: getattr(words, name) for name in ("number", "exactly", "percent", "interval")}
     environment.filters["rows"] = lambda table: list(table.itertuples(index=False))
-    environment.tests["known"] = pd.notna
     return environment

@@ -1,5 +1,7 @@
 """How the report spells names and numbers."""
 
+import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +24,7 @@ DIAGNOSTICS = {
     "equipoise": "Equipoise",
     "minimum_detectable_ratio": "Minimum detectable ratio",
     "systematic_error": "Systematic error",
+    "rare_codes": "Rare codes",
 }
 VERDICTS = {"pass": "pass", "fail": "fail", "not_evaluated": "not judged"}
 #: The reasons for a case series' verdict.
@@ -34,6 +37,17 @@ CASE_SERIES_REASONS = {
     "few_events": "few events",
     "not_estimable": "not estimable",
 }
+END_REASONS = {
+    "outcome": "The outcome",
+    "death": "Death",
+    "data_through": "The end of the data",
+    "end_of_coverage": "The end of coverage",
+    "risk_window": "The end of the risk window",
+    "switch": "A switch of drug",
+    "stopped": "The end of treatment",
+    "censor": "A censoring event",
+}
+STATUSES = {"signal": "Signal", "continue": "Continue", "ended": "Ended without a signal"}
 SCORES = {
     "best": "Embeddings blended with counts",
     "embedding": "Cosine of two indication vectors",
@@ -49,7 +63,7 @@ def number(value: Any, decimals: int = 0) -> str:
 
 def exactly(value: Any) -> str:
     """A value that is already rounded, with no more digits than it has."""
-    return HIDDEN if pd.isna(value) else f"{value:,g}".replace("-", "\N{MINUS SIGN}")
+    return HIDDEN if pd.isna(value) else f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")
 
 
 def percent(share: Any, decimals: int = 1) -> str:
@@ -57,7 +71,28 @@ def percent(share: Any, decimals: int = 1) -> str:
 
 
 def rate(value: float) -> str:
-    return exactly(value) if 0 < abs(value) < 1 else number(value, 1)
+    """A rate, or a risk per 1,000, with at most three significant digits."""
+    return exactly(float(f"{value:.3g}"))
+
+
+def in_units(value: float, unit: float, is_share: bool = False) -> str:
+    """A share or a mean that is rounded to `unit`, with as many decimals as that has."""
+    if pd.isna(unit) or (is_share and unit >= 1):
+        return HIDDEN
+    scale, sign = (100, "%") if is_share else (1, "")
+    decimals = max(-math.floor(math.log10(scale * unit) + 1e-9), 0)
+    if pd.isna(value):
+        return f"<{scale * unit:.{decimals}f}{sign}"
+    if is_share and value == 1:
+        return f">{scale * (1 - unit):.{decimals}f}{sign}"
+    return f"{scale * value:.{decimals}f}{sign}".replace("-", "\N{MINUS SIGN}")
+
+
+def smd(value: float, unit: float) -> str:
+    """A standardised difference. One that is rounded to more than its last digit says so."""
+    if pd.isna(value) or math.isinf(value):
+        return number(value).replace("inf", "∞")
+    return number(value, 2) if unit <= 0.01 else f"≈{exactly(value)}"
 
 
 def ratio(value: float) -> str:
@@ -65,20 +100,40 @@ def ratio(value: float) -> str:
 
 
 def interval(row: Any, prefix: str = "", name: str = "hazard_ratio") -> str:
-    """The ratio and limits of a shareable row; the calibrated ones, if that is the prefix."""
+    """The ratio and limits of a shown row; the calibrated ones, if that is the prefix."""
     value, low, high = (getattr(row, prefix + each) for each in (name, "ci_low", "ci_high"))
     if getattr(row, "withheld", False):
         return "" if prefix else "withheld"
     if pd.isna(value):
         return "" if prefix else "not estimable"
-    return f"{ratio(value)} ({HIDDEN})" if row.few else f"{ratio(value)} ({ratio(low)} to {ratio(high)})"
+    if row.few:
+        return f"{ratio(value)} (CI {getattr(row, f'{prefix}side')}{HIDDEN})"
+    return f"{ratio(value)} ({ratio(low)} to {ratio(high)})"
 
 
-def per_thousand(value: float, low: float, high: float) -> str:
-    """A risk, or a difference of risks, with its limits if it has any."""
+def preferred(row: Any, name: str = "hazard_ratio") -> str:
+    """The prefix of the one ratio that an estimate is judged by: the calibrated one, if there is one."""
+    return "calibrated_" * bool(pd.notna(getattr(row, f"calibrated_{name}")))
+
+
+def of_arm(row: Any, name: str, scale: int = 1) -> str:
+    """An arm's rate or risk with its limits. One under its unit is a gap."""
+    value, low, high, unit = (scale * getattr(row, name + end) for end in ("", "_low", "_high", "_unit"))
+    if pd.isna(unit):
+        return "not estimable"
+    return f"<{rate(unit)}" if pd.isna(value) else with_limits(value, low, high)
+
+
+def with_limits(value: float, low: float, high: float) -> str:
     if pd.isna(value):
         return "not estimable"
-    return rate(1000 * value) + f" ({rate(1000 * low)} to {rate(1000 * high)})" * bool(pd.notna(low))
+    return rate(value) + f" ({rate(low)} to {rate(high)})" * bool(pd.notna(low))
+
+
+def covariate(row: Any) -> str:
+    """The name of a row of the balance or Table 1."""
+    window = getattr(row, "window", "")
+    return f"{row.covariate}{f' ({row.code})' * bool(row.code)}{f', {window}' * bool(window)}{' *' * row.excluded}"
 
 
 def stratum(row: Any) -> str:
@@ -101,6 +156,22 @@ def case_series_reasons(reason: str) -> str:
 
 def listed(items: Sequence[str], joiner: str = "and") -> str:
     return f"{', '.join(items[:-1])} {joiner} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def wrapped(text: object, width: int, lines: int = 2) -> str:
+    """A label for a figure. A long one loses its middle, since codes with like names differ at their ends."""
+    line, room = " ".join(str(text).split()), width * lines
+    while len(parts := textwrap.wrap(_without_middle(line, room), width)) > lines:
+        room -= 1
+    return "\n".join(parts)
+
+
+def _without_middle(line: str, length: int) -> str:
+    if len(line) <= length:
+        return line
+    head, tail = line[: length - length // 3 - 1], line[-(length // 3) :]
+    # Whole words, where there are several.
+    return f"{head.rpartition(' ')[0] or head}… {tail.partition(' ')[2] or tail[1:]}"
 
 
 def shorten(text: object, length: int = 34) -> str:

@@ -148,6 +148,7 @@ def _settings(people: int, seed: int, layout: str) -> dict[str, object]:
     return {
         "warehouse": "warehouse",
         "report": "report",
+        "about": "These data are simulated. The names of drugs and diseases are real, but no result is a medical fact.",
         "seed": seed,
         "source": {"layout": layout, "path": "." if layout == "tables" else layout},
         "embedding": {"min_people": min(max(people // 2_000, 5), 100)},

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
@@ -12,7 +13,7 @@ import pyarrow.csv
 
 from rxcohort.export import defuse_formulas
 from rxcohort.report import Results
-from rxcohort.report.folder import PAGE, Folder
+from rxcohort.report.folder import EXACT_PAGE, PAGE, Folder
 from rxcohort.settings import Settings
 from rxcohort.stages.code_version import code_version
 from rxcohort.stages.fingerprint import Fingerprint, digest, outdated_steps
@@ -57,22 +58,38 @@ def write_report(warehouse: Warehouse, settings: Settings, plan: Sequence[Step])
     """
     if not (entries := _current_entries(warehouse, plan)):
         return None
-    folder = Folder(settings.report)
-    shown = settings.model_dump(exclude={"spark", "report", "warehouse"})
-    made_from = digest([sorted(entries), shown, code_version(write_report), version("rxcohort")])
+    folder, made_from = Folder(settings.report), _made_from(settings, entries)
     if not folder.is_of(made_from):
         publish(_results(warehouse, settings, entries), folder, made_from, warehouse.spark.version)
     log.info("Report: %s/%s", folder.location, PAGE)
     return f"{folder.location}/{PAGE}"
 
 
+def write_exact_report(warehouse: Warehouse, settings: Settings, plan: Sequence[Step], location: str) -> str:
+    """Write the edition that hides no count, and say where its page is."""
+    entries, folder = _current_entries(warehouse, plan), Folder(location)
+    results = replace(_results(warehouse, settings, entries), is_exact=True)
+    publish(results, folder, _made_from(settings, entries), warehouse.spark.version)
+    log.info("Exact edition, not for sharing: %s/%s", folder.location, EXACT_PAGE)
+    return f"{folder.location}/{EXACT_PAGE}"
+
+
 def publish(results: Results, folder: Folder, made_from: str, spark_version: str) -> None:
     from rxcohort.report.page import page, tables  # matplotlib takes a second to import.
-    from rxcohort.report.shareable.findings import Findings
+    from rxcohort.report.shown.findings import Findings
 
-    findings, now = Findings(results), datetime.now(UTC)
-    files = {f"report_{name}.csv": None if rows is None else _as_csv(rows) for name, rows in tables(findings).items()}
-    folder.write(page(findings, made_from, now, spark_version), files, now)
+    findings, now, prefix = Findings(results), datetime.now(UTC), "exact" if results.is_exact else "report"
+    files = {f"{prefix}_{name}.csv": None if rows is None else _as_csv(rows) for name, rows in tables(findings).items()}
+    text = page(findings, made_from, now, spark_version)
+    if results.is_exact:
+        folder.write_exact(text, files)
+    else:
+        folder.write(text, files, now)
+
+
+def _made_from(settings: Settings, entries: Sequence[Entry]) -> str:
+    shown = settings.model_dump(exclude={"spark", "report", "warehouse"})
+    return digest([sorted(entries), shown, code_version(write_report), version("rxcohort")])
 
 
 def _current_entries(warehouse: Warehouse, plan: Sequence[Step]) -> list[Entry]:

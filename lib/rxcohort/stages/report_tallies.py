@@ -9,38 +9,58 @@ from rxcohort.cohorts.new_users import arm_sizes
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import sample_arms
 from rxcohort.embedding.vectors import cosine_similarity
-from rxcohort.report.privacy import LEAST
 from rxcohort.settings.study import StudySettings
+from rxcohort.shares import LEAST
 from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.step import Workspace
 from rxcohort.stages.study_store import StudyStore
 from rxcohort.stats.umap import umap
 from rxcohort.study.analyses import risk_tables
 from rxcohort.study.estimation import primary_analysis
-from rxcohort.study.store import cohort_of
+from rxcohort.study.store import Store, cohort_of
 from rxcohort.tables.arrow import matrix
-from rxcohort.tables.claims import CODES
+from rxcohort.tables.claims import CODES, TIMELINES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION
 from rxcohort.tables.report import PREFERENCE_BINS, TALLIES
-from rxcohort.tables.study import ARMS, ENROLMENT, MEMBER_WEIGHTS, PROFILES, SCORES
+from rxcohort.tables.study import ARMS, COHORT, ENROLMENT, MEMBER_WEIGHTS, PROFILES, SCORES
 
 _MAPPED_PER_ARM, _PEOPLE_A_CELL = 2_500, 8
+_BINNED = {"treated": "boolean", "x": "int", "people": "bigint"}
 
 
 def tallies(name: str, settings: StudySettings, seed: int, space: Workspace) -> None:
-    store, sizes = StudyStore(space, name), arm_sizes(space.collect(ENROLMENT))
-    parts = {
-        "preference": _preference(store.rows(SCORES), sizes[1] / sum(sizes)),
-        "map": _map(space, store, sizes, seed),
-    }
-    if settings.outcomes and store.has(MEMBER_WEIGHTS):
-        parts["exits"] = _exits(store, settings)
-    elif settings.outcomes and space.has(TALLIES):  # A study of format 2 stands as it was analysed then.
+    store = StudyStore(space, name)
+    parts = cohort_tallies(store, settings) | {"map": _map(space, store, arm_sizes(space.collect(ENROLMENT)), seed)}
+    # A study that was kept as published may be of an earlier delivery.
+    if not Fingerprint.parse(space.fingerprint(ENROLMENT)).carried:
+        parts["everybody"] = pd.DataFrame({"treated": [False, True], "x": 0, "people": space.count(TIMELINES)})
+    if settings.outcomes and "exits" not in parts and space.has(TALLIES):  # A study of format 2 stands as it was.
         earlier = space.collect(TALLIES).query("figure == 'exits'")
         parts["exits"] = earlier.assign(treated=earlier["arm"] == "target")
-    rows = pd.concat([part.assign(figure=figure) for figure, part in parts.items() if len(part)])
-    rows = rows.assign(study=name, arm=np.array(ARMS)[rows["treated"].astype(int)]).reindex(columns=TALLIES.names)
-    space.write(TALLIES, rows.fillna({"label": "", "y": 0}).astype({"x": "int32", "y": "int32", "people": "int64"}))
+    space.write(TALLIES, stacked(parts).assign(study=name))
+
+
+def cohort_tallies(store: Store, settings: StudySettings) -> dict[str, pd.DataFrame]:
+    """By figure, the tallies that need only the study's own tables."""
+    sizes = arm_sizes(store.collect(ENROLMENT))
+    parts = {"entry": _entry(store.rows(COHORT)), "preference": _preference(store.rows(SCORES), sizes[1] / sum(sizes))}
+    return parts | ({"exits": _exits(store, settings)} if settings.outcomes and store.has(MEMBER_WEIGHTS) else {})
+
+
+def stacked(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """The rows of `tallies`, without the study's name."""
+    rows = pd.concat([part.assign(figure=figure) for figure, part in parts.items() if len(part)], ignore_index=True)
+    rows = rows.assign(arm=np.array(ARMS)[rows["treated"].astype(int)]).reindex(columns=TALLIES.names)
+    return rows.fillna({"label": "", "y": 0}).astype({"x": "int32", "y": "int32", "people": "int64"})
+
+
+def _entry(cohort: Rows) -> pd.DataFrame:
+    def tally(batch: pa.RecordBatch) -> Columns:
+        months = values(batch, "index_date").astype("datetime64[M]").astype(int)
+        people = pd.DataFrame({"treated": values(batch, "arm") == "target", "x": months})
+        return people.value_counts().rename("people").reset_index()
+
+    return cohort.select("arm", "index_date").map(tally, _BINNED).sum_by("treated", "x")
 
 
 def _preference(scores: Rows, target_share: float) -> pd.DataFrame:
@@ -52,11 +72,10 @@ def _preference(scores: Rows, target_share: float) -> pd.DataFrame:
             pd.DataFrame({"treated": values(batch, "treated"), "x": bars}).value_counts().rename("people").reset_index()
         )
 
-    columns = {"treated": "boolean", "x": "int", "people": "bigint"}
-    return scores.select("treated", "propensity").map(tally, columns).sum_by("treated", "x")
+    return scores.select("treated", "propensity").map(tally, _BINNED).sum_by("treated", "x")
 
 
-def _exits(store: StudyStore, settings: StudySettings) -> pd.DataFrame:
+def _exits(store: Store, settings: StudySettings) -> pd.DataFrame:
     primary = [primary_analysis(settings, number, name) for number, name in enumerate(settings.outcomes)]
     cohort = cohort_of(settings, store)
     rows = pd.concat(

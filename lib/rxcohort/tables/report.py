@@ -22,10 +22,12 @@ TALLIES = Table(
     ("study", "figure", "label", "arm", "x", "y"),
     (
         STUDY,
-        Column("figure", "string", "`preference`, `exits` from the primary analysis, or the `map` of a sample."),
+        Column(
+            "figure", "string", "`everybody` in the data, `entry`, `preference`, primary `exits`, or a sample's `map`."
+        ),
         Column("label", "string", "For `exits`, the outcome. For `map`, the diagnosis nearest to the cell. Or empty."),
         ARM,
-        Column("x", "int", "The preference score in hundredths, the last day at risk, or the cell's column."),
+        Column("x", "int", "The index month from 1970-01, the score in hundredths, the last day at risk, or a column."),
         Column("y", "int", "The cell's row; else 0."),
         Column("people", "bigint", "How many."),
     ),

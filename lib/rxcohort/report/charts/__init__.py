@@ -1,1 +1,1 @@
-"""One function a figure. Each draws only from shareable tables."""
+"""One function a figure. Each draws only from what is `shown`."""

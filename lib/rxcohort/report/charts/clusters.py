@@ -5,9 +5,8 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
 from rxcohort.report.charts.figure import COLOURS, FAINT, FULL, INK, MUTED, Figure, heat, legend, name_rows
-from rxcohort.report.shareable.clusters import LEAST_PROFILED
-from rxcohort.report.shareable.subgroups import Subgroups
-from rxcohort.report.words import shorten
+from rxcohort.report.shown.subgroups import Subgroups
+from rxcohort.report.words import in_units, shorten
 
 _WEIGHTED_FEATURES, _COMPOSED_FEATURES, _MOST_COLUMNS = 32, 14, 24
 _PAPER_WEIGHT = 0.5
@@ -43,7 +42,7 @@ def feature_weights(analysis: Subgroups) -> Figure:
         importance.xaxis.set_major_locator(MaxNLocator(4))
         importance.set_xlabel("Error added by permuting the feature")
         weight.set_xlabel("Largest weight into a hidden node")
-        legend(canvas, handles)
+        legend(canvas, handles, len(handles))
 
     caption = (
         "What each feature is worth to the autoencoder. The dashed line is the original paper's threshold."
@@ -69,7 +68,7 @@ def cluster_criteria(analysis: Subgroups) -> Figure:
                 axes.axvline(analysis.summary["k"], color=COLOURS["target"], linewidth=0.8)
             axes.set(title=title, xlabel="Clusters, k")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        legend(canvas, handles)
+        legend(canvas, handles, len(handles))
 
     caption = (
         "Higher is better; bands are one SD over the resamples. Data without subgroups can score well too, so only the "
@@ -83,8 +82,9 @@ def cluster_criteria(analysis: Subgroups) -> Figure:
 def cluster_composition(analysis: Subgroups) -> Figure:
     title, rows = "Cluster composition by k", analysis.composition
     if rows.empty:
-        return Figure(title, f"No cluster has the {LEAST_PROFILED} people that it takes to describe one safely.", rows)
+        return Figure(title, "No cluster has enough people to be described.", rows)
     means = rows.pivot(index="feature", columns=["k", "cluster"], values="mean").sort_index(axis=1)
+    units = rows.pivot(index="feature", columns=["k", "cluster"], values="unit")
     is_share = rows.groupby("feature")["is_share"].first().loc[means.index]
     low, high = means.min(axis=1), means.max(axis=1)
     contrast = (high - low).where(is_share, (high - low) / means.abs().max(axis=1)).fillna(0)
@@ -101,22 +101,18 @@ def cluster_composition(analysis: Subgroups) -> Figure:
             for (y, x), mean in np.ndenumerate(
                 means.loc[features, k].to_numpy() if widths.sum() <= _MOST_COLUMNS else []
             ):
-                text = "" if np.isnan(mean) else _share(mean) if is_share[features[y]] else f"{mean:g}"
+                unit, is_percent = units.loc[features[y], (k, means[k].columns[x])], is_share[features[y]]
+                text = in_units(mean, max(unit, 0.01), is_percent) if is_percent or np.isnan(mean) else f"{mean:g}"
                 axes.text(
-                    x, y, text, ha="center", va="center", size=7, color="white" if shades[k].iat[y, x] > 0.6 else INK
+                    x, y, text, ha="center", va="center", size=8, color="white" if shades[k].iat[y, x] > 0.6 else INK
                 )
         panels[0].set_yticks(range(len(features)), map(shorten, features))
         canvas.supxlabel("Cluster", size=9)
 
     caption = (
-        "The features that differ most between clusters: the share of a cluster with each, or its mean. Shares "
-        "are blurred by a few people. Few means 10 or fewer, and most means all but that many. Clusters of under "
-        f"{LEAST_PROFILED} are left out."
+        "The features that differ most between clusters: the share of a cluster with each, or its mean. A cluster "
+        "of very few people is left out."
         + " No k beats shuffled data, so these divisions may be chance."
         * bool(analysis.summary["k"] == 1)
     )
     return Figure(title, caption, rows, draw, (FULL, 0.9 + 0.22 * len(features)))
-
-
-def _share(share: float) -> str:
-    return "few" if share == 0 else "most" if share == 1 else f"{share:.0%}"

@@ -7,13 +7,13 @@ from matplotlib.figure import Figure as Canvas
 from scipy.cluster.hierarchy import leaves_list, linkage
 
 from rxcohort.report.charts.figure import COLOURS, FULL, HALF, INK, MUTED, Figure, heat, legend, name_rows
-from rxcohort.report.shareable.codes import Codes
+from rxcohort.report.shown.codes import Codes
 from rxcohort.report.templating import render
-from rxcohort.report.words import number, shorten
+from rxcohort.report.words import number, shorten, wrapped
 
 _KINDS = {"diagnosis": COLOURS["comparator"], "drug": COLOURS["target"], "procedure": "#3d9970"}
 _AUC_GROUPS, _LEAST_MEMBERS = 15, 3
-_LONGEST_NAME = 120
+_LONGEST_NAME = 160
 
 
 def code_map(codes: Codes) -> Figure:
@@ -27,17 +27,19 @@ def code_map(codes: Codes) -> Figure:
             places = points.loc[points["kind"] == kind, ["x", "y"]].to_numpy().T
             (handles[kind],) = axes.plot(*places, "o", color=colour, alpha=0.6, markersize=2.5, markeredgewidth=0)
         axes.set_axis_off()
-        legend(canvas, handles)
+        legend(canvas, handles, len(handles))
 
-    names = points["name"].map(lambda name: shorten(name, _LONGEST_NAME))
+    names = points["name"].map(lambda name: wrapped(name, _LONGEST_NAME, 1))
     columns = {
         "x": points["x"].tolist(),
         "y": points["y"].tolist(),
+        "neighbours": points["neighbours"].tolist(),
         "kind": points["kind"].map([*_KINDS].index).tolist(),
         "name": names.where(points["name"] == points["code"], names + " (" + points["code"] + ")").tolist(),
     }
     caption = (
-        f"UMAP of the indication vectors of {len(points):,} codes. Codes lie close when they precede the same drugs."
+        f"UMAP of the indication vectors of {len(points):,} codes. Codes lie close when they are alike. "
+        "The nearest codes are those with the highest cosine, which a flat map cannot always put nearby."
     )
     return Figure(title, caption, points, draw, (FULL, 6), render("code_map.html", points=columns, kinds=_KINDS))
 
@@ -127,7 +129,7 @@ def auc_by_group(codes: Codes) -> Figure:
         "How well the cosine of indication vectors picks out each code's true pairs, by group: median, quartiles, and "
         "5th to 95th percentile. In brackets is the number of codes; 0.5 is chance."
     )
-    return Figure(title, caption, rows, draw, (FULL, 1.1 + 0.2 * max(map(len, panels.values()))))
+    return Figure(title, caption, rows, draw, (HALF * len(panels), 1.1 + 0.2 * max(map(len, panels.values()))))
 
 
 def comparability(codes: Codes, drug: str) -> Figure:

@@ -24,7 +24,8 @@ from rxcohort.report.templating import render
 #: These stay apart for colour-blind readers, and in grey.
 COLOURS = {"target": "#c8500a", "comparator": "#1667a8"}
 INK, MUTED, FAINT = "#1c2530", "#66717e", "#dde2e8"
-#: In inches, on a page that is `FULL` wide.
+BAND = "#f0f2f5"
+#: Widths in inches. `HALF` is a journal's column, and can be read on a phone. A `FULL` figure scrolls there.
 FULL, HALF = 9.0, 4.4
 
 _FORMATS = ("svg", "png", "pdf")
@@ -43,6 +44,7 @@ _STYLE: Any = {
     "axes.formatter.useoffset": False,
     "grid.color": FAINT,
     "legend.frameon": False,
+    "legend.handletextpad": 0.4,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), INK),
     **dict.fromkeys(("xtick.color", "ytick.color"), MUTED),
 }
@@ -57,7 +59,7 @@ class Figure:
     data: pd.DataFrame
     """The table behind it, as safe to share as the figure."""
     draw: Callable[[Canvas], None] | None = None
-    size: tuple[float, float] = (FULL, 3.2)
+    size: tuple[float, float] = (HALF, 3.2)
     live: str = ""
     """HTML that takes the drawing's place in a browser."""
 
@@ -120,15 +122,17 @@ def ratio_axis(axes: Axes, values: Iterable[float]) -> None:
 def name_rows(axes: Axes, names: Iterable[str]) -> None:
     """Name the rows at y = 0, 1 and so on, from the top."""
     labels = list(names)
-    axes.set_yticks(range(len(labels)), labels)
+    axes.set_yticks(range(len(labels)), labels, linespacing=1)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
 
 
-def legend(canvas: Canvas, handles: dict[str, Any]) -> None:
+def legend(canvas: Canvas, handles: dict[str, Any], columns: int = 2) -> None:
     # Labels are set afterwards, since matplotlib leaves out one that starts with an underscore.
-    key = canvas.legend([*handles.values()], ["x"] * len(handles), loc="outside upper center", ncols=len(handles))
+    key = canvas.legend(
+        [*handles.values()], ["x"] * len(handles), loc="outside upper center", ncols=columns, columnspacing=1
+    )
     for text, label in zip(key.get_texts(), handles, strict=True):
         text.set_text(label)
 

@@ -1,4 +1,4 @@
-"""All that may be shown of the embeddings. A code that 10 or fewer people have appears nowhere."""
+"""All that may be shown of the embeddings. A code that few people have appears nowhere."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.claims.code_lists import diagnosis_groups, drug_classes
-from rxcohort.report.privacy import LEAST, blur
 from rxcohort.report.results import Missing, Results
 from rxcohort.tables.arrow import matrix
 from rxcohort.tables.claims import CODES
@@ -18,6 +17,7 @@ from rxcohort.tables.report import CODE_MAP
 from rxcohort.tables.study import CODE_MATCHES
 
 _GROUPS_A_KIND, _HEAT_DRUGS, _HEAT_DIAGNOSES = 14, 14, 16
+_NEIGHBOURS = 8
 
 
 @dataclass
@@ -30,10 +30,17 @@ class Codes:
 
     @cached_property
     def map(self) -> pd.DataFrame:
-        """The commonest code first."""
+        """The commonest code first. `neighbours` are the rows of the codes with the highest cosine, nearest first."""
+        from sklearn.neighbors import NearestNeighbors
+
         places = self._results.read(CODE_MAP).set_index("code_id").round(4)
         codes = self._embedded.join(places, how="inner").sort_values("people", ascending=False, kind="stable")
-        return codes[["kind", "code", "name", "x", "y"]].reset_index(drop=True)
+        table = codes[["kind", "code", "name", "x", "y"]].reset_index(drop=True)
+        if len(table) < 2:
+            return table.assign(neighbours=[[]] * len(table))
+        search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(table) - 1), algorithm="brute")
+        vectors = matrix(codes) / np.linalg.norm(matrix(codes), axis=1, keepdims=True)
+        return table.assign(neighbours=search.fit(vectors).kneighbors(return_distance=False).tolist())
 
     @cached_property
     def group_similarity(self) -> pd.DataFrame:
@@ -77,16 +84,21 @@ class Codes:
     def comparators(self) -> pd.DataFrame:
         if self._results.settings.comparators is None:
             raise Missing("No comparators were proposed. Name a drug under `comparators.drugs`.")
-        rows = self._results.read(COMPARATORS).query(f"new_users >= {LEAST}")
-        table = rows[["drug", "drug_name", "rank", "comparator_name", "similarity", "propensity_auc"]].round(2)
-        return table.assign(new_users_about=blur(rows["new_users"], 20)).sort_values(["drug_name", "rank"])
+        small, rows = self._results.small_counts, self._results.read(COMPARATORS)
+        rows = rows[rows["new_users"] >= small.threshold].sort_values(["drug_name", "rank"])
+        table = rows[["drug", "drug_name", "rank", "comparator", "comparator_name", "similarity", "propensity_auc"]]
+        return table.round(2).assign(new_users_about=small.counts(rows[["new_users"]])["new_users"])
 
     @cached_property
     def _embedded(self) -> pd.DataFrame:
         codes, rows = self._results.read(CODES), self._results.read(EMBEDDINGS)
         codes["group"] = diagnosis_groups(codes).where(codes["kind"] == "diagnosis", drug_classes(codes))
         vectors = rows[rows["role"] == INDICATION].set_index("code_id")["vector"]
-        return codes[codes["people"] >= LEAST].set_index("code_id").join(vectors, how="inner")
+        return (
+            codes[codes["people"] >= self._results.small_counts.threshold]
+            .set_index("code_id")
+            .join(vectors, how="inner")
+        )
 
     def _studied_drugs(self) -> set[str]:
         results = self._results

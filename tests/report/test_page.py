@@ -171,6 +171,7 @@ def test_a_failed_study_shows_no_earlier_result_and_each_report_is_kept(simulate
     assert {path.read_text() for path in tmp_path.glob("report/*/report.html")} == {first, page.read_text()}
 
 
+@pytest.mark.slow
 def test_the_exact_edition_is_made_on_request_and_never_in_the_shared_folder(simulated, results, tmp_path):
     shared = {path: path.read_bytes() for path in (simulated / "report").rglob("*.*") if path.is_file()}
     main(["report", str(simulated / "conf.yaml"), "--exact", str(tmp_path)])

@@ -42,8 +42,8 @@ def code_groups(
 
     # Sets of codes are equal just when the sums of their random tags are.
     tags = np.random.default_rng(0).integers(2**40, size=len(codes))
-    by_group = pairs.assign(tag=tags[pairs["code_id"]]).groupby(["system", "code"], as_index=False)
-    groups = by_group.agg(name=("name", "min"), size=("tag", "size"), tag=("tag", "sum"))
+    by_group = pairs.assign(tag=tags[pairs["code_id"]]).sort_values("name").groupby(["system", "code"], as_index=False)
+    groups = by_group.agg(name=("name", "first"), size=("tag", "size"), tag=("tag", "sum"))
     groups = groups.sort_values(
         "system", key=lambda system: system.map({CONDITION: 0, LEARNED: 2, "rare": 3}).fillna(1), kind="stable"
     )

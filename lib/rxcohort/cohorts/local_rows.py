@@ -1,8 +1,8 @@
 """The executor that runs a study in this process, on Arrow batches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from rxcohort.cohorts.batches import bounded, one_batch
 from rxcohort.cohorts.rows import BatchFunction, Columns, Declared, Rows, as_batch
 from rxcohort.stats.threads import one_blas_thread
+
+_Part = TypeVar("_Part")
 
 
 class LocalRows(Rows):
@@ -49,13 +51,17 @@ class LocalRows(Rows):
         return type(self)(self.table.append_column(name, found[column].take(pc.index_in(ids, found["id"]))))
 
     def map(self, function: BatchFunction, into: Declared) -> Self:
-        return self._apply(function, bounded(self.table.to_batches()), into)
+        return self.apply(function, bounded(self.table.to_batches()), into)
 
     def map_groups(self, keys: Sequence[str], function: BatchFunction, into: Declared) -> Self:
+        return self.apply(function, self.groups(keys), into)
+
+    def groups(self, keys: Sequence[str]) -> Iterator[pa.RecordBatch]:
         groups = self.table.select(keys).to_pandas().groupby(list(keys)).ngroup().to_numpy()
-        ordered = one_batch(self.table).take(np.argsort(groups, kind="stable"))
+        ordered = one_batch(self.table)
+        ordered = ordered.take(np.argsort(groups, kind="stable")) if (np.diff(groups) < 0).any() else ordered
         edges = np.cumsum([0, *np.bincount(groups)])
-        return self._apply(function, (ordered[first:stop] for first, stop in pairwise(edges)), into)
+        return (ordered[first:stop] for first, stop in pairwise(edges))
 
     def map_shared(self, key: str, function: BatchFunction, into: Declared, parts: int) -> Self:
         rows = one_batch(self.table)
@@ -66,7 +72,7 @@ class LocalRows(Rows):
             return pa.record_batch([*columns, np.full(len(entries), value)], [*others, key])
 
         keys = rows[key].flatten().to_pandas()
-        return self._apply(function, (group(*each) for each in keys.groupby(keys).indices.items()), into)
+        return self.apply(function, (group(*each) for each in keys.groupby(keys).indices.items()), into)
 
     def sum_by(self, *keys: str, limit: int | None = None) -> pd.DataFrame:
         return self.table.to_pandas().groupby(list(keys), as_index=False).sum()[:limit]
@@ -74,8 +80,9 @@ class LocalRows(Rows):
     def collect(self) -> pa.RecordBatch:
         return one_batch(self.table)
 
-    def _apply(self, function: BatchFunction, batches: Iterable[pa.RecordBatch], into: Declared) -> Self:
+    def apply(self, function: Callable[[_Part], Columns], parts: Iterable[_Part], into: Declared) -> Self:
+        """The results of `function` for some parts of these rows, in whatever form it takes them."""
         schema = self._schema_of(into)
         with one_blas_thread():
-            results = [as_batch(function(batch), schema) for batch in batches]
+            results = [as_batch(function(part), schema) for part in parts]
         return type(self)(pa.Table.from_batches(results, schema))

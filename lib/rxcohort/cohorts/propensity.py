@@ -17,7 +17,7 @@ from rxcohort.cohorts.covariates import (
     indicator_names,
     prepend_columns,
 )
-from rxcohort.cohorts.traits import months, trait_covariates
+from rxcohort.cohorts.traits import TRAITS, months, trait_covariates
 from rxcohort.errors import UserError
 from rxcohort.stats.balance import Moments, arm_correlation, preference_score
 from rxcohort.stats.elastic_net import fit_logistic, relax
@@ -135,8 +135,9 @@ def equipoise_range(target_share: float) -> tuple[float, float]:
 def _refuse_separating_covariates(sample: Sample, codes: pd.DataFrame) -> None:
     treated = values(sample.members, "treated")
     weights = np.array([~treated, treated]) / values(sample.members, "sampled")
-    matrix = sample.covariates.matrix(sample.members, sample.indicators)
-    moments = Moments(weights.sum(axis=1), (weights**2).sum(axis=1), weights @ matrix, weights @ matrix.power(2))
+    traits, sums = np.column_stack([*trait_covariates(sample.members, TRAITS).values()]), weights @ sample.indicators
+    totals = (np.hstack([weights @ traits**power, sums]) for power in (1, 2))
+    moments = Moments(weights.sum(axis=1), (weights**2).sum(axis=1), *totals)
     correlations = np.where(sample.covariates.is_excluded, 0, arm_correlation(moments))
     # Among a handful of people some code always tracks the arm by chance.
     tests = max(1, int(np.count_nonzero(correlations)))

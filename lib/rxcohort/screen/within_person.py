@@ -24,15 +24,15 @@ _OFF = [BEFORE, AFTER]
 def self_controlled(starters: pa.RecordBatch, design: Design, outcomes: Outcomes, least_cases: int) -> pd.DataFrame:
     """One row an outcome that has enough cases, for timelines with the `index_day` of the design's target."""
     edges, events = _window_edges(starters, design), outcome_events(starters, design, outcomes)
-    windows = (events.days[:, None] >= edges[events.owners]).sum(axis=1) - 1
+    windows = sum(events.days >= edge[events.owners] for edge in edges) - 1
     is_case = (windows >= BEFORE) & (windows <= AFTER)
     is_tested = np.bincount(events.outcomes[is_case], minlength=len(outcomes.names)) >= least_cases
     is_case &= is_tested[events.outcomes]
-    owners, windows, days = events.owners[is_case], windows[is_case], np.diff(edges)
+    owners, windows, days = events.owners[is_case], windows[is_case], np.diff(edges, axis=0)
     numbers = (is_tested.cumsum() - 1)[events.outcomes[is_case]]
 
     def ratios(risk: list[int], baseline: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        at_risk, other = (days[:, each].sum(axis=1) for each in (risk, baseline))
+        at_risk, other = (days[each].sum(axis=0) for each in (risk, baseline))
         cases = np.isin(windows, [*risk, *baseline]) & (at_risk * other > 0)[owners]
         odds = (at_risk / other.clip(1))[owners[cases]]
         return share_ratios(numbers[cases], np.isin(windows[cases], risk), odds, is_tested.sum())
@@ -46,7 +46,7 @@ def self_controlled(starters: pa.RecordBatch, design: Design, outcomes: Outcomes
 
 
 def _window_edges(starters: pa.RecordBatch, design: Design) -> np.ndarray:
-    """[person, window]: each window's first day, and then the day after the last. A window may be empty.
+    """[window, person]: each window's first day, and then the day after the last. A window may be empty.
 
     They lie in the spell of the start, after its washout, and end before the run-up to any return to the drug.
     """
@@ -56,4 +56,4 @@ def _window_edges(starters: pa.RecordBatch, design: Design) -> np.ndarray:
     last, returns = last_end(on_days(starts), spells), first_after(people.find(drug), stops) - RUN_UP_DAYS
     early, waned = np.minimum(starts + EARLY_DAYS, stops), stops + WANING_DAYS
     ends = [first - 1, starts - RUN_UP_DAYS - 1, starts, early, stops, waned, np.maximum(waned, returns)]
-    return (np.clip(ends, first - 1, last) + 1).T
+    return np.clip(ends, first - 1, last) + 1

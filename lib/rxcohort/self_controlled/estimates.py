@@ -11,7 +11,7 @@ from rxcohort.cohorts.rows import Rows
 from rxcohort.self_controlled.fitting import Fitted, count_cases, fit_outcomes
 from rxcohort.self_controlled.model import END_OF_OBSERVATION, PRE_EXPOSURE, PRIORS, TERMS, TREATED
 from rxcohort.settings.definitions import form
-from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, fit_null
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, control_error_factors, fit_null
 from rxcohort.stats.case_series import deviation, window_ratio
 from rxcohort.tables.self_controlled import SELF_CONTROLLED, SELF_CONTROLLED_CONTRASTS
 from rxcohort.tables.study import ARMS, without_study
@@ -53,9 +53,11 @@ def estimate(users: Rows, outcomes: Outcomes, seed: int) -> Estimates:
         if all("rate_ratio" in row for row in arms):
             contrasts[-1] |= _effect(*fitted[outcome].fit.contrast(_TERM[TREATED[1]] - _TERM[TREATED[0]]))
     table = _as_table(by_arm, SELF_CONTROLLED)
+    arms = [table[table["arm"] == arm] for arm in ARMS]
+    factors = [_error_factors(rows) for rows in arms]
     return Estimates(
-        pd.concat([_calibrated(table[table["arm"] == arm]) for arm in ARMS]).sort_index(),
-        _calibrated(_as_table(contrasts, SELF_CONTROLLED_CONTRASTS)),
+        pd.concat(map(_calibrated, arms, factors)).sort_index(),
+        _calibrated(_as_table(contrasts, SELF_CONTROLLED_CONTRASTS), np.sqrt(np.prod(factors, axis=0))),
     )
 
 
@@ -114,13 +116,21 @@ def _as_table(rows: list[dict[str, Any]], table: Table) -> pd.DataFrame:
     return pd.DataFrame({c.name: pd.Series([row.get(c.name) for row in rows], dtype=types[c.type]) for c in columns})
 
 
-def _calibrated(table: pd.DataFrame) -> pd.DataFrame:
+def _error_factors(rows: pd.DataFrame) -> np.ndarray:
+    treated, every = (
+        rows[["treated_events", "treated_days"]].to_numpy(float),
+        rows[["cases", "observed_days"]].to_numpy(),
+    )
+    return control_error_factors(*np.stack([treated, every - treated]).T)
+
+
+def _calibrated(table: pd.DataFrame, error_factors: np.ndarray) -> pd.DataFrame:
     """Fill the calibrated columns. Negative controls stay without, since they made the null."""
-    table, estimated = table.copy(), table[table["rate_ratio"].notna()]
-    controls, others = estimated[estimated["negative_control"]], estimated[~estimated["negative_control"]]
-    if len(controls) >= MIN_NEGATIVE_CONTROLS:
-        null = fit_null(np.log(controls["rate_ratio"]), controls["standard_error"])
-        given = np.log(others["rate_ratio"]), others["standard_error"]
+    table, log_ratios, errors = table.copy(), np.log(table["rate_ratio"]), table["standard_error"]
+    is_control = table["negative_control"] & (errors * error_factors > 0)
+    if is_control.sum() >= MIN_NEGATIVE_CONTROLS:
+        null = fit_null(log_ratios[is_control], (errors * error_factors)[is_control])
+        wanted = ~table["negative_control"] & log_ratios.notna()
         columns = ["calibrated_rate_ratio", "calibrated_ci_low", "calibrated_ci_high", "calibrated_p"]
-        table.loc[others.index, columns] = np.column_stack([*np.exp(null.interval(*given)), null.p_value(*given)])
+        table.loc[wanted, columns] = null.columns(log_ratios[wanted], errors[wanted])
     return table

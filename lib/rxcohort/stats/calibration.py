@@ -9,6 +9,7 @@ from scipy.special import chdtri, erf, ndtr, ndtri, softmax
 
 #: The fewest estimates that a null is fitted to.
 MIN_NEGATIVE_CONTROLS = 10
+_LEAST_EXPECTED_EVENTS = 3
 _TAIL = 0.025
 _GRID_POINTS = 400
 _BISECTIONS = 45
@@ -51,6 +52,10 @@ class Null(NamedTuple):
         low, high = (log_ratio - self._quantile(level, error) for level in (1 - _TAIL, _TAIL))
         return log_ratio - self.mean, low, high
 
+    def columns(self, log_ratio: ArrayLike, error: ArrayLike) -> np.ndarray:
+        """[estimate, 4]: the calibrated ratio, its limits and its p-value."""
+        return np.column_stack([*np.exp(self.interval(log_ratio, error)), self.p_value(log_ratio, error)])
+
     def _total_error(self, error: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         shares, means, variances = self.predictive or (np.ones(1), np.array([self.mean]), np.array([self.sd**2]))
         return shares, means, np.sqrt(variances + np.asarray(error, dtype=np.float64)[..., None] ** 2)
@@ -64,6 +69,16 @@ class Null(NamedTuple):
             below = (shares * ndtr((middle[..., None] - means) / spreads)).sum(axis=-1) < level
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return (low + high) / 2
+
+
+def control_error_factors(events: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """What to multiply each control's standard error by, from its [control, side] counts; NaN if it is of no use.
+
+    With few events on a side, a ratio that is high by chance also looks more precise, and one of zero is lost. So each
+    side must expect a few events, and the error is moved halfway to what the expected counts would give.
+    """
+    expected = events.sum(axis=1, keepdims=True) * days / days.sum(axis=1, keepdims=True).clip(1)
+    return (events / np.where(expected >= _LEAST_EXPECTED_EVENTS, expected, np.nan)).prod(axis=1) ** 0.25
 
 
 def fit_null(log_ratios: ArrayLike, errors: ArrayLike) -> Null:

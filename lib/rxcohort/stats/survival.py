@@ -116,6 +116,19 @@ def total_by_day(
 
 
 @numba.njit(cache=True, nogil=True)
+def squared_event_weights(
+    exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, owners: np.ndarray, people: int
+) -> np.ndarray:
+    """For each arm, the sum over its people of the square of the weight of their events."""
+    totals, squares = np.zeros(people), np.zeros(2)
+    for row, owner in enumerate(owners):
+        if exits[row] == Exit.EVENT:
+            squares[arm[row]] += weight[row] * (weight[row] + 2 * totals[owner])
+            totals[owner] += weight[row]
+    return squares
+
+
+@numba.njit(cache=True, nogil=True)
 def _clustered_squares(
     residuals: np.ndarray,
     steps: np.ndarray,

@@ -14,7 +14,16 @@ import pyarrow as pa
 from rxcohort.claims.timelines import list_array, list_offsets, list_values
 from rxcohort.cohorts.follow_up import END_REASONS
 from rxcohort.cohorts.rows import Columns
-from rxcohort.stats.survival import CoxFit, Estimate, Exit, RiskTable, fit_cox, risk_by, total_by_day
+from rxcohort.stats.survival import (
+    CoxFit,
+    Estimate,
+    Exit,
+    RiskTable,
+    fit_cox,
+    risk_by,
+    squared_event_weights,
+    total_by_day,
+)
 from rxcohort.study.chunks import Analysis, Chunk, Cohort, Observed
 from rxcohort.tables.study import ARMS
 
@@ -49,12 +58,15 @@ def analyse(cohort: Cohort, analyses: Sequence[Analysis], in_depth: range = rang
 
     The outcomes `in_depth` also get their `trend`, and the reasons why follow-up ended.
     """
+    cohort = cohort.held()
     for first in range(0, len(analyses), _ANALYSES_AT_ONCE):
         yield _analyse_together(cohort, analyses[first : first + _ANALYSES_AT_ONCE], in_depth)
 
 
 def risk_tables(cohort: Cohort, analyses: Sequence[Analysis]) -> list[RiskTable]:
     """The first pass: the totals by day of each analysis."""
+    if len(cohort.chunks) == 1:  # Nothing needs adding up.
+        return [RiskTable.of(*total_by_day(*cohort.chunks[0].observe(each)[:5])) for each in analyses]
     of_chunks = cohort.map(lambda chunk: _tally_days(chunk, analyses), _BY_DAY)
     rows = of_chunks.map_groups(["analysis"], _add_days, _BY_DAY).collect().sort_by("analysis")
     edges = list_offsets(rows["days"])[1:-1]
@@ -121,9 +133,7 @@ def _tally_sets(chunk: Chunk, analysis: Analysis, estimates: dict[object, Estima
     sets = chunk.sets(analysis.method)
     sets = sets[rows.owners] if len(rows.owners) > len(sets) else sets
     variances = [each.influence.variance(*rows[:4], sets) for each in estimates.values()]
-    events = rows.at(np.flatnonzero(rows.exits == Exit.EVENT.value))
-    cases, numbers = np.unique(events.owners, return_inverse=True)
-    totals[0] = np.bincount(chunk.treated[cases], np.bincount(numbers, events.weight) ** 2, len(ARMS))
+    totals[0] = squared_event_weights(*rows[1:4], rows.owners, len(chunk.treated))
     if analysis.outcome in in_depth:
         totals[1:] = _count_ends(chunk, analysis, rows.at(slice(len(chunk.treated))))
     return np.concatenate([variances, totals.ravel()])

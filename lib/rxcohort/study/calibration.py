@@ -6,27 +6,20 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.stats.bias import Measured, fit_bias_line
-from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, Null, fit_null
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS, Null, control_error_factors, fit_null
 from rxcohort.study.adjustments import CRUDE
 from rxcohort.tables.study import ARMS
 
-LEAST_EXPECTED_EVENTS = 3
 #: Estimates that agree on these columns are calibrated by the same null distribution.
 NULL_KEY = ["method", "follow_up"]
 Nulls: TypeAlias = dict[tuple[str, str], Null]
 
 
 def usable(controls: pd.DataFrame) -> pd.DataFrame:
-    """Those of some estimates that can measure systematic error, with the `standard_error` that they are to weigh by.
-
-    With few events in an arm, a ratio that is high by chance also looks more precise, and one of zero is lost. So each
-    arm must expect a few events, and the error is moved halfway to what the expected counts would give.
-    """
-    observed, days = (controls[[f"{arm}_{name}" for arm in ARMS]].to_numpy(float) for name in ("events", "days"))
-    expected = observed.sum(axis=1, keepdims=True) * days / days.sum(axis=1, keepdims=True).clip(1)
-    is_usable = controls["hazard_ratio"].notna().to_numpy() & (expected.min(axis=1) >= LEAST_EXPECTED_EVENTS)
-    shift = (observed[is_usable].prod(axis=1) / expected[is_usable].prod(axis=1)) ** 0.25
-    return controls[is_usable].assign(standard_error=controls["standard_error"][is_usable] * shift)
+    """The estimates that can measure systematic error, with the `standard_error` that they are to weigh by."""
+    counts = (controls[[f"{arm}_{name}" for arm in ARMS]].to_numpy(float) for name in ("events", "days"))
+    errors = controls["standard_error"] * control_error_factors(*counts)
+    return controls.assign(standard_error=errors)[(errors > 0) & controls["hazard_ratio"].notna()]
 
 
 def fit_controls(controls: pd.DataFrame) -> Null | None:
@@ -47,8 +40,7 @@ def calibrate(table: pd.DataFrame, nulls: Nulls) -> pd.DataFrame:
     is_wanted = (table["role"] != "negative_control") & table["hazard_ratio"].notna()
     for (method, follow_up), null in nulls.items():
         rows = is_wanted & (table["method"] == method) & (table["follow_up"] == follow_up)
-        estimate = _log_ratios(table[rows])
-        found[rows] = np.column_stack([*np.exp(null.interval(*estimate)), null.p_value(*estimate)])
+        found[rows] = null.columns(*_log_ratios(table[rows]))
     return table.assign(**dict(zip(columns, found.T, strict=True)))
 
 

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numba import njit
+from scipy import sparse
 
 from rxcohort.claims.timelines import list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import list_matrix, values
 from rxcohort.cohorts.censoring_weights import INTERVAL
 from rxcohort.cohorts.follow_up import END_REASONS
+from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.cohorts.rows import Columns, Declared, Rows
 from rxcohort.definitions.events import NEVER
 from rxcohort.stats.survival import Exit
@@ -48,7 +50,7 @@ class Analysis(NamedTuple):
 
     def days_at_risk(self, days: np.ndarray) -> np.ndarray:
         """The time at risk of those who leave on these days."""
-        return (days - self.period[0] + 1).clip(0)
+        return np.maximum(days - (self.period[0] - 1), 0)
 
 
 class Observed(NamedTuple):
@@ -76,12 +78,19 @@ class Chunk:
         """An outcome before `first_day`, which counts from the index date, is an earlier one."""
         self.members = members.sort_by("person_id")  # The order of a sum decides its last digits.
         self.treated = values(self.members, "treated")
-        #: One entry for each outcome of each member: their row, the outcome, and its day.
-        self.owners = owners_of(list_offsets(self.members["outcomes"]))
         self.outcomes, self.onsets = list_values(self.members["outcomes"]), list_values(self.members["onsets"])
         self._methods, self._first_day = methods, first_day
-        self._entries = pd.Series(self.outcomes).groupby(self.outcomes).indices
         self._cache: dict[tuple, Any] = {}
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each of `outcomes` and `onsets`, the member's row."""
+        return owners_of(list_offsets(self.members["outcomes"]))
+
+    @cached_property
+    def _by_outcome(self) -> sparse.csc_array:
+        cells = self.onsets, self.outcomes, list_offsets(self.members["outcomes"])
+        return sparse.csr_array(cells, (len(self.treated), self.outcomes.max(initial=0) + 1)).tocsc()
 
     @cached_property
     def propensity(self) -> np.ndarray:
@@ -185,8 +194,9 @@ class Chunk:
 
     def cases(self, analysis: Analysis) -> tuple[np.ndarray, np.ndarray]:
         """The rows and the onsets of those who have the outcome, at any time."""
-        entries = self._entries.get(analysis.outcome, slice(0))
-        return self.owners[entries], self.onsets[entries]
+        held, outcome = self._by_outcome, analysis.outcome
+        entries = slice(*held.indptr[outcome : outcome + 2]) if 0 <= outcome < held.shape[1] else slice(0)
+        return held.indices[entries], held.data[entries]
 
     def _of_method(self, column: str, method: str) -> np.ndarray:
         return self._once((column,), lambda: list_matrix(self.members[column]))[:, self._methods.index(method)]
@@ -233,11 +243,23 @@ class Cohort(NamedTuple):
     """The method of each entry of `sets` and `weights`."""
     first_day: int = 1
     """An outcome before this day after the index date is an earlier one."""
+    chunks: Sequence[Chunk] = ()
+    """What `held` has made."""
+
+    def held(self) -> "Cohort":
+        """The cohort, for many passes: if its members are in this process, their chunks are made only once."""
+        if not isinstance(self.members, LocalRows):
+            return self
+        return self._replace(
+            chunks=[Chunk(rows, self.methods, self.first_day) for rows in self.members.groups(["chunk"])]
+        )
 
     def joined(self, more: Rows) -> "Cohort":
-        return self._replace(members=self.members.join(more))
+        return self._replace(members=self.members.join(more), chunks=())
 
     def map(self, function: Callable[[Chunk], Columns], into: Declared) -> Rows:
+        if self.chunks and isinstance(self.members, LocalRows):
+            return self.members.apply(function, self.chunks, into)
         methods, first_day = self.methods, self.first_day
         return self.members.map_groups(["chunk"], lambda rows: function(Chunk(rows, methods, first_day)), into)
 

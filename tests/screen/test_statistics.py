@@ -64,10 +64,15 @@ def test_ranks_are_distinct_and_q_values_are_benjamini_and_hochbergs_over_all_dr
     random = np.random.default_rng(0)
     scores = np.r_[random.normal(size=200), random.normal(4, size=20), 2.5, 2.5].round(3)
     tests = pd.DataFrame({"score": scores, "drug_id": np.arange(222) % 7, "outcome_id": np.arange(222) // 7})
+    tests["label"] = pd.Series("no_comparator", [205])
     rank = ranking(LocalRows(pa.Table.from_pandas(tests)))
     found = pd.concat([rank(tests[:50]), rank(tests[50:])])
     assert sorted(found["rank"]) == [*range(1, 223)] and found.sort_values("rank")["score"].is_monotonic_decreasing
-    np.testing.assert_allclose(found["q"], multipletests(stats.norm.sf(scores), method="fdr_bh")[1], rtol=1e-6)
+    np.testing.assert_allclose(
+        found["q"],
+        multipletests(np.where(tests["label"].isna(), stats.norm.sf(scores), 1), method="fdr_bh")[1],
+        rtol=1e-6,
+    )
 
 
 def test_true_effects_among_the_bulk_do_not_widen_its_null():

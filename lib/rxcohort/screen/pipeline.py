@@ -45,11 +45,8 @@ def prepare(settings: ScreenSettings, codes: pd.DataFrame, seed: int, store: Sto
 def run_screen(screen: Screen, store: Store, in_rounds: InRounds) -> None:
     plan, rounds = screen.plan, _rounds([*screen.plan.tasks()])
     if not rounds:
-        reasons = [*plan.drugs["reason"][plan.drugs["is_asked"]].dropna(), *plan.pairs["reason"]]
-        raise UserError(
-            f"screen: no drug has a comparator to try. The commonest reason: {pd.Series(reasons).mode()[0]}"
-        )
-    log.info("screen: %d comparisons of %d drugs", plan.pairs["reason"].isna().sum(), plan.pairs["drug"].nunique())
+        raise UserError(f"screen: no drug of screen.drugs has the {screen.settings.min_starts:,} starts of min_starts.")
+    log.info("screen: %d comparisons of %d drugs", plan.pairs["reason"].isna().sum(), plan.drugs["is_screened"].sum())
     parts = in_rounds([partial(screen.run, store.rows(TIMELINES), tasks) for tasks in rounds])
     drugs, outcomes = (
         plan.drugs[["drug", "drug_name"]],

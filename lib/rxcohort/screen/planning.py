@@ -38,7 +38,7 @@ class Task(NamedTuple):
 
 class Plan(NamedTuple):
     drugs: pd.DataFrame
-    """One row a drug: its `code_id`, `is_asked`, and the columns of `screen_drugs` but for `comparators`."""
+    """One row a drug: its `code_id`, `events`, `is_asked`, `is_screened`, and most columns of `screen_drugs`."""
     drugs_of_code: sparse.csr_array
     """[code id, position in `drugs`]"""
     pairs: pd.DataFrame
@@ -47,9 +47,10 @@ class Plan(NamedTuple):
     def tasks(self) -> Iterator[Task]:
         """A drug's comparisons share a task while they fit, so that its users are sent only once."""
         events = (self.drugs["events"] * self.drugs["sampled"]).to_numpy()
-        for drug, comparators in self.pairs[self.pairs["reason"].isna()].groupby("drug")["comparator"]:
+        tried = self.pairs[self.pairs["reason"].isna()].groupby("drug")["comparator"].agg(list)
+        for drug in np.flatnonzero(self.drugs["is_screened"]).tolist():
             task = Task(drug, (NO_COMPARATOR,), events[drug])
-            for comparator in comparators:
+            for comparator in tried.get(drug, []):
                 if task.events + events[comparator] > MOST_EVENTS + 1:
                     yield task
                     task = Task(drug, (), events[drug])
@@ -78,6 +79,7 @@ def make_plan(timelines: Rows, codes: pd.DataFrame, embeddings: pd.DataFrame, se
     shares = settings.most_starts / drugs["starts"].clip(1), MOST_EVENTS / 2 / drugs["events"].clip(1)
     drugs = drugs.assign(sampled=np.minimum(*shares).clip(upper=1), is_asked=drugs["code_id"].isin(asked))
     has_starts = (drugs["starts"] >= settings.min_starts).to_numpy()
+    drugs["is_screened"] = drugs["is_asked"] & has_starts
     pairs = pairs[has_starts[pairs["drug"]] & has_starts[pairs["comparator"]]]
     is_alternative = pairs["co_use"] < COMPANION_SHARE
     nearer = is_alternative.groupby(pairs["drug"]).cumsum() - is_alternative

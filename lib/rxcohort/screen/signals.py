@@ -14,69 +14,102 @@ from rxcohort.screen.planning import NO_COMPARATOR, first_that_holds
 from rxcohort.stats.shares import count_errors
 from rxcohort.study.scan import FALSE_DISCOVERY_RATE
 
-REASON, EARLY_SYMPTOM = "reason_for_the_drug", "early_symptom"
+REASON, EARLY_SYMPTOM, NO_SOUND_COMPARATOR = "reason_for_the_drug", "early_symptom", "no_comparator"
 COMPARATOR_EFFECT, COHORT_ONLY, SELF_CONTROLLED_ONLY = "comparator_effect", "cohort_only", "self_controlled_only"
 #: The driver holds 16 bytes for each, and Spark sends that to each executor.
 MOST_TESTS = 30_000_000
+#: The z-scores of an excess, and of a clear one.
 _Z, _CLEAR = ndtri(0.975), 3.0
-#: A sort key holds a score in steps of this size, and below it the drug and the outcome.
+#: A pair's score is at most this far above that of its weaker design, and a pair with a label scores at most this.
+_AGREEMENT = _LABELLED = 1.0
+#: The SD of true log ratios, towards which scores shrink. Most huge ratios of a few events are chance.
+_USUAL_EFFECT = 0.7
+#: Without a comparator, a score loses this much, and is at most this.
+_ALONE, _MOST_ALONE = 1.5, 3.5
+#: A sort key holds a score in steps of this size, and below it the drug, the outcome, and whether it has a label.
 _STEP, _LARGEST_SCORE, _DRUG_BITS, _OUTCOME_BITS = 1e-6, 100, 15, 18
 
 
 def weigh_evidence(parts: pd.DataFrame) -> pd.DataFrame:
     """From one drug's estimates in `screen_parts`: a row for each outcome, with its `label` and its z-`score`.
 
-    A harm must show in both designs, so the score is that of the weaker.
+    The two designs share the events on the drug, and differ in what they expect without it. The score pools them, but
+    a harm must show in each.
     """
-    own = parts[parts["comparator_id"] == NO_COMPARATOR].set_index("outcome_id")
-    rows = pool_comparators(parts[parts["comparator_id"] != NO_COMPARATOR])
+    is_own = parts["comparator_id"] == NO_COMPARATOR
+    rows, own = pool_comparators(parts[~is_own]), parts[is_own].set_index("outcome_id")
+    rows = rows.reindex(own.index).assign(drug_id=own["drug_id"], comparators=0) if (is_alone := rows.empty) else rows
     own = own.reindex(rows.index)
-    log_ratio, error = own["log_ratio"] - own["bias"], np.hypot(own["standard_error"], own["bias_error"])
-    own_z = (log_ratio / error).fillna(0)
-    has_excess = np.maximum(rows["z"], own_z) > _Z
-    labels = {
-        REASON: has_excess & (own["before_z"] > _CLEAR),
-        EARLY_SYMPTOM: has_excess & (own["early_z"] > _CLEAR) & (own["late_z"] < _Z),
-        COMPARATOR_EFFECT: (rows["z"] > _Z) & (rows["z_of_others"] < 0),
-        COHORT_ONLY: (rows["z"] > _Z) & (own_z < 1),
-        SELF_CONTROLLED_ONLY: (own_z > _Z) & (rows["z"] < 1),
-    }
-    label, score = first_that_holds(labels), np.minimum(rows["z"], own_z)
-    limits = (np.exp(log_ratio + side * _Z * error) for side in (0, -1, 1))
+    cohort, within = np.log(rows["hazard_ratio"]), own["log_ratio"] - own["bias"]
+    error = np.hypot(own["standard_error"], own["bias_error"])
+    cohort_z, within_z = cohort / rows["error"], (within / error).fillna(0)
+    shared = np.minimum(rows["target_variance"], 0.9 * own["standard_error"] ** 2)
+    ours, theirs = rows["error"] ** 2 - shared, error**2 - shared
+    variance = shared + ours * theirs / (ours + theirs)
+    both = _shrunk((cohort * theirs + within * ours) / (ours + theirs), variance)
+    score = np.minimum(both, np.minimum(cohort_z, within_z) + _AGREEMENT).fillna(np.minimum(cohort_z, 0))
+    score = _capped(_shrunk(within, error**2) - _ALONE, _MOST_ALONE) if is_alone else score
+
+    # The self-controlled ratio over the hazard ratio is what starting a comparator does to the outcome.
+    follows_comparators = (within - cohort - np.log(2)) / np.sqrt(ours + theirs) > _Z
+    is_early, lasts, has_excess = own["early_z"] > _CLEAR, own["late_z"] > _Z, np.fmax(cohort_z, within_z) > _Z
+    is_timed_by_start = ~lasts & (is_early | follows_comparators | (own["after_z"] > _CLEAR))
+    label = first_that_holds(
+        {
+            REASON: has_excess & (own["before_z"] > _CLEAR),
+            EARLY_SYMPTOM: has_excess & (is_timed_by_start | is_early & (follows_comparators | is_alone)),
+            NO_SOUND_COMPARATOR: np.full(len(rows), is_alone),
+            COMPARATOR_EFFECT: (cohort_z > _Z) & (rows["ratio_of_others"] < 1),
+            COHORT_ONLY: (cohort_z > _Z) & (within_z < 1),
+            SELF_CONTROLLED_ONLY: (within_z > _Z) & (cohort_z < 1),
+        }
+    )
+    limits = (np.exp(within + side * _Z * error) for side in (0, -1, 1))
     return rows.assign(
         **dict(zip(["self_controlled_ratio", "self_controlled_low", "self_controlled_high"], limits, strict=True)),
-        self_controlled_z=own_z,
         label=label,
-        score=score.mask(pd.notna(label), np.minimum(score, 1)),
+        score=score.mask(pd.notna(label) & (label != NO_SOUND_COMPARATOR), _capped(score, _LABELLED)),
     ).reset_index()
 
 
+def _capped(scores: pd.Series, limit: float) -> pd.Series:
+    """Those above the limit keep their order, just above it."""
+    return np.minimum(scores, limit + (scores - limit) / 1000)
+
+
+def _shrunk(log_ratios: pd.Series, variances: pd.Series) -> pd.Series:
+    """The posterior mean over the posterior SD."""
+    return log_ratios / np.sqrt(variances * (1 + variances / _USUAL_EFFECT**2))
+
+
 def pool_comparators(estimates: pd.DataFrame) -> pd.DataFrame:
-    """By outcome: the calibrated ratio over all comparators, as Mantel and Haenszel would pool them, and its `z`.
+    """By outcome: the calibrated ratio over all comparators, as Mantel and Haenszel would pool them, and its `error`.
 
     The comparisons share the drug's own events, which count once, and their systematic errors are taken to be alike.
+    `ratio_of_others` is without the comparator against which the drug looks worst.
     """
-    rows = estimates.assign(weight=estimates["comparator_count"] * np.exp(estimates["log_ratio"] - estimates["bias"]))
-    rows = rows.sort_values(["weight", "comparator_id"], ascending=[False, True])
-    pooled, leading = _pool(rows), rows.drop_duplicates("outcome_id").set_index("outcome_id")
-    highest = rows.sort_values("log_ratio", ascending=False, kind="stable")["outcome_id"]
-    others = _pool(rows.loc[highest.index[highest.duplicated()]])
-    return pooled.assign(z_of_others=others["z"]).join(
-        leading[["drug_id", "comparator_id", "target_events", "comparator_events"]]
-    )
+    rows = estimates.assign(log_ratio=estimates["log_ratio"] - estimates["bias"])
+    rows = rows.assign(weight=rows["comparator_count"] * np.exp(rows["log_ratio"]))
+    rows = rows.sort_values(["log_ratio", "comparator_id"], ascending=False)
+    others = _pool(rows[rows.duplicated("outcome_id")])["hazard_ratio"]
+    leading = rows.sort_values("weight", ascending=False, kind="stable").drop_duplicates("outcome_id")
+    leading = leading.set_index("outcome_id")[["drug_id", "comparator_id", "target_events", "comparator_events"]]
+    return _pool(rows).assign(ratio_of_others=others).join(leading)
 
 
 def _pool(rows: pd.DataFrame) -> pd.DataFrame:
     by_outcome = rows.assign(bias_error=rows["bias_error"] * rows["weight"]).groupby("outcome_id")
     sums, ours = by_outcome[["weight", "comparator_count", "bias_error"]].sum(), by_outcome["target_count"].max()
-    log_ratio, bias_error = np.log(sums["weight"] / sums["comparator_count"]), sums["bias_error"] / sums["weight"]
-    margin = _Z * np.sqrt(1 / ours + 1 / sums["comparator_count"] + bias_error**2)
+    theirs, bias_error = sums["comparator_count"], sums["bias_error"] / sums["weight"]
+    log_ratio, margin = np.log(sums["weight"] / theirs), _Z * np.sqrt(1 / ours + 1 / theirs + bias_error**2)
+    error = count_errors(log_ratio, ours, theirs)
     return pd.DataFrame(
         {
             "hazard_ratio": np.exp(log_ratio),
             "ci_low": np.exp(log_ratio - margin),
             "ci_high": np.exp(log_ratio + margin),
-            "z": log_ratio / np.hypot(count_errors(log_ratio, ours, sums["comparator_count"]), bias_error),
+            "error": np.hypot(error, bias_error),
+            "target_variance": error**2 * theirs / (ours + theirs),
             "comparators": by_outcome.size(),
         }
     )
@@ -88,7 +121,7 @@ def ranking(tests: Rows) -> Callable[[pd.DataFrame], pd.DataFrame]:
     def keys_of(batch: pa.RecordBatch) -> Columns:
         return {"key": _sort_keys(batch.to_pandas()), "tests": np.ones(len(batch), int)}
 
-    counted = tests.select("score", "drug_id", "outcome_id").map(keys_of, {"key": "bigint", "tests": "bigint"})
+    counted = tests.select("score", "drug_id", "outcome_id", "label").map(keys_of, {"key": "bigint", "tests": "bigint"})
     keys = counted.sum_by("key", limit=MOST_TESTS + 1)["key"].to_numpy()
     if len(keys) > MOST_TESTS:
         raise UserError(f"screen: over {MOST_TESTS:,} pairs have enough events. Choose fewer drugs or outcomes.")
@@ -105,8 +138,8 @@ def ranking(tests: Rows) -> Callable[[pd.DataFrame], pd.DataFrame]:
 def _sort_keys(tests: pd.DataFrame) -> np.ndarray:
     steps = np.round((_LARGEST_SCORE - tests["score"].clip(-_LARGEST_SCORE, _LARGEST_SCORE)) / _STEP)
     steps, drugs, outcomes = (each.to_numpy(np.int64) for each in (steps, tests["drug_id"], tests["outcome_id"]))
-    return (steps << _DRUG_BITS | drugs) << _OUTCOME_BITS | outcomes
+    return ((steps << _DRUG_BITS | drugs) << _OUTCOME_BITS | outcomes) << 1 | tests["label"].notna().to_numpy()
 
 
 def _p_values(keys: np.ndarray) -> np.ndarray:
-    return ndtr((keys >> _DRUG_BITS + _OUTCOME_BITS) * _STEP - _LARGEST_SCORE)
+    return np.where(keys & 1, 1, ndtr((keys >> _DRUG_BITS + _OUTCOME_BITS + 1) * _STEP - _LARGEST_SCORE))

@@ -28,7 +28,7 @@ _VERDICT = (
 
 SCREEN = Table(
     "screen",
-    "One drug and one outcome that has enough events to be tested, over all the drug's sound comparators.",
+    "One drug and one outcome with ten events or more. A drug without a sound comparator has no hazard ratios.",
     ("rank",),
     (
         *_DRUG,
@@ -42,7 +42,7 @@ SCREEN = Table(
         Column("self_controlled_ratio", "double", "Calibrated: the rate on the drug over the same people's off it."),
         Column("self_controlled_low", "double", "Its lower 95% limit."),
         Column("self_controlled_high", "double", "Its upper 95% limit."),
-        Column("p", "double", "One-sided, of the design that shows the excess less clearly."),
+        Column("p", "double", "One-sided, of both designs together. It is 1 for a pair with a label."),
         Column("q", "double", "The false-discovery rate over the whole screen at which the pair becomes a signal."),
         Column("signal", "boolean", "Whether `q` is at most 0.05."),
         Column("label", "string", "Why an excess is not taken for a harm: one of [the labels](screen.md#labels)."),
@@ -64,7 +64,7 @@ SCREEN_DRUGS = Table(
         Column("starts", "bigint", "Its new users."),
         Column("sampled", "double", "The share of them that the screen uses."),
         Column("comparators", "int", "Its sound comparators."),
-        Column("reason", "string", "Why it was not screened; null if it was."),
+        Column("reason", "string", "Why it has no sound comparator, or was not screened at all; else null."),
     ),
 )
 
@@ -124,5 +124,6 @@ SCREEN_PARTS = Table(
         Column("before_z", "double", "How clearly the outcome is raised just before the start."),
         Column("early_z", "double", "How clearly it is commoner soon after the start than later on the drug."),
         Column("late_z", "double", "How clearly it is raised later on the drug."),
+        Column("after_z", "double", "How clearly it is raised just after the drug is stopped."),
     ),
 )

@@ -35,7 +35,8 @@ def nearest(rows: pd.DataFrame, code_ids: Iterable[int], count: int, among: pd.D
     `rows` are embeddings of one role. The others come from `among`, by default from `rows`; ties go to the lower id.
     """
     own, others = vectors_of(rows[rows["code_id"].isin(code_ids)]), vectors_of(rows if among is None else among)
-    similarity = pd.DataFrame(cosine_similarity(own.to_numpy(), others.to_numpy()), own.index, others.index)
+    cosines = cosine_similarity(own.to_numpy(), others.to_numpy()) if len(own) and len(others) else np.nan
+    similarity = pd.DataFrame(cosines, own.index, others.index, float)
     pairs = [
         (code_id, other_id, rank, float(value))
         for code_id, row in similarity.iterrows()

@@ -22,6 +22,7 @@ STAGES = {
     "sweep": "Judge embeddings over the paper's windows, periods and downsampling powers.",
     "study": "Run the cohort studies.",
     "screen": "Screen every drug against every outcome, and rank the signals.",
+    "screen-checks": "Measure the screen against known harms, and on injected ones.",
     "subgroups": "Find subgroups of a drug's users.",
 }
 

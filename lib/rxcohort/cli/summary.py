@@ -8,6 +8,7 @@ import pandas as pd
 from rxcohort.api import Project
 from rxcohort.api.lookup import is_small
 from rxcohort.cli.printing import print_lookup, print_table
+from rxcohort.cli.screen_checks import print_screen_checks
 from rxcohort.report.answers import answer_of
 from rxcohort.report.shown.findings import Findings
 from rxcohort.report.shown.study import Study
@@ -33,6 +34,8 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
         print("", *results.read(DEFINITION_CAUTIONS)["caution"], sep="\n")
     if "comparators" in stages:
         _print_comparators(results.read(COMPARATORS))
+    if not stages or "screen-checks" in stages:
+        print_screen_checks(results)
     if stages and "study" not in stages:
         return
     findings = Findings(results)

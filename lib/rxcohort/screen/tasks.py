@@ -10,7 +10,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, UNSCANNED, list_array
-from rxcohort.cohorts.design import plain_design
+from rxcohort.cohorts.design import Design, plain_design
 from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.cohorts.outcomes import Outcomes
 from rxcohort.cohorts.rows import Columns, Rows
@@ -62,7 +62,7 @@ class Screen:
         plan, washout_days, seed = self.plan, self.settings.washout_days, self.seed
 
         def address(batch: pa.RecordBatch) -> Columns:
-            people, drugs, _ = _sampled_starts(batch, Fills.of(batch, plan.drugs_of_code), plan, washout_days, seed)
+            people, drugs, _ = sampled_starts(batch, Fills.of(batch, plan.drugs_of_code), plan, washout_days, seed)
             wanted = sparse.csr_array((np.ones(len(people)), (people, drugs)), (len(batch), needs.shape[0])) @ needs
             columns = [*batch.columns, list_array(wanted.indptr, wanted.indices.astype(np.int32))]
             return pa.record_batch(columns, [*batch.schema.names, "task"]).filter(np.diff(wanted.indptr) > 0)
@@ -76,7 +76,7 @@ class Screen:
 
     def _work(self, people: pa.RecordBatch, task: Task) -> pd.DataFrame:
         fills, found = Fills.of(people.select(TIMELINE_COLUMNS), self.plan.drugs_of_code), []
-        owners, drugs, days = _sampled_starts(people, fills, self.plan, self.settings.washout_days, self.seed)
+        owners, drugs, days = sampled_starts(people, fills, self.plan, self.settings.washout_days, self.seed)
         for other in task.comparators:
             if other == NO_COMPARATOR:
                 starters = people.take(owners[drugs == task.drug])
@@ -90,11 +90,14 @@ class Screen:
             found.append(rows.assign(drug_id=task.drug, comparator_id=other))
         return pd.concat(found, ignore_index=True).reindex(columns=SCREEN_PARTS.names).astype({"reason": object})
 
-    def _within_people(self, starters: pa.RecordBatch, drug: int) -> pd.DataFrame:
+    def design_of(self, drug: int) -> Design:
+        """The new users of one drug, with the screen's washout and grace."""
         design = plain_design(self.codes, self.plan.drugs_of_code[:, [drug]].nonzero()[0])
         shared = self.settings.model_dump(include={"washout_days", "grace_days"})
-        design = replace(design, settings=design.settings.model_copy(update=shared))
-        rows = self_controlled(starters, design, self.outcomes, MIN_EVENTS)
+        return replace(design, settings=design.settings.model_copy(update=shared))
+
+    def _within_people(self, starters: pa.RecordBatch, drug: int) -> pd.DataFrame:
+        rows = self_controlled(starters, self.design_of(drug), self.outcomes, MIN_EVENTS)
         return with_bias(rows, rows[self._calibrates(rows) & (rows["standard_error"] < _PRECISE)])
 
     def _compare(self, users: pa.RecordBatch, drug: int, other: int) -> pd.DataFrame:
@@ -116,7 +119,7 @@ class Screen:
         return self.groups["calibrates"].to_numpy()[rows["outcome_id"]]
 
 
-def _sampled_starts(
+def sampled_starts(
     people: pa.RecordBatch, fills: Fills, plan: Plan, washout_days: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     owners, drugs, days = fills.starts(people, washout_days)

@@ -1,9 +1,11 @@
 """Settings of the screen of every drug against every outcome."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from rxcohort.settings.definitions.language import Days
-from rxcohort.settings.section import CodeList, Section
+from rxcohort.settings.section import CodeList, Location, OneOrMore, Section
 from rxcohort.settings.study import StudySettings
 
 
@@ -22,6 +24,10 @@ class ScreenSettings(Section):
     """As in a study."""
     grace_days: Days = 30
     """As in a study."""
+    known: Location | None = None
+    """A file of known harms and non-harms to [score the screen by](screen-checks.md): `drug`, `outcome`, `harm`."""
+    inject: Annotated[OneOrMore[Annotated[float, Field(ge=1, le=10)]], Field(max_length=6)] | None = None
+    """Hazard ratios, such as `[1.5, 2, 4]`, at which to [inject harms](screen-checks.md#injected-harms) as a test."""
 
     def study(self, target: str, comparator: str, **more: object) -> StudySettings:
         """The settings of the study that compares two drugs as the screen does."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rxcohort.settings import Settings
-from rxcohort.stages import comparators, definitions, embedding, ingest, report, screen, study, subgroups
+from rxcohort.stages import comparators, definitions, embedding, ingest, report, screen, screen_checks, study, subgroups
 from rxcohort.stages.step import Step
 
 
@@ -18,6 +18,7 @@ def plan(settings: Settings) -> list[Step]:
         *subgroups.steps(settings),
         *after_training,
         *screen.steps(settings),
+        *screen_checks.steps(settings),
         *report.steps(settings),
     ]
 

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 def steps(settings: Settings) -> list[Step]:
     if (screen := settings.screen) is None:
         return []
+    screen = screen.model_copy(update={"known": None, "inject": None})  # Those belong to the checks.
     build = partial(_screen, screen, settings.seed)
     return [Step("screen", "screen", build, ("ingest", "train"), [settings.seed, screen])]
 

@@ -39,12 +39,17 @@ def name_columns(mapping: NameMapping) -> list[str]:
     )
 
 
-def read_reference(spark: SparkSession, parts: Sequence[Part], columns: Sequence[str]) -> pd.DataFrame:
-    """The columns of a table that does not grow with the population, as trimmed text, under the names given."""
+def read_reference(
+    spark: SparkSession, parts: Sequence[Part], columns: Sequence[str], keep_broken: bool = False
+) -> pd.DataFrame:
+    """The columns of a table that does not grow with the population, as trimmed text, under the names given.
+
+    A row with the wrong number of fields is left out, or with `keep_broken` is empty.
+    """
     frames = []
     for sheet in open_sheets(spark, parts, columns):
         found = {column: matches[0][1] for column in columns if (matches := matching_columns([sheet], column))}
-        rows = sheet.collect(list(dict.fromkeys(found.values())))
+        rows = sheet.collect(list(dict.fromkeys(found.values())), keep_broken)
         frames.append(pd.DataFrame({column: _as_text(rows[name]) for column, name in found.items()}))
     return pd.concat(frames, ignore_index=True).reindex(columns=columns).astype(object)
 

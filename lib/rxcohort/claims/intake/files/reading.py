@@ -60,7 +60,7 @@ class Sheet:
         tasks = min(len(pieces), math.ceil(sum(piece.size + 1 for piece in pieces) / _TASK_BYTES))
         return spark.range(len(pieces), numPartitions=tasks).mapInArrow(read_pieces, schema)
 
-    def collect(self, columns: Sequence[str]) -> pd.DataFrame:
+    def collect(self, columns: Sequence[str], keep_broken: bool = False) -> pd.DataFrame:
         """Columns of a reference table, on the driver."""
         if self.frame is not None:
             return self.frame.select(*map(named, columns)).toPandas()
@@ -72,7 +72,8 @@ class Sheet:
         rows = pa.concat_tables(batches).to_pandas() if batches else pd.DataFrame(columns=[*columns, BROKEN])
         if (broken := rows[BROKEN].sum()) > 1:  # One may be a footnote.
             raise UserError(f"{self.location} has {broken:,} rows with the wrong number of fields.")
-        return rows.loc[~rows[BROKEN].astype(bool), list(columns)]
+        sound = rows.loc[~rows[BROKEN].astype(bool), list(columns)]
+        return sound.reindex(rows.index) if keep_broken else sound
 
 
 def open_sheets(spark: SparkSession, parts: Sequence[Part], expected: Collection[str]) -> list[Sheet]:

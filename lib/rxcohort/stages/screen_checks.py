@@ -1,0 +1,49 @@
+"""The stage that measures the screen on the site's own data."""
+
+from functools import partial
+
+from pyspark.sql import SparkSession
+
+from rxcohort.claims.intake.files.listing import named_file
+from rxcohort.claims.intake.references import read_reference
+from rxcohort.cohorts.rows import Rows
+from rxcohort.cohorts.spark_rows import SparkRows
+from rxcohort.screen.injection import inject
+from rxcohort.screen.known import COLUMNS, score_known
+from rxcohort.settings import Settings
+from rxcohort.settings.screen import ScreenSettings
+from rxcohort.stages.step import Step, Workspace
+from rxcohort.stages.study_store import StudyStore
+from rxcohort.tables.claims import CODES
+from rxcohort.tables.screen import SCREEN
+from rxcohort.tables.table import Table
+
+STAGE = "screen-checks"
+
+
+def steps(settings: Settings) -> list[Step]:
+    screen, planned = settings.screen, list[Step]()
+    if screen and (file := screen.known):
+
+        def file_version(spark: SparkSession) -> str:
+            return named_file(file).version(spark)
+
+        planned.append(Step("known", STAGE, partial(_score, file), ("ingest", "screen"), file, file_version))
+    if screen and screen.inject:
+        needs = "ingest", "train", "screen", *(step.name for step in planned)
+        planned.append(Step("inject", STAGE, partial(_inject, screen, settings.seed), needs, sorted({*screen.inject})))
+    return planned
+
+
+class _Store(StudyStore):
+    def rows(self, table: Table) -> Rows:
+        return SparkRows(self._space.read(table)) if table is SCREEN else super().rows(table)
+
+
+def _score(file: str, space: Workspace) -> None:
+    listed = read_reference(space.spark, [named_file(file)], COLUMNS, keep_broken=True)
+    score_known(listed, space.collect(CODES), _Store(space, ""))
+
+
+def _inject(settings: ScreenSettings, seed: int, space: Workspace) -> None:
+    inject(settings, space.collect(CODES), seed, _Store(space, ""))

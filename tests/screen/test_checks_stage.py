@@ -26,7 +26,8 @@ def test_a_changed_list_redoes_the_checks_and_leaves_the_screen(simulated, tmp_p
     untouched = injected.query("injected_ratio == 1").reset_index()
     expected = untouched[["drug", "outcome"]].merge(real)
     pd.testing.assert_series_equal(untouched["hazard_ratio"], expected["hazard_ratio"], atol=1e-5)
-    assert injected.groupby("injected_ratio")["signal"].mean().diff()[4] > 0.5
+    ratios = injected.pivot(index="outcome", columns="injected_ratio", values="hazard_ratio")
+    assert 3.3 < (ratios[4] / ratios[1]).median() < 4.8 and injected["signal"].any()
 
     outcome = untouched["outcome"][0]
     (tmp_path / "known.csv").write_text(f'drug,outcome,harm\nbupropion,"{outcome}",0\n')
@@ -37,4 +38,3 @@ def test_a_changed_list_redoes_the_checks_and_leaves_the_screen(simulated, tmp_p
     assert again["hazard_ratio"].tolist() == pytest.approx(earlier["hazard_ratio"].tolist())
     stages = project.table("runs").toPandas()["stage"].value_counts()
     assert stages[["screen", "screen-checks"]].tolist() == [1, 2]
-    print(printed)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.linear_model import PoissonRegressor
 from sklearn.preprocessing import StandardScaler, normalize
@@ -99,6 +100,6 @@ def with_events(timelines: pa.RecordBatch, owners: np.ndarray, days: np.ndarray,
     keys = (owners_of(offsets) << 32) + list_values(timelines["days"])
     places = np.searchsorted(keys, ((owners.astype(np.int64) << 32) + days)[order], "right")
     offsets = offsets + np.searchsorted(owners[order], np.arange(len(offsets)))
-    added = {"days": days[order], "codes": codes[order], "supplies": 0, "care": 0}
+    added: dict[str, ArrayLike] = {"days": days[order], "codes": codes[order], "supplies": 0, "care": 0}
     longer = {n: list_array(offsets, np.insert(list_values(timelines[n]), places, new)) for n, new in added.items()}
     return pa.RecordBatch.from_pydict({name: longer.get(name, timelines[name]) for name in timelines.schema.names})

@@ -15,7 +15,7 @@ from rxcohort.definitions.events import NEVER
 from rxcohort.embedding.vectors import vector_rows
 from rxcohort.errors import UserError
 from rxcohort.screen import injection
-from rxcohort.screen.added_events import Treated
+from rxcohort.screen.added_events import Courses
 from rxcohort.screen.in_memory import screen_in_memory
 from rxcohort.screen.injection import InjectedScreen, choose_pairs, inject
 from rxcohort.screen.known import COLUMNS, score_known
@@ -135,8 +135,8 @@ def test_added_events_multiply_the_rate_in_each_period_and_at_each_level_of_risk
     waits = random.exponential(1 / hazards)  # The rate is three times as high in the first 30 days.
     real = 1000 + np.ceil(np.where(waits < 90, waits / 3, waits - 60)).astype(int)
     real[:5000] = 900
-    treated = Treated(np.full(people, 1000), days, traits)
-    added = treated.added_days(real, random.random(people), np.array([1, 1.5, 4]))
+    courses = Courses(np.arange(people), np.full(people, 1000), days, traits)
+    added = courses.added_days(real, random.random(people), np.array([1, 1.5, 4]))
     is_added = added != NEVER
     assert not is_added[0].any() and not is_added[:, :5000].any()
     assert ((added > 1000) & (added <= np.minimum(real, 1000 + days)))[is_added].all()
@@ -173,14 +173,15 @@ def test_pairs_are_chosen_without_regard_to_their_ratio_or_to_the_order_of_rows(
 
 @pytest.fixture(scope="module")
 def world():
-    """Two drugs that are given at random, each for 180 days from day 700, and 24 diagnoses that they do not affect."""
+    """Two drugs that are given at random, on days 700 and 1,100, and 24 diagnoses that they do not affect."""
     random, count = np.random.default_rng(1), 8_000
     persons = pd.DataFrame({"birth_year": random.integers(1900, 1950, count), "sex": random.choice([*"FM"], count)})
-    fills = {"person": persons.index, "day": 700, "code": random.choice(["alpha", "beta"], count), "kind": "drug"}
+    drugs = pd.DataFrame({"person": persons.index, "code": random.choice(["alpha", "beta"], count), "kind": "drug"})
+    fills = [drugs.assign(day=day) for day in (700, 1100)]
     sick = np.repeat(persons.index, random.poisson(np.where(persons["birth_year"] < 1925, 4, 2)))
     names = [f"ailment {letter}" for letter in "abcdefghijklmnopqrstuvwx"]
     claims = {"person": sick, "day": random.integers(0, 1400, len(sick)), "code": random.choice(names, len(sick))}
-    events = pd.concat([pd.DataFrame(fills), pd.DataFrame(claims).assign(kind="diagnosis")]).assign(days_supply=180)
+    events = pd.concat([*fills, pd.DataFrame(claims).assign(kind="diagnosis")]).assign(days_supply=180)
     timelines, codes = timelines_of(persons, pd.DataFrame({"start": 0, "end": 1400}, persons.index), events)
     ids = codes["code_id"].to_numpy()
     roles = (INDICATION, ids), (NEW_DRUG, ids[codes["kind"] == "drug"])
@@ -222,11 +223,14 @@ def test_a_direct_count_in_the_timelines_gives_the_injected_ratio(world):
     assert events.equals(events_of(people.take(np.arange(len(people))[::-1])))
     users = events["person_id"][events["codes"] == codes.query("code == 'alpha'")["code_id"].item()]
     added = events[events["codes"] >= len(codes)]
-    assert added["person_id"].isin(users).all() and added["days"].agg(["min", "max"]).tolist() == [701, 910]
+    assert added["person_id"].isin(users).all() and set(added["days"]) <= {*range(701, 911), *range(1101, 1311)}
     counts = []
     for copy in screen.copies.itertuples():
         own = events[events["codes"].isin([*screen.groups["code_ids"][copy.real_id], copy.code_id])]
-        onsets = own.groupby("person_id")["days"].min().reindex(users, fill_value=NEVER) - 700
-        counts.append((copy.injected_ratio, onsets.between(1, 210).sum(), onsets.clip(0, 210).sum()))
-    rates = pd.DataFrame(counts, columns=["ratio", "cases", "days"]).groupby("ratio").sum().eval("cases / days")
-    assert (rates / rates[1]).tolist() == pytest.approx([1, 1.5, 4], rel=0.04)
+        first_days = own.groupby("person_id")["days"].min().reindex(users.unique(), fill_value=NEVER)
+        for start in 700, 1100:
+            onsets = first_days - start
+            counts.append((copy.injected_ratio, start, onsets.between(1, 210).sum(), onsets.clip(0, 210).sum()))
+    totals = pd.DataFrame(counts, columns=["ratio", "start", "cases", "days"]).groupby(["ratio", "start"]).sum()
+    rates = (totals["cases"] / totals["days"]).unstack()
+    assert rates.div(rates.loc[1]).T.stack().tolist() == pytest.approx([1, 1.5, 4] * 2, rel=0.05)

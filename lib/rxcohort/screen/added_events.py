@@ -13,46 +13,47 @@ from sklearn.preprocessing import StandardScaler, normalize
 from rxcohort.claims.timelines import list_array, list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.design import Design
-from rxcohort.cohorts.treatment import on_days, stop_days
+from rxcohort.cohorts.treatment import episodes, on_days
 from rxcohort.definitions.events import NEVER, last_end
 from rxcohort.embedding.vectors import vectors_of
 from rxcohort.tables.embedding import INDICATION
 
-#: Days after the start. The rate may differ between them.
+#: Days after the start of a course. The rate may differ between them.
 _PERIOD_EDGES = np.array([0, 30, 90, 365, NEVER // 2])
 _HISTORY_DAYS, _COMPONENTS = 365, 10
 #: The SD of a normal prior on the log rate ratio for one SD of a trait.
 _PRIOR = 0.25
 
 
-class Treated(NamedTuple):
-    """A drug's new users."""
+class Courses(NamedTuple):
+    """The episodes of treatment of a drug's new users, while they stay covered."""
 
+    owners: np.ndarray
     starts: np.ndarray
     days: np.ndarray
-    """How many days after their start they stay on the drug and covered."""
+    """How many days after its start each lasts."""
     traits: np.ndarray
-    """[person, trait], standardised: what predicts their risks."""
+    """[course, trait], standardised: what predicts its person's risks."""
 
     @classmethod
-    def of(cls, starters: pa.RecordBatch, design: Design, embeddings: pd.DataFrame) -> "Treated":
+    def of(cls, starters: pa.RecordBatch, design: Design, embeddings: pd.DataFrame) -> "Courses":
         """For timelines with the `index_day` of the design's target."""
-        people, starts = design.people(starters), values(starters, "index_day")
-        ends = [
-            stop_days(design.arms[1], people, starts, design.settings),
-            last_end(on_days(starts), people.spells),
-            starters["death_day"].fill_null(NEVER).to_numpy(),
-        ]
-        traits = _traits(starters, vectors_of(embeddings[embeddings["role"] == INDICATION]), len(design.kinds))
-        return cls(starts, (np.min(ends, axis=0) - starts).clip(0), StandardScaler().fit_transform(traits))
+        people, index_days = design.people(starters), values(starters, "index_day")
+        deaths = starters["death_day"].fill_null(NEVER).to_numpy()
+        last_days = np.minimum(last_end(on_days(index_days), people.spells), deaths)
+        courses = episodes(design.arms[1], people, design.settings)
+        owners, starts = courses.person, courses.start
+        own = _traits(starters, vectors_of(embeddings[embeddings["role"] == INDICATION]), len(design.kinds))
+        traits = StandardScaler().fit_transform(np.c_[own[owners], starts > index_days[owners]])
+        return cls(owners, starts, (np.minimum(courses.end, last_days[owners]) - starts).clip(0), traits)
 
     def added_days(self, first_days: np.ndarray, draws: np.ndarray, ratios: np.ndarray) -> np.ndarray:
-        """[ratio, person]: the day of an added diagnosis, or `NEVER`.
+        """[ratio, course]: the day of an added diagnosis, or `NEVER`.
 
-        `first_days` are those of the real diagnoses, and `draws` are uniform. The added hazard is the person's own,
-        as the real diagnoses predict it, times the ratio less one. The earlier of the two diagnoses is the first.
+        `first_days` are those of each person's real diagnosis, and `draws` are uniform, one a course. The added
+        hazard is the person's own, as the real diagnoses predict it, times the ratio less one.
         """
-        onsets = first_days.astype(np.int64) - self.starts
+        onsets = first_days[self.owners].astype(np.int64) - self.starts
         days = np.diff(np.minimum(_PERIOD_EDGES, np.minimum(self.days, onsets).clip(0)[:, None]))
         is_case = (onsets[:, None] == _PERIOD_EDGES[:-1] + days) & (days > 0)
         rates = self._rates(days, is_case)
@@ -67,13 +68,13 @@ class Treated(NamedTuple):
         return added
 
     def _rates(self, days: np.ndarray, is_case: np.ndarray) -> np.ndarray:
-        """[person, period]: events a day, by Poisson regression. They predict as many cases as there are."""
-        rates, (people, periods) = np.zeros(days.shape), days.nonzero()
+        """[course, period]: events a day, by Poisson regression. They predict as many cases as there are."""
+        rates, (courses, periods) = np.zeros(days.shape), days.nonzero()
         if cases := is_case.sum():
-            terms, usual = np.c_[self.traits[people], 2 * np.eye(days.shape[1])[periods]], cases / days.sum()
-            expected = usual * days[people, periods]
+            terms, usual = np.c_[self.traits[courses], 2 * np.eye(days.shape[1])[periods]], cases / days.sum()
+            expected = usual * days[courses, periods]
             model = PoissonRegressor(alpha=1 / (_PRIOR**2 * cases), solver="newton-cholesky")
-            rates[people, periods] = usual * model.fit(terms, is_case[people, periods] / expected, expected).predict(
+            rates[courses, periods] = usual * model.fit(terms, is_case[courses, periods] / expected, expected).predict(
                 terms
             )
         return rates

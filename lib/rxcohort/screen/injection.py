@@ -18,7 +18,7 @@ from rxcohort.cohorts.outcomes import outcome_events
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.cohorts.sampling import hash_ids
 from rxcohort.definitions.events import NEVER
-from rxcohort.screen.added_events import Treated, with_events
+from rxcohort.screen.added_events import Courses, with_events
 from rxcohort.screen.outcomes import as_outcomes
 from rxcohort.screen.pipeline import prepare
 from rxcohort.screen.planning import Task
@@ -26,7 +26,7 @@ from rxcohort.screen.signals import ranking, weigh_evidence
 from rxcohort.screen.starts import Fills
 from rxcohort.screen.tasks import NO_OUTCOME, Screen, sampled_starts
 from rxcohort.settings.screen import ScreenSettings
-from rxcohort.stats.hashing import uniform
+from rxcohort.stats.hashing import mix, uniform
 from rxcohort.stats.threads import one_blas_thread
 from rxcohort.study.scan import FALSE_DISCOVERY_RATE
 from rxcohort.study.store import Store
@@ -152,15 +152,16 @@ class InjectedScreen(Screen):
         owners, days, keys = (each[np.argsort(keys)] for each in (owners, days, keys))
         starters = pa.record_batch([*people.take(owners).columns, days], [*people.schema.names, "index_day"])
         design, outcomes = self.design_of(drug), copies.groupby("real_id")
-        treated = Treated.of(starters, design, self.known[EMBEDDINGS])
+        courses = Courses.of(starters, design, self.known[EMBEDDINGS])
+        keys = mix(keys[courses.owners], courses.starts)
         real = outcome_events(starters, design, as_outcomes(self.groups.iloc[[*outcomes.groups]], len(self.codes)))
         added = []
         for number, (real_id, own) in enumerate(outcomes):
             first_days, is_own = np.full(len(owners), NEVER), real.outcomes == number
             first_days[real.owners[is_own]] = real.days[is_own]
-            on = treated.added_days(first_days, uniform(keys, real_id), own["injected_ratio"].to_numpy())
+            on = courses.added_days(first_days, uniform(keys, real_id), own["injected_ratio"].to_numpy())
             ratios, cases = np.nonzero(on != NEVER)
-            added.append([owners[cases], on[ratios, cases], own["code_id"].to_numpy()[ratios]])
+            added.append([owners[courses.owners[cases]], on[ratios, cases], own["code_id"].to_numpy()[ratios]])
         return with_events(people, *np.hstack(added))
 
 

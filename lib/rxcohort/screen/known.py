@@ -149,10 +149,10 @@ def _diagnosis_finder(codes: pd.DataFrame, groups: pd.DataFrame) -> Callable[[st
             return whole
         entries = _entries(cell)
         named = {} if "!" in cell else {entry: ids for entry in entries if (ids := of_group(entry))}
-        # As exact codes, so that the other entries are judged as part of one list and may be absent from the data.
+        # Beside a code that does occur, a well-formed entry may be absent from the data.
         exact = codes.loc[sorted(set().union(*named.values()))]
         others = [entry for entry in entries if entry not in named]
-        spelt = [*("diagnosis:" + exact["system"] + ":" + exact["code"])[:1]] if others else []
+        spelt = [*("diagnosis:" + exact["system"] + ":" + exact["code"]).head(1)] if others else []
         return {*exact["code_id"], *CodeList("Unknown outcome", others + spelt, OUTCOMES).ids(codes)}
 
     return find

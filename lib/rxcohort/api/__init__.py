@@ -1,6 +1,7 @@
 """The Python interface. Spark and the numerical libraries are imported only by the calls that use them."""
 
 from rxcohort.api.analyses import Study, Subgroups
+from rxcohort.api.planning import power
 from rxcohort.api.project import Project, open, simulate
 
-__all__ = ["Project", "Study", "Subgroups", "open", "simulate"]
+__all__ = ["Project", "Study", "Subgroups", "open", "power", "simulate"]

@@ -64,6 +64,10 @@ class Project:
         self._workshop.refresh(accept_shrinkage)
         return self
 
+    def new_signals(self) -> "pd.DataFrame":
+        """The rows of `surveillance` with a signal that no earlier call, or `rxcohort signals`, has given."""
+        return self._workshop.new_signals()
+
     def report(self) -> str:
         """Bring everything up to date, and return the location of `report.html`."""
         return self._workshop.report()

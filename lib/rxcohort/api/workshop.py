@@ -19,6 +19,7 @@ from rxcohort.locations import resolve_output
 from rxcohort.report import Results
 from rxcohort.session import explained_failures, run_properties
 from rxcohort.settings import Settings
+from rxcohort.stages import surveillance
 from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.guards import refuse_another_source
 from rxcohort.stages.ingest import covered_timelines
@@ -55,6 +56,7 @@ class Workshop:
                 hint = did_you_mean(stage, planned) or f" They have: {', '.join(planned)}."
                 raise UserError(f"The settings do not call for a stage {stage!r}.{hint}")
         if stages and REPORT not in stages:
+            stages = [*stages, surveillance.STAGE] if "study" in stages else stages  # No estimate goes untested.
             with self._changing() as warehouse:
                 run_steps(warehouse, self._steps, stages)
         else:
@@ -88,6 +90,12 @@ class Workshop:
         for caution in self.published().collect(DEFINITION_CAUTIONS)["caution"]:
             log.warning("Warning: %s", caution)
         return self.published().collect(INCIDENCE)
+
+    def new_signals(self) -> pd.DataFrame:
+        if not (studies := [step.scope for step in self._steps if step.stage == surveillance.STAGE]):
+            raise UserError("No study in the settings has `surveillance`.")
+        with self._changing() as warehouse:
+            return surveillance.announce_signals(warehouse, studies)
 
     def published(self) -> Published:
         return Published(self._warehouse(), self._steps)

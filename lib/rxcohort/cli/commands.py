@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rxcohort import api
+from rxcohort.api.planning import ALPHA, HAZARD_RATIOS, SPENDING
 from rxcohort.locations import expand_home
 from rxcohort.session import SHORT_JOB, spark_session
 
@@ -25,6 +26,9 @@ STAGES = {
     "screen-checks": "Measure the screen against known harms, and on injected ones.",
     "subgroups": "Find subgroups of a drug's users.",
 }
+
+#: The status with which `signals` ends if there is a new one. An error has 1, and a mistyped command 2.
+NEW_SIGNAL = 3
 
 app = typer.Typer(
     help="Drug-safety cohort studies on claims data.",
@@ -109,6 +113,37 @@ def report(
         project = api.open(conf)
         with spark_session(project.settings.spark):
             project.exact_report(exact)
+
+
+@app.command()
+def signals(conf: Conf) -> None:
+    """Print each signal of surveillance once, as a line of JSON, and end with status 3 if there was one."""
+    project = api.open(conf)
+    with spark_session(project.settings.spark):
+        new = project.new_signals()
+        for signal in new[["study", "series", "outcome", "look", "data_through"]].to_dict("records"):
+            print(json.dumps(signal, default=str), flush=True)
+    if len(new):
+        raise typer.Exit(NEW_SIGNAL)
+
+
+@app.command()
+def power(
+    events: Annotated[int, typer.Argument(help="The planned events of both arms.")],
+    hazard_ratios: Annotated[list[float] | None, typer.Argument(help="The true ratios to try.")] = None,
+    looks: Annotated[int, typer.Option(help="The deliveries over which the events come.")] = 12,
+    ratio: Annotated[float, typer.Option(help="Comparators at risk for each target.")] = 1,
+    alpha: Annotated[float, typer.Option(help="As under surveillance.")] = ALPHA,
+    spending: Annotated[float, typer.Option(help="As under surveillance.")] = SPENDING,
+    outcomes: Annotated[int, typer.Option(help="How many outcomes share the alpha.")] = 1,
+    systematic_error: Annotated[float, typer.Option(help="The SD of the negative controls' true log ratios.")] = 0,
+    events_per_year: Annotated[float | None, typer.Option(help="Also give the years to a signal.")] = None,
+) -> None:
+    """Give the power of a plan of surveillance, and its mean time to a signal, without data or Spark."""
+    rows = api.power(**locals() | {"hazard_ratios": hazard_ratios or HAZARD_RATIOS})
+    from rxcohort.cli.printing import print_table
+
+    print_table("", rows.round(1).assign(hazard_ratio=rows["hazard_ratio"], power=rows["power"].map("{:.1%}".format)))
 
 
 def _add_stage_command(stage: str, summary: str) -> None:

@@ -9,6 +9,7 @@ from rxcohort.api import Project
 from rxcohort.api.lookup import is_small
 from rxcohort.cli.printing import print_lookup, print_table
 from rxcohort.cli.screen_checks import print_screen_checks
+from rxcohort.report import Results
 from rxcohort.report.answers import answer_of
 from rxcohort.report.shown.findings import Findings
 from rxcohort.report.shown.study import Study
@@ -18,6 +19,7 @@ from rxcohort.tables.comparators import COMPARATORS
 from rxcohort.tables.definitions import DEFINITION_CAUTIONS, INCIDENCE
 from rxcohort.tables.effects import ESTIMATES
 from rxcohort.tables.evaluation import EVALUATION
+from rxcohort.tables.surveillance import SURVEILLANCE, SURVEILLANCE_SERIES
 
 _RATIO = "hazard ratio (95% CI)"
 _MOST_IN_DETAIL = 5
@@ -43,6 +45,7 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
         _print_methods(study)
         _print_scan(study)
         print(f"\n{answer_of(findings, name).text}")
+        _print_looks(results, name)
 
 
 def print_demo(project: Project, truth: dict[str, Any]) -> None:
@@ -96,6 +99,17 @@ def _print_methods(study: Study) -> None:
         checks = study.diagnostics.merge(rows[["outcome", "method", "follow_up"]])
         for method, failed in checks[checks["verdict"] == "fail"].groupby("method"):
             print(f"{method} fails: {', '.join(failed['diagnostic'])}")
+
+
+def _print_looks(results: Results, study: str) -> None:
+    """The last look at each outcome in the current series. It has no counts, which the next look could give away."""
+    if not results.has(SURVEILLANCE, study):
+        return
+    current = results.read(SURVEILLANCE_SERIES, study).query("is_current")[["series"]]
+    for row in results.read(SURVEILLANCE, study).merge(current).groupby("outcome").tail(1).itertuples():
+        untested = "; nothing was tested, since a diagnostic fails" * (row.verdict == "fail")
+        look = f"series {row.series}, look {row.look}, data through {row.data_through}"
+        print(f"Surveillance of {row.outcome} ({look}): {row.status}{untested}")
 
 
 def _print_scan(study: Study) -> None:

@@ -39,6 +39,11 @@ class LocalRows(Rows):
         both = {name: table[name] for table in (theirs, self.table) for name in table.schema.names}
         return type(self)(pa.table(both))
 
+    left_join = join
+
+    def union(self, other: Self) -> Self:
+        return type(self)(pa.concat_tables([self.table, other.table.cast(self.schema)]))
+
     def look_up(self, other: Rows, column: str, name: str) -> Self:
         ids = self.table["person_id"].cast(pa.string()).combine_chunks()
 

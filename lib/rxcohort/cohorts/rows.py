@@ -39,6 +39,14 @@ class Rows(ABC):
         """The columns of both, side by side. Both must have one row for each `person_id` of the same people."""
 
     @abstractmethod
+    def left_join(self, other: Self) -> Self:
+        """The same rows with the further columns of `other`, which are null for the people whom it lacks."""
+
+    @abstractmethod
+    def union(self, other: Self) -> Self:
+        """The rows of both, which must have the same columns."""
+
+    @abstractmethod
     def look_up(self, other: "Rows", column: str, name: str) -> Self:
         """The same rows with each person's `column` of `other` as `name`; null for those whom it lacks."""
 

@@ -34,6 +34,12 @@ class SparkRows(Rows):
     def join(self, other: Self) -> Self:
         return type(self)(self.frame.join(other.frame, "person_id", "inner"))
 
+    def left_join(self, other: Self) -> Self:
+        return type(self)(self.frame.join(other.frame, "person_id", "left"))
+
+    def union(self, other: Self) -> Self:
+        return type(self)(self.frame.unionByName(other.frame))
+
     def look_up(self, other: Rows, column: str, name: str) -> Self:
         assert isinstance(other, SparkRows)
         theirs = other.frame.select(F.col("person_id").cast("string").alias("id"), F.col(column).alias(name))

@@ -130,6 +130,8 @@ def _about_outcomes(study: "StudySettings") -> Iterator[str]:
     for name in "risk_at_days", "split_at_days", "effects_by", "variants", "self_controlled", "surveillance":
         if getattr(study, name) and not study.outcomes:
             yield f"{name} needs `outcomes`"
+    if study.surveillance and study.censoring_weights:
+        yield "surveillance counts each event once, and so cannot use censoring_weights"
     if len(set(study.effects_by)) < len(study.effects_by):
         yield "effects_by: an entry stands twice"
     has_both_ages = (study.min_age or 0) < OLDER_FROM and (study.max_age is None or study.max_age >= OLDER_FROM)

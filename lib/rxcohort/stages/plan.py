@@ -3,7 +3,18 @@
 from collections.abc import Sequence
 
 from rxcohort.settings import Settings
-from rxcohort.stages import comparators, definitions, embedding, ingest, report, screen, screen_checks, study, subgroups
+from rxcohort.stages import (
+    comparators,
+    definitions,
+    embedding,
+    ingest,
+    report,
+    screen,
+    screen_checks,
+    study,
+    subgroups,
+    surveillance,
+)
 from rxcohort.stages.step import Step
 
 
@@ -17,6 +28,7 @@ def plan(settings: Settings) -> list[Step]:
         *comparators.steps(settings),
         *subgroups.steps(settings),
         *after_training,
+        *surveillance.steps(settings),
         *screen.steps(settings),
         *screen_checks.steps(settings),
         *report.steps(settings),

@@ -1,6 +1,6 @@
 """A study's tables in the warehouse, and the choice of the executor that works on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pandas as pd
@@ -27,16 +27,20 @@ MOST_LOCAL_PEOPLE, MOST_LOCAL_BYTES = 100_000, 128 * 2**20
 class StudyStore:
     """The `Store` of the study `name`, within one step of a run."""
 
-    def __init__(self, space: Workspace, name: str, forms: tuple = ()) -> None:
-        """`forms` are the study's definitions, which decide what is read beside the timelines."""
-        self._space, self._name, self._forms = space, name, forms
+    def __init__(self, space: Workspace, name: str, forms: tuple = (), also_joined: Sequence[Table] = ()) -> None:
+        """`forms` are the study's definitions, which decide what is read beside the timelines.
+
+        `also_joined` are tables of people that may be larger than the cohort.
+        """
+        self._space, self._name, self._forms, self._also_joined = space, name, forms, also_joined
         self.has, self.collect, self.discard = space.has, space.collect, space.discard
 
     def rows(self, table: Table) -> Rows:
         if table is TIMELINES:
             return SparkRows(timelines_for(self._forms, self._space))
         # The members decide for all their tables, since only the rows of one executor can be joined.
-        return _rows(self._space, table, self._fits(table if table in (USERS, OBSERVED_USERS) else MEMBERS))
+        deciding = [table] if table in (USERS, OBSERVED_USERS) else [MEMBERS, *self._also_joined]
+        return _rows(self._space, table, all(map(self._fits, deciding)))
 
     def clusters(self, search: str) -> Clusters:
         found = self._space.of_scope(search)
@@ -45,7 +49,7 @@ class StudyStore:
     @contextmanager
     def scratch(self) -> Iterator["StudyStore"]:
         with self._space.scratch() as space:
-            yield StudyStore(space, self._name, self._forms)
+            yield StudyStore(space, self._name, self._forms, self._also_joined)
 
     def write(self, table: Table, rows: Rows | pd.DataFrame) -> None:
         if STUDY in table.columns:

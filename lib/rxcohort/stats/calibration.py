@@ -56,13 +56,17 @@ class Null(NamedTuple):
         """[estimate, 4]: the calibrated ratio, its limits and its p-value."""
         return np.column_stack([*np.exp(self.interval(log_ratio, error)), self.p_value(log_ratio, error)])
 
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """The systematic errors that a new outcome's lies below with these chances."""
+        return self._quantile(levels, np.zeros(len(levels)))
+
     def _total_error(self, error: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         shares, means, variances = self.predictive or (np.ones(1), np.array([self.mean]), np.array([self.sd**2]))
         return shares, means, np.sqrt(variances + np.asarray(error, dtype=np.float64)[..., None] ** 2)
 
-    def _quantile(self, level: float, error: ArrayLike) -> np.ndarray:
+    def _quantile(self, level: float | np.ndarray, error: ArrayLike) -> np.ndarray:
         shares, means, spreads = self._total_error(error)
-        of_components = means + ndtri(level) * spreads
+        of_components = means + ndtri(level)[..., None] * spreads
         low, high = of_components.min(axis=-1), of_components.max(axis=-1)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2

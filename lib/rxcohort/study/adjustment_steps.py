@@ -40,12 +40,17 @@ def score_members(study: Study, store: Store) -> None:
     store.write(tables.PROFILES, profile_members(members, propensity, propensity.leading_columns(sample), embedder))
 
 
+def metric_of(study: Study, store: Store) -> matching.Metric:
+    sample = _sample(study, store, store.rows(tables.PROFILES), "has_vector", "logit", *matching.VECTORS)
+    return matching.fit_metric(sample, study.settings)
+
+
 def match_members(study: Study, store: Store) -> None:
     settings, profiles = study.settings, store.rows(tables.PROFILES)
     methods = [name for name, method in METHODS.items() if store.has(EMBEDDINGS) or not method.needs_embeddings]
     methods = [name for name in methods if name in (CRUDE, settings.method) or not study.is_variant]
     store.write(tables.ADJUSTMENTS, pd.DataFrame({"position": range(len(methods)), "method": methods}))
-    metric = matching.fit_metric(_sample(study, store, profiles, "has_vector", "logit", *matching.VECTORS), settings)
+    metric = metric_of(study, store)
     cells, exact = bins.count_cells(profiles, metric.caliper), list(settings.exact)
     chosen = bins.lay_out_bins(cells, bins.choose_coarsening(cells, settings.min_pair_share, exact), exact)
     store.write(tables.MEMBER_WEIGHTS, matching.weigh_members(profiles, chosen, metric, methods, study.seed))

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
+from datetime import date
 
 import pandas as pd
 import pyarrow as pa
@@ -12,8 +13,10 @@ from rxcohort.errors import UserError
 from rxcohort.settings.study import StudySettings
 from rxcohort.study.pipeline import STEPS, changed_steps
 from rxcohort.study.store import MemoryStore, Study
+from rxcohort.study.surveillance.look import STATE, take_look
 from rxcohort.tables.claims import HIERARCHY, TIMELINES
 from rxcohort.tables.embedding import CODE_GROUPS, EMBEDDINGS
+from rxcohort.tables.surveillance import SURVEILLANCE
 from rxcohort.tables.table import Table
 
 _STEPS = {step.name: step for step in STEPS}
@@ -63,6 +66,14 @@ class InMemoryStudy:
             name: rows for name, rows in self._store.tables.items() if _WRITERS.get(name) not in changed
         }
         return other
+
+    def look(self, data_through: date, earlier: "InMemoryStudy | None" = None, version: str = "") -> pd.DataFrame:
+        """The table `surveillance` after a look at these data, going on from the study of an `earlier` delivery."""
+        self._run(STEPS[-1].name)
+        if earlier:
+            self._store.tables |= {table.name: earlier._store.tables[table.name] for table in STATE}
+        take_look(self.study, self._store, version, data_through)
+        return self._store.collect(SURVEILLANCE)
 
     def _run(self, name: str) -> None:
         if name not in self._done:

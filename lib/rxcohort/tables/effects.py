@@ -2,7 +2,6 @@
 
 from rxcohort.tables.study import ARM, METHOD, STRATUM, STUDY
 from rxcohort.tables.table import Column, Table
-from rxcohort.tables.warehouse import IRREPLACEABLE
 
 _ANALYSIS = (
     STUDY,
@@ -110,7 +109,7 @@ RISKS = Table(
 )
 
 LOOKS = Table(
-    IRREPLACEABLE,
+    "looks",
     "One estimate as it stood at one look at the data. The last look is `estimates`. None is ever replaced.",
     ("look", *_KEY),
     (

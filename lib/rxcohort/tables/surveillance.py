@@ -1,7 +1,7 @@
 """The tables of a study's sequential test. No step can build them again."""
 
 from rxcohort.tables.study import STUDY
-from rxcohort.tables.table import Column, Table
+from rxcohort.tables.table import PERSON_ID, Column, Table
 
 _SERIES = Column("series", "string", "The series' name. Each design of the study has its own.")
 _OUTCOME = Column("outcome", "string", "The outcome's name.")
@@ -47,5 +47,27 @@ SURVEILLANCE_SERIES = Table(
         Column("is_current", "boolean", "Whether it is the series of the study's present settings."),
         Column("design", "string", "JSON: the settings that it is bound to, without those at their defaults."),
         Column("delivery", "string", "The `source_version` and `data_through` that it last saw."),
+        Column("announced_look", "int", "`rxcohort signals` has given the signals up to this look."),
+    ),
+)
+
+SURVEILLANCE_MEMBERS = Table(
+    "surveillance_members",
+    "One person of one series, with the match that they keep and the events that have been counted.",
+    ("study", "series", "person_id"),
+    (
+        STUDY,
+        _SERIES,
+        Column("person_id", PERSON_ID, "The source's id."),
+        Column("treated", "boolean", "Whether the person joined the target arm."),
+        Column("look", "int", "The look at which they joined."),
+        Column("chunk", "int", "A unit of work of bounded size that holds whole matched sets of that look."),
+        Column("matched_set", PERSON_ID, "The set's target; their own id if unmatched."),
+        Column("set_targets", "int", "The targets in the set."),
+        Column("set_size", "int", "The people in the set; 1 if unmatched."),
+        Column("days_seen", "int", "The longest follow-up that a look has seen; -1 if none."),
+        Column("counted", "array<int>", "Their events, as positions among the sorted names of outcomes and controls."),
+        Column("counted_at", "array<int>", "The look that counted each."),
+        Column("chances", "array<double>", "The share of targets in the risk set of each."),
     ),
 )

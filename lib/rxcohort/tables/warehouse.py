@@ -2,8 +2,8 @@
 
 from rxcohort.tables.table import Column, Table
 
-#: The name of the one table that no step can build again: the estimates that studies have published.
-IRREPLACEABLE = "looks"
+#: The names of the tables that no step can build again: what studies have published, and what their looks have tested.
+IRREPLACEABLE = ("looks", "surveillance", "surveillance_series", "surveillance_members")
 
 MANIFEST = Table(
     "manifest",

@@ -206,13 +206,13 @@ class Warehouse:
             return
         # A first run that failed leaves generations too, but none that a manifest has named.
         statuses = self._store.collect(RUNS.name)["status"] if self._store.has(RUNS.name) else ()
-        if "published" in set(statuses) or any(name.startswith(f"{IRREPLACEABLE}__") for name in names):
+        if "published" in set(statuses) or any(name.partition("__")[0] in IRREPLACEABLE for name in names):
             raise self._damage(MANIFEST.name)
 
     def _to_repair(self, entries: list[Entry]) -> list[Entry]:
         damaged = self.damaged(entries)
         for entry in entries:
-            if entry.generation in damaged and entry.table == IRREPLACEABLE:
+            if entry.generation in damaged and entry.table in IRREPLACEABLE:
                 raise self._damage(entry.generation)
         steps = {entry.key for entry in entries if entry.generation in damaged}
         for step, scope in sorted(steps):
@@ -231,8 +231,10 @@ class Warehouse:
     def _damage(self, name: str) -> UserError:
         advice = {
             MANIFEST.name: "Restore it from a backup, or use a new warehouse. The other tables are untouched: those "
-            f"named {IRREPLACEABLE}__* hold every study's published estimates.",
-            IRREPLACEABLE: "It held a study's published estimates. Restore it from a backup, or use a new warehouse.",
+            "named looks__* hold every study's published estimates.",
+            **dict.fromkeys(
+                IRREPLACEABLE, "It held a study's published results. Restore it from a backup, or use a new warehouse."
+            ),
             RUNS.name: "Restore it from a backup, or move it away.",
         }.get(name.partition("__")[0], "Run again to rebuild it.")
         return UserError(f"The table {name} of the warehouse {self.location} is missing or damaged. {advice}")

@@ -1,0 +1,7 @@
+"""spark-submit jobs/signals.py CONF"""
+
+import sys
+
+from rxcohort.cli import main
+
+main(["signals", *sys.argv[1:]])

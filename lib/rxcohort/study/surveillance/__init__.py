@@ -1,0 +1,1 @@
+"""A sequential test for harm, with one look at each delivery of data."""

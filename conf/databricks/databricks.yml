@@ -11,6 +11,9 @@ variables:
   node_type:
     description: A machine with 8 cores, 64 GB and a local disk.
     default: r6id.2xlarge
+  safety_email:
+    description: Who is told of a new signal.
+    default: safety@example.com
 
 artifacts:
   rxcohort:
@@ -57,6 +60,18 @@ resources:
             package_name: rxcohort
             entry_point: rxcohort
             parameters: [refresh, "${workspace.file_path}/study.yaml"]
+        - task_key: signals                          # It fails once for each new signal.
+          depends_on: [{task_key: refresh}]
+          run_if: ALL_DONE                           # One study's failure must not hide another's signal.
+          max_retries: 0                             # A retry would find nothing new, and succeed.
+          email_notifications:
+            on_failure: ["${var.safety_email}"]
+          job_cluster_key: main
+          libraries: *libraries
+          python_wheel_task:
+            package_name: rxcohort
+            entry_point: rxcohort
+            parameters: [signals, "${workspace.file_path}/study.yaml"]
 
 targets:
   default:

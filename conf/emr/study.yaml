@@ -7,3 +7,5 @@ studies:
     target: [celecoxib]
     comparator: [diclofenac]
     outcomes: {gi_bleed: [192671]}
+    claims_lag_days: 90
+    surveillance: {events: 800}

@@ -44,13 +44,26 @@ def test_the_emr_step_names_its_python_by_the_properties_that_outrank_the_enviro
     assert wanted <= set(step["HadoopJarStep"]["Args"])
 
 
+def test_the_event_pattern_names_the_emr_step_that_gives_signals_which_is_tried_once():
+    steps, pattern = (json.loads((ROOT / f"conf/emr/{name}.json").read_text()) for name in ("refresh", "signal-event"))
+    (step,) = (step for step in steps["Steps"] if step["Name"] in pattern["detail"]["name"])
+    *options, job, _ = step["HadoopJarStep"]["Args"]
+    assert '["signals"' in (ROOT / "jobs" / job.rpartition("/")[2]).read_text()
+    assert "spark.yarn.maxAppAttempts=1" in options
+
+
 def test_databricks_would_notice_a_misspelt_field():
     with pytest.raises(ValueError, match="python_wheel_tusk"):
         Job.from_dict(json.loads(json.dumps(BUNDLE["resources"]["jobs"]["full_run"]).replace("l_task", "l_tusk")))
 
 
 @pytest.mark.parametrize(
-    "file, service, operation", [("step", "emr", "AddJobFlowSteps"), ("serverless", "emr-serverless", "StartJobRun")]
+    "file, service, operation",
+    [
+        ("step", "emr", "AddJobFlowSteps"),
+        ("refresh", "emr", "AddJobFlowSteps"),
+        ("serverless", "emr-serverless", "StartJobRun"),
+    ],
 )
 def test_the_aws_client_accepts_the_request(file, service, operation):
     model = ServiceModel(Loader().load_service_model(service, "service-2")).operation_model(operation)

@@ -61,6 +61,11 @@ PARTS = {
         _page("validity"),
         ["simulation_study run out/validity.csv 200", "simulation_study scan 10"],
     ),
+    "surveillance": Part(
+        "false signals and power over many looks",
+        "surveillance.md",
+        ["surveillance series", "surveillance controls 500", "surveillance claims 8"],
+    ),
     "subgroups": Part(
         "the search for subgroups",
         _page("subgroups"),

@@ -26,6 +26,7 @@ from rxcohort.study.surveillance.counting import Look, chances_of_new_events
 from rxcohort.study.surveillance.decision import Tested, decide, systematic_error
 from rxcohort.tables.effects import ESTIMATES
 from rxcohort.tables.study import COHORT
+from rxcohort.tables.surveillance import SURVEILLANCE_MEMBERS
 
 PLAN, LOOKS, HARM = Spending(200, 0.05, 0.5), 24, 1.5
 #: The targets and comparators of a matched set, and the share of such sets.
@@ -136,8 +137,13 @@ def one_world(name: str, seed: int, looks: int = 6) -> pd.Series:
     last = rows.groupby("outcome").tail(1).set_index("outcome")
     primary = study.table(ESTIMATES).query("is_primary").set_index("outcome")
     (harm,), nulls = world.settings["outcomes"], [*controls]
+    chances = np.concatenate(study.table(SURVEILLANCE_MEMBERS)["chances"])
+    information = (chances * (1 - chances))[chances % 1 > 0].mean()
+    scores = (last["target_events"] - last["expected_target_events"]) / np.sqrt(information * last["events"])
     return pd.Series(
         {
+            "information": information,
+            "null_mean_square": np.square(scores[nulls]).mean(),
             "null_log_ratio": np.log(last["hazard_ratio"][nulls]).mean(),
             "primary_null_log_ratio": np.log(primary["hazard_ratio"][nulls]).mean(),
             "ratio": last["hazard_ratio"][harm],

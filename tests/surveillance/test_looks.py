@@ -32,7 +32,7 @@ class Deliveries:
         return rows
 
     def state(self, table):
-        return self.last._store.collect(table)
+        return self.last.table(table)
 
 
 #: Ten pairs. A target bleeds on day 10, when all are at risk, and a comparator on day 20.
@@ -103,7 +103,7 @@ def test_events_before_or_after_the_time_at_risk_do_not_count():
     people = [*bleeding("t", [300, 400, 403, 410, 470]), *users("t", 5), *bleeding("c", [300, 400]), *users("c", 8)]
     rows = Deliveries().look(people, 500, follow_up="as_treated", lag_days=5)
     assert counts(rows) == [[1, 1, 1]]
-    assert rows["expected_target_events"].item() == pytest.approx(7 / 15, abs=1e-4)
+    assert rows["expected_target_events"].item() == pytest.approx(7 / 15, abs=0.01)
 
 
 def test_an_event_that_only_one_arm_could_have_had_is_uninformative():

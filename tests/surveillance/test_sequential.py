@@ -136,13 +136,13 @@ def test_a_plans_power_and_time_are_those_of_its_enumerated_series():
 
 
 def test_systematic_error_costs_a_plan_power_but_no_alpha():
-    plain, biased = (rxcohort.power(400, [1, 1.4], looks=3, systematic_error=sd)["power"] for sd in (0, 0.2))
+    plain, biased = (rxcohort.power(400, [1, 1.4], looks=3, ratio=1, systematic_error=sd)["power"] for sd in (0, 0.2))
     assert 0.04 < biased[0] <= 0.05
     assert biased[1] < 0.5 < 0.9 < plain[1]
 
 
 def test_the_command_prints_the_power_and_names_what_is_wrong(capsys):
-    main(["power", "30", "2", "--looks", "1"])
+    main(["power", "30", "2", "--looks", "1", "--ratio", "1"])
     assert f"{binom.sf(19, 30, 2 / 3):.1%}" in capsys.readouterr().out
     with pytest.raises(rxcohort.UserError, match=r"events: .*; looks: "):
         rxcohort.power(0, looks=0)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 HAZARD_RATIOS = (1, 1.1, 1.25, 1.5, 2, 3)
+#: An event of a fully matched cohort tells about as much as one of sets with three comparators to a target.
+RATIO = 3
 ALPHA, SPENDING = (SurveillancePlan.model_fields[name].default for name in ("alpha", "spending"))
 
 
@@ -31,7 +33,7 @@ def power(
     hazard_ratios: float | Sequence[float] = HAZARD_RATIOS,
     *,
     looks: int = 12,
-    ratio: float = 1,
+    ratio: float = RATIO,
     alpha: float = ALPHA,
     spending: float = SPENDING,
     outcomes: int = 1,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rxcohort import api
-from rxcohort.api.planning import ALPHA, HAZARD_RATIOS, SPENDING
+from rxcohort.api.planning import ALPHA, HAZARD_RATIOS, RATIO, SPENDING
 from rxcohort.locations import expand_home
 from rxcohort.session import SHORT_JOB, spark_session
 
@@ -132,7 +132,7 @@ def power(
     events: Annotated[int, typer.Argument(help="The planned events of both arms.")],
     hazard_ratios: Annotated[list[float] | None, typer.Argument(help="The true ratios to try.")] = None,
     looks: Annotated[int, typer.Option(help="The deliveries over which the events come.")] = 12,
-    ratio: Annotated[float, typer.Option(help="Comparators at risk for each target.")] = 1,
+    ratio: Annotated[float, typer.Option(help="Comparators at risk for each target; 1 for pairs.")] = RATIO,
     alpha: Annotated[float, typer.Option(help="As under surveillance.")] = ALPHA,
     spending: Annotated[float, typer.Option(help="As under surveillance.")] = SPENDING,
     outcomes: Annotated[int, typer.Option(help="How many outcomes share the alpha.")] = 1,

@@ -39,7 +39,7 @@ class StudyStore:
         if table is TIMELINES:
             return SparkRows(timelines_for(self._forms, self._space))
         # The members decide for all their tables, since only the rows of one executor can be joined.
-        deciding = [table] if table in (USERS, OBSERVED_USERS) else [MEMBERS, *self._also_joined]
+        deciding = [table] if table in (USERS, OBSERVED_USERS) else [MEMBERS, *filter(self.has, self._also_joined)]
         return _rows(self._space, table, all(map(self._fits, deciding)))
 
     def clusters(self, search: str) -> Clusters:

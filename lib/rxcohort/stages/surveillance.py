@@ -35,7 +35,7 @@ def _look(name: str, settings: StudySettings, seed: int, space: Workspace) -> No
     space.keep(*filter(space.has, STATE))
     # A registered study rests on an earlier delivery than `intake` names, and `looks` knows which.
     delivery = space.collect(LOOKS).iloc[-1][["source_version", "data_through"]]
-    store = StudyStore(space, name, also_joined=[SURVEILLANCE_MEMBERS] * space.has(SURVEILLANCE_MEMBERS))
+    store = StudyStore(space, name, also_joined=[SURVEILLANCE_MEMBERS])
     take_look(Study(settings, space.collect(CODES), seed), store, *delivery)
 
 

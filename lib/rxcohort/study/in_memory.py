@@ -47,8 +47,9 @@ class InMemoryStudy:
                 self._store.tables[table.name] = rows
 
     def table(self, table: Table) -> pd.DataFrame:
-        """A table, in the order of its key."""
-        self._run(_WRITERS[table.name])
+        """A table, in the order of its key. Those of surveillance are made by `look`."""
+        if table not in STATE:
+            self._run(_WRITERS[table.name])
         return self._store.collect(table)
 
     def rows(self, table: Table) -> Rows:

@@ -68,6 +68,6 @@ SURVEILLANCE_MEMBERS = Table(
         Column("days_seen", "int", "The longest follow-up that a look has seen; -1 if none."),
         Column("counted", "array<int>", "Their events, as positions among the sorted names of outcomes and controls."),
         Column("counted_at", "array<int>", "The look that counted each."),
-        Column("chances", "array<double>", "The share of targets in the risk set of each."),
+        Column("chances", "array<double>", "The chance that each had of being a target's; 0 or 1 if uninformative."),
     ),
 )

@@ -1,8 +1,7 @@
 """Counts each person's first event of an outcome once, with the chance that it had of being a target's.
 
-A pool is the people who joined at one look in matched sets of one make-up, such as one target and two comparators.
-Matching gives them the same weight within each arm, so their events compare without weights. A case's risk set is
-those of the pool whose event, on that day of their follow-up, would have come to light at the same look.
+A case's risk set is those of their pool whose event, on that day of their follow-up, would have come to light at the
+same look.
 """
 
 from collections.abc import Sequence
@@ -20,12 +19,12 @@ from rxcohort.definitions.events import NEVER
 from rxcohort.settings.study import StudySettings
 from rxcohort.stats.risk_sets import AtRisk, target_chances
 from rxcohort.study.store import Store
-from rxcohort.tables.study import FOLLOW_UP, MEMBERS, without_study
+from rxcohort.study.surveillance.pools import Pools, fit_imbalance, map_pools, shifted, with_present
+from rxcohort.tables.study import without_study
 from rxcohort.tables.surveillance import SURVEILLANCE_MEMBERS
-from rxcohort.tables.table import PERSON_ID
 
-#: Chances are totalled in so many steps, which keeps exact those of a risk set of up to ten people.
-CHANCE_STEPS = 10_080
+#: Chances are totalled in so many steps, which bounds what the driver holds.
+CHANCE_STEPS = 10_000
 #: The time before the first look is cut so many days before it, since the latest claims are the least complete.
 _DAYS_BEFORE = 30 * 2 ** np.arange(6)
 
@@ -60,23 +59,11 @@ def chances_of_new_events(people: AtRisk, days_seen: np.ndarray, cases: np.ndarr
 
 def count_events(people: Rows, settings: StudySettings, store: Store, look: Look) -> Rows:
     """The same rows of `surveillance_members`, with the events that no earlier look has counted."""
-    names, days = outcome_names(settings), f"{settings.follow_up}_days"
+    names, first_day = outcome_names(settings), first_day_at_risk(settings) + settings.lag_days
     numbers = np.array([names.index(name) for name in (*settings.outcomes, *settings.negative_controls)])
-    first_day = first_day_at_risk(settings) + settings.lag_days
-    present = store.rows(FOLLOW_UP).join(store.rows(MEMBERS).select("person_id", "treated", "index_day"))
-    columns = {"person_id": PERSON_ID, "is_target": "boolean", "index_day": "int", "last_day": "int"}
-    present = present.map(
-        lambda batch: (
-            {name: batch[name] for name in batch.schema.names}
-            | {"is_target": batch["treated"], "last_day": batch[days]}
-        ),
-        columns | {"outcomes": "array<int>", "onsets": "array<int>"},
-    )
-    return people.left_join(present).map_groups(
-        ["look", "chunk"],
-        lambda chunk: _count_chunk(chunk, numbers, first_day, look),
-        without_study(SURVEILLANCE_MEMBERS),
-    )
+    people = with_present(people, store, settings.follow_up)
+    imbalance, declared = fit_imbalance(people), without_study(SURVEILLANCE_MEMBERS)
+    return map_pools(people, lambda pools: _count(pools, imbalance, numbers, first_day, look), declared)
 
 
 def tally_events(people: Rows) -> pd.DataFrame:
@@ -94,14 +81,11 @@ def tally_events(people: Rows) -> pd.DataFrame:
     return people.map(tally, columns).sum_by(*keys)
 
 
-def _count_chunk(chunk: pa.RecordBatch, numbers: np.ndarray, first_day: int, look: Look) -> Columns:
-    treated, days_seen, size = values(chunk, "treated"), values(chunk, "days_seen"), len(chunk)
-    set_sizes = values(chunk, "set_size")
-    # Whom corrected claims have taken out of the cohort, or moved to the other arm, is followed no further.
-    is_followed = (values(chunk, "is_target") == treated) & (set_sizes > 1)
-    last_days = np.where(is_followed, chunk["last_day"].fill_null(-1), -1)
-    pools = pd.factorize(set_sizes.astype(np.int64) << 32 | values(chunk, "set_targets"))[0]
-    people = AtRisk(pools, treated, chunk["index_day"].fill_null(0).to_numpy(), np.full(size, first_day), last_days)
+def _count(pools: Pools, imbalance: np.ndarray, numbers: np.ndarray, first_day: int, look: Look) -> Columns:
+    chunk, size, leanings = pools.people, len(pools.people), pools.leanings(imbalance)
+    days_seen, last_days = values(chunk, "days_seen"), np.where(pools.is_followed, chunk["last_day"].fill_null(-1), -1)
+    index_days = chunk["index_day"].fill_null(0).to_numpy()
+    people = AtRisk(pools.numbers, values(chunk, "treated"), index_days, np.full(size, first_day), last_days)
 
     outcomes, onsets = (chunk[name].fill_null([]) for name in ("outcomes", "onsets"))
     found = pd.DataFrame({"person": owners_of(list_offsets(onsets)), "onset": list_values(onsets)})
@@ -113,6 +97,7 @@ def _count_chunk(chunk: pa.RecordBatch, numbers: np.ndarray, first_day: int, loo
         ends[parts[0]["person"][parts[0]["counted"] == numbers[position]]] = -1
         cases = np.flatnonzero((first_day <= ends) & (ends <= last_days))
         chances = chances_of_new_events(people._replace(last_days=np.minimum(last_days, ends)), days_seen, cases, look)
+        chances = shifted(chances, leanings[cases])
         new = {"person": cases, "counted": numbers[position], "counted_at": look.number, "chances": chances}
         parts.append(pd.DataFrame(new))
     events = pd.concat(parts).sort_values(["person", "counted"])

@@ -1,5 +1,6 @@
 """Takes one look at a study that has its estimates. Runs on any `Store`."""
 
+from collections.abc import Callable
 from datetime import date
 from typing import Any
 
@@ -39,9 +40,8 @@ def take_look(study: Study, store: Store, source_version: str, data_through: dat
 
     dates = [*earlier.drop_duplicates("look").sort_values("look")["data_through"], data_through]
     look = Look(len(dates), [*map(day_number, dates)])
-    people = with_newcomers(_people(store, series, is_own=True), study, store, series, look.number)
-    people = count_events(people, settings, store, look)
-    store.write(SURVEILLANCE_MEMBERS, people.union(_people(store, series, is_own=False)))
+    _update(store, series, lambda people: with_newcomers(people, study, store, series, look.number))
+    _update(store, series, lambda people: count_events(people, settings, store, look))
     tally = tally_events(_people(store, series, is_own=True))
     if look.number > 1 and data_through <= max(dates[:-1]) and not (tally["look"] == look.number).any():
         return
@@ -86,6 +86,11 @@ def _events(tally: pd.DataFrame) -> Events:
 def _or_empty(store: Store, table: Table) -> pd.DataFrame:
     names = without_study(table).names
     return store.collect(table)[names] if store.has(table) else pd.DataFrame(columns=names)
+
+
+def _update(store: Store, series: str, change: Callable[[Rows], Rows]) -> None:
+    changed = change(_people(store, series, is_own=True))
+    store.write(SURVEILLANCE_MEMBERS, changed.union(_people(store, series, is_own=False)))
 
 
 def _people(store: Store, series: str, is_own: bool) -> Rows:

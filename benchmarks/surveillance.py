@@ -30,26 +30,23 @@ from rxcohort.tables.surveillance import SURVEILLANCE_MEMBERS
 
 PLAN, LOOKS, HARM = Spending(200, 0.05, 0.5), 24, 1.5
 #: The targets and comparators of a matched set, and the share of such sets.
-PAIRS = {(1, 1): 1.0}
-FULL = {(1, 1): 0.55, (1, 2): 0.17, (1, 3): 0.1, (1, 6): 0.05, (2, 1): 0.1, (3, 1): 0.03}
+SETS = {(1, 1): 0.55, (1, 2): 0.17, (1, 3): 0.1, (1, 6): 0.05, (2, 1): 0.1, (3, 1): 0.03}
 
 
 class Case(NamedTuple):
-    sets: dict[tuple[int, int], float]
     hazard_ratio: float
     people: int
     """Enough for the planned events to come by one of the last looks."""
-
-    @property
-    def comparators_per_target(self) -> float:
-        targets, comparators = np.array([*self.sets.values()]) @ np.array([*self.sets])
-        return comparators / targets
+    hazard: float
+    drift: float
+    """Within a delivery, the density of targets' starts rises by this power, and that of comparators' falls."""
 
 
 CASES = {
-    "full-null": Case(FULL, 1, 3_500),
-    "full-harm": Case(FULL, HARM, 2_900),
-    "pairs-harm": Case(PAIRS, HARM, 2_100),
+    "null": Case(1, 10_000, 8e-4, 0.1),
+    "harm": Case(HARM, 8_300, 8e-4, 0.1),
+    "small-null": Case(1, 3_500, 2.6e-3, 1),
+    "small-harm": Case(HARM, 2_900, 2.6e-3, 1),
 }
 
 
@@ -61,16 +58,17 @@ def one_series(case: Case, seed: int) -> dict:
     """
     rng = np.random.default_rng(seed)
     dates = 180 + np.cumsum([0, *rng.integers(7, 90, LOOKS - 1)])
-    shapes, shares = np.array([*case.sets]), np.array([*case.sets.values()])
+    shapes, shares = np.array([*SETS]), np.array([*SETS.values()])
     kinds = rng.choice(len(shapes), int(case.people / (shares @ shapes.sum(axis=1))), p=shares)
     waves = np.searchsorted(dates, rng.integers(0, dates[-1], len(kinds)))
     sets, treated = np.divmod(np.repeat(np.arange(2 * len(kinds)), shapes[kinds, ::-1].ravel()), 2)
     kind, wave, treated, size = kinds[sets], waves[sets], treated == 1, len(sets)
     opens = np.append(0, dates)[wave]
-    index_days = opens + 1 + ((dates[wave] - opens) * rng.beta(1 + treated, 2 - treated)).astype(int)
+    places = rng.beta(1 + case.drift * treated, 1 + case.drift * ~treated)
+    index_days = opens + 1 + ((dates[wave] - opens) * places).astype(int)
     stops = 30 + rng.exponential(np.where(treated, 200, 300)).astype(int)
     risks = (shapes[:, 0] / shapes[:, 1])[kind] ** 0.5 * rng.gamma(4, 1 / 4, len(kinds))[sets]
-    hazards = 2.6e-3 * risks * np.where(treated, case.hazard_ratio, 1)
+    hazards = case.hazard * risks * np.where(treated, case.hazard_ratio, 1)
     onsets = np.ceil((rng.exponential(size=size) / hazards) ** (1 / 0.7)).clip(max=1e6).astype(int)
     arrivals = index_days + onsets + rng.exponential(np.where(rng.random(size) < 0.1, 180, 15))
 
@@ -97,7 +95,7 @@ def one_series(case: Case, seed: int) -> dict:
 def judge_series(name: str, count: int) -> pd.Series:
     case = CASES[name]
     rows = pd.DataFrame(one_series(case, FIRST_SEED + seed) for seed in range(count))
-    plan = rxcohort.power(PLAN.planned_events, case.hazard_ratio, looks=LOOKS, ratio=case.comparators_per_target)
+    plan = rxcohort.power(PLAN.planned_events, case.hazard_ratio, looks=LOOKS)
     figures = {
         "signals": rows["signal"].mean(),
         "error": rows["signal"].sem(),

@@ -35,7 +35,7 @@ def test_a_chance_is_the_share_of_targets_among_those_found_one_by_one(seed):
 
 @pytest.mark.slow
 def test_late_claims_and_unequal_follow_up_leave_the_count_of_targets_as_expected():
-    rows = [one_series(CASES["full-null"], seed) for seed in range(150)]
+    rows = [one_series(CASES["null"], seed) for seed in range(150)]
     targets, expected = (sum(row[name] for row in rows) for name in ("target_events", "expected_target_events"))
     assert abs(targets - expected) < 3 * np.sqrt(sum(row["events"] for row in rows) / 4)
     assert sum(row["signal"] for row in rows) <= 15 < sum(row["plain_signal"] for row in rows)

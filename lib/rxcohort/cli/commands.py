@@ -140,7 +140,17 @@ def power(
     events_per_year: Annotated[float | None, typer.Option(help="Also give the years to a signal.")] = None,
 ) -> None:
     """Give the power of a plan of surveillance, and its mean time to a signal, without data or Spark."""
-    rows = api.power(**locals() | {"hazard_ratios": hazard_ratios or HAZARD_RATIOS})
+    rows = api.power(
+        events,
+        hazard_ratios or HAZARD_RATIOS,
+        looks=looks,
+        ratio=ratio,
+        alpha=alpha,
+        spending=spending,
+        outcomes=outcomes,
+        systematic_error=systematic_error,
+        events_per_year=events_per_year,
+    )
     from rxcohort.cli.printing import print_table
 
     print_table("", rows.round(1).assign(hazard_ratio=rows["hazard_ratio"], power=rows["power"].map("{:.1%}".format)))

@@ -4,7 +4,7 @@ Given those chances, the log-likelihood ratio rises with the number of events am
 critical count, and the chance of a false signal follows from carrying the distribution of the count from look to look.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -97,8 +97,8 @@ class Series:
     With no effect that ratio is the systematic error, which stays the same from look to look.
     """
 
-    def __init__(self, log_ratios: Sequence[float] = (0,), shares: Sequence[float] = (1,)) -> None:
-        self._log_ratios = log_ratios
+    def __init__(self, log_ratios: Iterable[float] = (0,), shares: Iterable[float] = (1,)) -> None:
+        self._log_ratios = [*log_ratios]
         self._counts = [Counts(0, np.array([share], float)) for share in shares]
         self._total, self._expected = 0, 0.0
 

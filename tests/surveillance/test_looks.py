@@ -61,7 +61,7 @@ def test_earlier_people_keep_their_matches_and_new_ones_are_matched_among_themse
     rows = series.look([*FIRST, *bleeding("t", [560], 550), *users("t", 2, start=550), *users("c", 6, start=550)], 600)
     after = series.state(SURVEILLANCE_MEMBERS)
     assert after["matched_set"][:20].equals(before["matched_set"])
-    assert set(after["matched_set"][after["set_size"] > 1][20:]) == {20, 21, 22}
+    assert set(after["matched_set"][after["set_size"] > 1].iloc[20:]) == {20, 21, 22}
     assert rows["expected_target_events"].diff().iloc[-1] == pytest.approx(0.5)
     pd.testing.assert_frame_equal(rows[:1], series.first)
 

@@ -18,7 +18,7 @@ def people(size=30_000, has_left=False):
     terms = np.column_stack([risky, risky, rng.normal(size=size), np.full(size, 0.1)]).astype(np.float32)
     columns = {"person_id": np.arange(size), "look": rng.integers(0, 3, size), "chunk": np.zeros(size, int)}
     columns |= {"set_size": sizes, "set_targets": np.ones(size, int), "treated": treated, "terms": as_lists(terms)}
-    return pa.record_batch(columns | {"is_target": pa.array(treated, mask=np.full(size, has_left))}), risky
+    return pa.RecordBatch.from_pydict(columns | {"is_target": pa.array(treated, mask=np.full(size, has_left))}), risky
 
 
 def test_shifted_chances_add_up_to_the_targets_among_those_at_high_risk():

@@ -163,9 +163,13 @@ def simulate(
     *,
     codes: int = 3_000,
     layout: str = "tables",
+    demo: bool = False,
     spark: "SparkSession | None" = None,
 ) -> Project:
-    """Write simulated claims, their truth and `conf.yaml` into the folder `out`, and open that file."""
+    """Write simulated claims, their truth and `conf.yaml` into the folder `out`, and open that file.
+
+    With `demo`, the settings also ask for risks, strata and a screen.
+    """
     if is_uri(os.fspath(out)):
         raise UserError(f"{out} must be a local or mounted folder, not a URI.")
     folder = expand_home(out)
@@ -176,5 +180,5 @@ def simulate(
 
     show_progress()
     with explained_failures(), progress(session, f"simulate {people:,} people"):
-        conf = simulator.simulate(session, people, seed, folder, simulator.Scenario(codes=codes), layout)
+        conf = simulator.simulate(session, people, seed, folder, simulator.Scenario(codes=codes), layout, demo)
     return open(conf, spark)

@@ -49,11 +49,11 @@ Count = Annotated[int, typer.Option(min=1, help="How many to list for each code 
 
 
 @app.command()
-def demo(people: People = 30_000, out: Out = "out/demo", seed: Seed = 0) -> None:
-    """Simulate claims, run a whole study on them, and compare its answer with the planted truth."""
+def demo(people: People = 50_000, out: Out = "out/demo", seed: Seed = 0) -> None:
+    """Simulate claims, run a study and a screen on them, and compare the answer with the planted truth."""
     folder = expand_home(out)
     with spark_session(SHORT_JOB if people <= 100_000 else {}):
-        project = api.simulate(out, people, seed)
+        project = api.simulate(out, people, seed, demo=True)
         report = project.report()
         from rxcohort.cli.summary import print_demo
 

@@ -63,7 +63,7 @@ def number(value: Any, decimals: int = 0) -> str:
 
 def exactly(value: Any) -> str:
     """A value that is already rounded, with no more digits than it has."""
-    return HIDDEN if pd.isna(value) else f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")
+    return HIDDEN if pd.isna(value) else f"{value:,.10g}".replace("-", "\N{MINUS SIGN}").replace("inf", "∞")
 
 
 def percent(share: Any, decimals: int = 1) -> str:
@@ -91,7 +91,7 @@ def in_units(value: float, unit: float, is_share: bool = False) -> str:
 def smd(value: float, unit: float) -> str:
     """A standardised difference. One that is rounded to more than its last digit says so."""
     if pd.isna(value) or math.isinf(value):
-        return number(value).replace("inf", "∞")
+        return exactly(value)
     return number(value, 2) if unit <= 0.01 else f"≈{exactly(value)}"
 
 

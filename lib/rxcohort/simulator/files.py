@@ -31,7 +31,13 @@ NOTICE = "These data were simulated by rxcohort. They describe no real person an
 
 
 def simulate(
-    spark: "SparkSession", people: int, seed: int, out: Path, scenario: Scenario | None = None, layout: str = "tables"
+    spark: "SparkSession",
+    people: int,
+    seed: int,
+    out: Path,
+    scenario: Scenario | None = None,
+    layout: str = "tables",
+    is_demo: bool = False,
 ) -> Path:
     """Write the world and people of `seed` into a folder that every executor can reach; return its conf.yaml."""
     if not 1 <= people <= MOST_PEOPLE:
@@ -58,7 +64,7 @@ def simulate(
     if layout == "marketscan":
         _write_marketscan(spark, world, seed, people, drafts / layout)
     world.indications.to_csv(drafts / "indications.csv", index=False)
-    settings = yaml.safe_dump(_settings(people, seed, layout), sort_keys=False, default_flow_style=None)
+    settings = yaml.safe_dump(_settings(people, seed, layout, is_demo), sort_keys=False, default_flow_style=None)
     (drafts / "conf.yaml").write_text(f"# {NOTICE}\n{settings}")
     # The settings go last, so that half a simulation is not used.
     for name in sorted(_files(drafts, drafts.iterdir()), key=lambda name: name == "conf.yaml"):
@@ -144,7 +150,12 @@ def _spread(spark: "SparkSession", people: int, draw: Callable[[range], pa.Table
     return spark.range(0, people, PEOPLE_PER_BATCH, tasks).mapInArrow(draw_batches, schema)
 
 
-def _settings(people: int, seed: int, layout: str) -> dict[str, object]:
+def _settings(people: int, seed: int, layout: str, is_demo: bool) -> dict[str, object]:
+    screen = {
+        "drugs": [TARGET, COMPARATOR, "sertraline", "varenicline"],
+        "min_starts": min(max(people // 200, 20), 200),
+    }
+    further = {"risk_at_days": [180, 365], "effects_by": ["sex"]} if is_demo else {}
     return {
         "warehouse": "warehouse",
         "report": "report",
@@ -160,6 +171,8 @@ def _settings(people: int, seed: int, layout: str) -> dict[str, object]:
                 "comparator": [COMPARATOR],
                 "outcomes": {HARM: [HARM]},
                 "negative_controls": {null: [null] for null in NULLS},
+                **further,
             }
         },
+        **({"screen": screen} if is_demo else {}),
     }

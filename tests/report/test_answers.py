@@ -21,6 +21,7 @@ from rxcohort.report.shown.covariates import named
 from rxcohort.report.shown.findings import Findings
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.settings.study import Method, StudySettings
+from rxcohort.settings.surveillance import SurveillancePlan
 from rxcohort.study.adjustments import METHODS
 from rxcohort.tables.effects import ESTIMATES, RISKS, STRATUM_ESTIMATES, VARIANT_ESTIMATES
 from rxcohort.tables.study import ATTRITION, COHORT, MATCHING
@@ -230,6 +231,11 @@ def test_with_a_plan_the_claim_rests_on_the_sequential_test_and_not_on_the_inter
     assert said in tested.claim and ("points to" in answer.text) == ("points to" in said)
     assert "about 135 of its 400 planned events" in answer.text and "not corrected for repeated" in tested.sentences[0]
     assert "without a sequential test" in untested.claim and "claimed for pancreatitis." in answer.text
+
+
+def test_a_plan_without_a_look_claims_nothing_and_leaves_the_other_outcomes_their_first_look(passed):
+    answer = answer_of(Findings(altered(passed, surveillance=SurveillancePlan(events={"bleed": 400}))), "study")
+    assert "has had no look yet" in answer.findings[0].claim and "repeated" not in answer.text
 
 
 def test_a_signal_is_told_after_the_estimate_has_failed_or_the_design_has_changed(passed):

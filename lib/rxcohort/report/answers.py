@@ -146,6 +146,8 @@ def _claim(study: Study, row: Any, checks: pd.DataFrame) -> str:
         return (
             "No direction is claimed. This estimate is shown only because the settings unblind it. Do not rely on it."
         )
+    if _is_planned(study, row.outcome):
+        return "No direction is claimed, since the sequential test has had no look yet."
     if pd.isna(row.hazard_ratio):
         return "No direction is claimed."
     if row.verdict == "pass" and row.calibrated_side in _DIRECTIONS and not _is_repeated(study):
@@ -159,7 +161,12 @@ def _claim(study: Study, row: Any, checks: pd.DataFrame) -> str:
 
 
 def _is_repeated(study: Study) -> bool:
-    return bool(len(study.looks) or study.settings.surveillance)
+    return bool(len(study.looks))
+
+
+def _is_planned(study: Study, outcome: str) -> bool:
+    plan = study.settings.surveillance
+    return plan is not None and outcome in plan.planned_events([outcome])
 
 
 def _sequential_test(study: Study, row: Any, looks: pd.DataFrame) -> Iterator[str]:
@@ -305,14 +312,11 @@ def _warnings(study: Study) -> list[str]:
             "treatment. One that follows from the choice of drug can bias the estimate, and belongs under "
             "`exclude_covariates`."
         )
-    plan = study.settings.surveillance
-    untested = [name for name in study.settings.outcomes if not plan or name not in plan.planned_events([name])]
+    untested = [name for name in study.settings.outcomes if not _is_planned(study, name)]
     if untested and _is_repeated(study):
-        look = (
-            f"This is a repeated look: look {max(study.looks['look'])} at this question. " if len(study.looks) else ""
-        )
         warnings.append(
-            f"{look}Each look is another chance of a false alarm, so no direction is claimed for "
+            f"This is a repeated look: look {max(study.looks['look'])} at this question. "
+            "Each look is another chance of a false alarm, so no direction is claimed for "
             f"{words.listed(untested)}. To get a claim that holds however often the data are refreshed, plan a "
             "sequential test under `surveillance`, with the number of `events` at which it ends."
         )

@@ -32,7 +32,7 @@ def tallies(name: str, settings: StudySettings, seed: int, space: Workspace) -> 
     store = StudyStore(space, name)
     parts = cohort_tallies(store, settings) | {"map": _map(space, store, arm_sizes(space.collect(ENROLMENT)), seed)}
     # A study that was kept as published may be of an earlier delivery.
-    if not Fingerprint.parse(space.fingerprint(ENROLMENT)).carried:
+    if not (settings.data_through and Fingerprint.parse(space.fingerprint(ENROLMENT)).carried):
         parts["everybody"] = pd.DataFrame({"treated": [False, True], "x": 0, "people": space.count(TIMELINES)})
     if settings.outcomes and "exits" not in parts and space.has(TALLIES):  # A study of format 2 stands as it was.
         earlier = space.collect(TALLIES).query("figure == 'exits'")

@@ -309,9 +309,11 @@ def _plan(settings: StudySettings) -> str:
         return ""
     ends = [f"{events:,} events of {name}" for name, events in plan.planned_events(settings.outcomes).items()]
     return (
-        f"A sequential test for harm looked at each delivery of data, up to {listed(ends)}. Its one-sided alpha of "
-        f"{plan.alpha:g} was shared equally by the outcomes, and spent as the share of the planned events to the power "
-        f"{plan.spending:g}. What a look had tested stayed as it was tested."
+        f"A sequential test for harm (binomial MaxSPRT) looked at each delivery of data, up to {listed(ends)}. Its "
+        f"one-sided alpha of {plan.alpha:g} was shared equally by the outcomes, and spent as the share of the planned "
+        f"events to the power {plan.spending:g}. Each look's new users were matched among themselves and kept their "
+        "matches, and an event that had been counted stayed counted. Critical values were exact, and allowed for "
+        f"systematic error once {MIN_NEGATIVE_CONTROLS} negative controls had had an event."
     )
 
 

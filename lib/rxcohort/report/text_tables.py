@@ -223,7 +223,10 @@ def surveillance(study: Study, outcome: str) -> TextTable:
         cells = [str(row.look), str(row.data_through), study.small.text(row.events), *test, VERDICTS[row.verdict]]
         rows.append(Row([*cells, words.STATUSES[row.status]], row.status == "signal"))
     header = ["Look", "Data through", "Events", "Log-likelihood ratio", "Critical value", "Verdict", "Result"]
-    note = f"Events are those of both arms so far. A look whose diagnostics fail tests nothing. {study.small.note}"
+    note = (
+        "Events are those of both arms so far. The test keeps the matches of earlier looks, so its events differ from "
+        f"the estimate's. A look whose diagnostics fail tests nothing. {study.small.note}"
+    )
     return TextTable(f"Sequential test: {outcome}", header, rows, note)
 
 

@@ -19,7 +19,7 @@ from rxcohort.warehouse import Warehouse
 pytestmark = pytest.mark.slow
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-EXPLORE, STUDY, SUBGROUPS = NOTEBOOKS
+EXPLORE, STUDY, SUBGROUPS, SCREEN = NOTEBOOKS
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +65,13 @@ def test_a_notebook_runs_and_displays_its_results(execute, path, figures):
     _, shown = execute(path)
     assert all("text/plain" in each for each in shown)
     assert sum("<table" not in each.get("text/html", "<table") for each in shown) >= figures
+
+
+def test_the_screen_notebook_goes_from_a_signal_to_a_study(execute, conf):
+    names, shown = execute(SCREEN)
+    assert "Screened 2 of" in shown[0]["text/plain"] and "sertraline" in shown[0]["text/html"]
+    assert (conf.parent / "antidepressants/screen.html").exists() and "screen" not in names["project"].tables()
+    assert "seizure" in shown[-1]["text/plain"]
 
 
 def test_what_python_makes_leaves_the_settings_own_results_alone(execute, conf, simulated, spark):

@@ -7,9 +7,9 @@ from rxcohort.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
     from rxcohort import figures
-    from rxcohort.api import Project, Study, Subgroups, open, power, simulate
+    from rxcohort.api import Project, Screen, Study, Subgroups, open, power, simulate
 
-__all__ = ["Project", "Study", "Subgroups", "UserError", "figures", "open", "power", "simulate"]
+__all__ = ["Project", "Screen", "Study", "Subgroups", "UserError", "figures", "open", "power", "simulate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -106,6 +106,19 @@ class OutputFolder:
             raise UserError(f"Cannot write {self.location}/{name}: {why_failed(error)}.") from None
 
 
+class _NewFiles(OutputFolder):
+    def _admit(self, name: str, draft: Path) -> None:
+        if self._find(name).type != fs.FileType.NotFound:
+            raise UserError(f"{self.location}/{name} exists already, and is left as it is. Give another file name.")
+
+
+def write_new_file(location: str, text: str) -> None:
+    """Write a private file that is the user's from then on. Nothing is replaced, not even an earlier file of ours."""
+    folder, _, name = location.rpartition("/")
+    with _NewFiles(folder).writing(name, PRIVATE) as draft:
+        draft.write_bytes(text.encode())
+
+
 def _receipt(name: str, checksum: str) -> str:
     return f"{RECEIPTS}/{PurePosixPath(name).name}.{checksum}"
 

@@ -3,5 +3,6 @@
 from rxcohort.api.analyses import Study, Subgroups
 from rxcohort.api.planning import power
 from rxcohort.api.project import Project, open, simulate
+from rxcohort.api.screens import Screen
 
-__all__ = ["Project", "Study", "Subgroups", "open", "power", "simulate"]
+__all__ = ["Project", "Screen", "Study", "Subgroups", "open", "power", "simulate"]

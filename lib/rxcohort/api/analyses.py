@@ -57,7 +57,7 @@ class _Analysis:
         """Write a report of it alone into a folder, and return the location of `report.html`."""
         self._published()
         settings = self._workshop.settings
-        folder = _parse(settings, Path(), report=to).report
+        folder = parse_beside(settings, Path(), report=to).report
         if folder == settings.report:
             raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
         return self._workshop.with_settings(report=folder).report_as_published()
@@ -134,14 +134,15 @@ def _define(settings: Settings, section: str, name: str, options: Mapping[str, A
     if options:
         # A study's `effects_by` may name the project's searches.
         sections = {"subgroups": settings.subgroups, section: {name: dict(options)}}
-        return getattr(_parse(settings, folder, **sections), section)
+        return getattr(parse_beside(settings, folder, **sections), section)
     if name not in defined:
         hint = did_you_mean(name, defined) or " To define it, give its settings as keywords."
         raise UserError(f"The settings have no {name!r} under {section}.{hint}")
     return {name: defined[name]}
 
 
-def _parse(settings: Settings, folder: Path, **values: Any) -> Settings:
+def parse_beside(settings: Settings, folder: Path, **values: Any) -> Settings:
+    """Validate `values` as further settings of the same warehouse, source and definitions."""
     return parse_settings(
         {"warehouse": settings.warehouse, "source": settings.source, "definitions": settings.definitions, **values},
         folder,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rxcohort.api.analyses import Study, Subgroups
+from rxcohort.api.screens import Screen
 from rxcohort.errors import UserError
 from rxcohort.locations import expand_home, is_uri
 from rxcohort.session import explained_failures, running_session, start_session
@@ -130,6 +131,25 @@ class Project:
     def subgroups(self, name: str, /, **settings: Any) -> Subgroups:
         """Search for subgroups with `settings`, as under `subgroups` in a file; without any, the file's `name`."""
         return Subgroups(self._workshop, name, settings, lambda: self.settings)
+
+    def screen(self, name: str = "", /, **settings: Any) -> Screen:
+        """Run a screen with `settings`, as under `screen` in a file, kept as `name`; with neither, the file's."""
+        return Screen.run(self._workshop, name, settings)
+
+    def write_study(
+        self,
+        drug: str | None = None,
+        outcome: str | None = None,
+        *,
+        rank: int | None = None,
+        comparator: str | None = None,
+        to: Location | None = None,
+    ) -> str:
+        """As `Screen.write_study`, for the settings' screen as it is published. A local warehouse needs no Spark."""
+        return self._published_screen().write_study(drug, outcome, rank=rank, comparator=comparator, to=to)
+
+    def _published_screen(self) -> Screen:
+        return Screen(self._workshop)
 
     def _results(self) -> "Results":
         return self._workshop.results()

@@ -19,24 +19,26 @@ from rxcohort.locations import resolve_output
 from rxcohort.report import Results
 from rxcohort.session import explained_failures, run_properties
 from rxcohort.settings import Settings
+from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stages import surveillance
 from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.guards import refuse_another_source
 from rxcohort.stages.ingest import covered_timelines
 from rxcohort.stages.plan import plan, usual_stages
+from rxcohort.stages.published_screen import screen_entries, write_screen_page
 from rxcohort.stages.refresh import refresh
 from rxcohort.stages.report import current_results, write_exact_report, write_report
 from rxcohort.stages.runner import Run, run_steps
-from rxcohort.stages.step import Step
+from rxcohort.stages.step import Step, Workspace
 from rxcohort.tables.definitions import DEFINITION_CAUTIONS, INCIDENCE
 from rxcohort.tables.embedding import EMBEDDINGS
 from rxcohort.tables.report import CODE_MAP
 from rxcohort.tables.table import Table
-from rxcohort.warehouse import Warehouse
+from rxcohort.warehouse import Entry, Warehouse
 
 log = logging.getLogger(__name__)
 
-REPORT, DEFINITIONS = "report", "definitions"
+REPORT, DEFINITIONS, SCREEN = "report", "definitions", "screen"
 
 
 class Workshop:
@@ -49,6 +51,12 @@ class Workshop:
         """`changes` are valid already."""
         return Workshop(self.settings.model_copy(update=changes), self.spark)
 
+    def with_screen(self, name: str, screen: ScreenSettings | None) -> "Workshop":
+        """A workshop whose screen is kept under a name, so that it leaves the settings' own screen alone."""
+        other = self.with_settings(screen=screen, studies={}, subgroups={})
+        other._steps = [replace(step, scope=name) if step.stage == SCREEN else step for step in other._steps]
+        return other
+
     def run(self, stages: Sequence[str]) -> None:
         planned = list(dict.fromkeys(step.stage for step in self._steps))
         for stage in stages:
@@ -59,6 +67,8 @@ class Workshop:
             stages = [*stages, surveillance.STAGE] if "study" in stages else stages  # No estimate goes untested.
             with self._changing() as warehouse:
                 run_steps(warehouse, self._steps, stages)
+            if SCREEN in stages:
+                self.screen_page(self.settings.report)
         else:
             wanted = {*stages, *usual_stages(self._steps)}
             self._with_report(lambda warehouse: run_steps(warehouse, self._steps, wanted, rebuild=not stages))
@@ -67,6 +77,9 @@ class Workshop:
         """Bring one study or analysis up to date, with what its figures need."""
         steps = [step for step in self._steps if step.scope == scope or step.stage != REPORT]
         self._run_aside(steps, {step.stage for step in steps if step.scope == scope})
+
+    def run_screen(self) -> None:
+        self._run_aside(self._steps, {SCREEN})
 
     def refresh(self, accept_shrinkage: bool) -> None:
         self._with_report(lambda warehouse: refresh(warehouse, self.settings, (), accept_shrinkage))
@@ -99,6 +112,21 @@ class Workshop:
 
     def published(self) -> Published:
         return Published(self._warehouse(), self._steps)
+
+    def workspace(self, scope: str) -> Workspace:
+        """The published tables of a scope and the common ones, to read."""
+        return Workspace(warehouse := self._warehouse(), warehouse.entries(), scope)
+
+    def screen_entries(self) -> list[Entry]:
+        return screen_entries(self._warehouse(), self._steps)
+
+    def screen_page(self, folder: str) -> str:
+        """Write the page of a screen that is current."""
+        check_report(settings := self.settings.model_copy(update={"report": folder}), self.spark())
+        with explained_failures(), run_properties(self.spark()):
+            location = write_screen_page(self._warehouse(), settings, self._steps)
+        assert location
+        return location
 
     def results(self) -> Results:
         """Its map of codes is built when it is first read, if no report has needed it yet."""
@@ -150,11 +178,13 @@ class Workshop:
             except Exception:
                 try:
                     write_report(warehouse, self.settings, self._steps)
+                    write_screen_page(warehouse, self.settings, self._steps)
                 except Exception as error:  # The first failure is the one to raise. Spark's messages can quote rows.
                     why = error if isinstance(error, UserError) else type(error).__name__
                     log.warning("Warning: the report was not written, and may show earlier results: %s", why)
                 raise
             location = write_report(warehouse, self.settings, self._steps)
+            write_screen_page(warehouse, self.settings, self._steps)
         assert location, "work that succeeds leaves something to report"
         return location
 

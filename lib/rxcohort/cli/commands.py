@@ -1,6 +1,7 @@
 """The commands. Spark and the numerical libraries are imported only by those that use them."""
 
 import json
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -206,6 +207,20 @@ def comparators(
         _run(conf, "comparators")
     else:
         _show(api.open(conf).comparators(drug, count, check))
+
+
+@app.command()
+def write_study(
+    conf: Conf,
+    drug: Annotated[str | None, typer.Argument(help="A drug of the screen, by code or name.")] = None,
+    outcome: Annotated[str | None, typer.Argument(help="One of its outcomes, by code or name.")] = None,
+    rank: Annotated[int | None, typer.Option(help="A pair's rank, in place of the drug and the outcome.")] = None,
+    comparator: Annotated[str | None, typer.Option(help="By default, the screen's leading one.")] = None,
+    to: Annotated[str | None, typer.Option(help="The new file. By default it is named after the study.")] = None,
+) -> None:
+    """Write the settings of a study of one pair of the screen."""
+    location = api.open(conf).write_study(drug, outcome, rank=rank, comparator=comparator, to=to)
+    print(f"Wrote {location}. Have a clinician vet its negative controls. Then: rxcohort run {shlex.quote(location)}")
 
 
 @app.command()

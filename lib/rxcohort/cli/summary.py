@@ -36,6 +36,8 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
         print("", *results.read(DEFINITION_CAUTIONS)["caution"], sep="\n")
     if "comparators" in stages:
         _print_comparators(results.read(COMPARATORS))
+    if "screen" in stages or (project.settings.screen and not stages):
+        print(f"\n{project._published_screen()}")
     if not stages or "screen-checks" in stages:
         print_screen_checks(results)
     if stages and "study" not in stages:

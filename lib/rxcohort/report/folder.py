@@ -19,10 +19,10 @@ _DATED = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\+*")
 
 
 class Folder(OutputFolder):
-    def is_of(self, digest: str) -> bool:
+    def is_of(self, digest: str, name: str = PAGE) -> bool:
         """Whether the page there was made from what has this digest."""
-        with self._explained(PAGE):
-            if not (page := self._find(PAGE)).is_file:
+        with self._explained(name):
+            if not (page := self._find(name)).is_file:
                 return False
             with self._system.open_input_stream(page.path) as file:
                 return digest.encode() in file.read(_HEAD_BYTES)

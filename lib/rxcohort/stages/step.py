@@ -77,6 +77,10 @@ class Workspace:
         """A table that does not grow with the population, on the driver, in the order of its key."""
         return self._warehouse.collect(table, self._generation(table))
 
+    def select(self, table: Table, **values: object) -> pd.DataFrame:
+        """The rows that have these values, on the driver, in no order. The caller bounds their number."""
+        return self._warehouse.select(self._generation(table), values)
+
     def reuse(self, make: Callable[[], _Made], *tables: Table) -> _Made:
         """What `make` builds from `tables`. Steps of one scope that follow each other in a run build it once."""
         key = self._scope, *(self._generation(table) for table in tables if self.has(table))

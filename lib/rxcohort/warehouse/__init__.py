@@ -7,7 +7,7 @@ manifest publishes a stage's generations together.
 import logging
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
@@ -118,6 +118,11 @@ class Warehouse:
             rows = rows.assign(**{c.name: [[] if c.type.startswith("array") else None] * len(rows) for c in added})
             self._collected[generation] = rows.sort_values(list(table.key), ignore_index=True)
         return self._collected[generation].copy()
+
+    def select(self, generation: str, values: Mapping[str, object]) -> pd.DataFrame:
+        """The rows of a table of any size that have these values in these columns."""
+        with self._explained(generation):
+            return self._nearest_store.select(generation, values)
 
     def damaged(self, entries: Iterable[Entry]) -> set[str]:
         """The generations of `entries` that are gone or cannot be read."""

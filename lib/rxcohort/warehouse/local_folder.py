@@ -4,7 +4,7 @@ It holds the same Delta tables as any other, but delta-rs keeps their logs: a co
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import pandas as pd
 import pyarrow as pa
@@ -53,9 +53,12 @@ class LocalFolder(Folder):
     def collect(self, name: str) -> pd.DataFrame:
         return self.load(name).to_pandas()
 
+    def select(self, name: str, values: Mapping[str, object]) -> pd.DataFrame:
+        wanted = pq.filters_to_expression([(column, "=", value) for column, value in values.items()])
+        return self._dataset(name).to_table(filter=wanted).to_pandas()
+
     def load(self, name: str) -> pa.Table:
-        table = DeltaTable(self._path(name))
-        return ds.dataset(table.file_uris(), pa.schema(table.schema().to_arrow())).to_table()
+        return self._dataset(name).to_table()
 
     def save(self, name: str, rows: pa.Table) -> None:
         write_deltalake(self._path(name), rows)
@@ -65,6 +68,10 @@ class LocalFolder(Folder):
         write_deltalake(
             self._path(name), pa.table(columns), mode=mode, schema_mode=None if mode == "error" else "merge"
         )
+
+    def _dataset(self, name: str) -> ds.Dataset:
+        table = DeltaTable(self._path(name))
+        return ds.dataset(table.file_uris(), pa.schema(table.schema().to_arrow()))
 
     def _is_whole(self, name: str) -> bool:
         try:

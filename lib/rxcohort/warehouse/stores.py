@@ -3,7 +3,7 @@
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -78,6 +78,12 @@ class Store(ABC):
         rows = self.read(name).toPandas()
         rows.attrs.clear()  # Spark Connect leaves its metrics there, and PyArrow warns that it cannot keep them.
         return rows
+
+    def select(self, name: str, values: Mapping[str, object]) -> pd.DataFrame:
+        rows = self.read(name)
+        for column, value in values.items():
+            rows = rows.where(rows[column] == value)
+        return rows.toPandas()
 
     def bytes(self, name: str) -> int:
         """About how much memory the blobs and arrays of a table would take."""

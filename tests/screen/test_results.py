@@ -17,8 +17,8 @@ from rxcohort.stages import published_screen
 pytestmark = pytest.mark.slow
 
 ATTACKS = ["I21.0", "I21.1", "I21.4"]
-OTHERS = """A09 B07.9 B35.1 D17.9 E04.1 G43.9 G56.0 H00.0 H10.9 H25.9 H60.9 H61.2 I20.0 J02.9 J20.9 J33.9 K04.7 K40.9 K64.9
-K80.2 L02.9 L60.0 L72.0 M20.1 M54.5 M67.4 M77.1 N20.0 N39.0 S93.4"""
+OTHERS = """A09 B07.9 B35.1 D17.9 E04.1 G43.9 G56.0 H00.0 H10.9 H25.9 H60.9 H61.2 I20.0 J02.9 J20.9 J33.9 K04.7 K40.9
+K64.9 K80.2 L02.9 L60.0 L72.0 M20.1 M54.5 M67.4 M77.1 N20.0 N39.0 S93.4"""
 
 
 def write_claims(folder, people=4000, days=1400):

@@ -178,7 +178,7 @@ def _name(settings: Settings, target: str, comparator: str, outcome: str) -> str
 
 
 def _title(outcome: pd.Series) -> str:
-    code, name = outcome["outcome"], outcome["outcome_name"]
+    code, name = outcome["outcome"], outcome["outcome_name"][:200]  # YAML limits the length of a key.
     return code if words(code) == words(name) else f"{name} ({code})"
 
 
@@ -202,7 +202,7 @@ def _outcome_lines(outcome: pd.Series, entries: dict[str, str], controls: dict[s
 
 
 def _code_list(name: str, entries: dict[str, str]) -> Iterator[str]:
-    key = _scalar(name[:200])  # YAML limits the length of a key.
+    key = _scalar(name)
     if len(entries) == 1:
         yield f"  {key}: [{_scalar(*entries)}]"
         return

@@ -51,7 +51,8 @@ def write_claims(folder, people=4000, days=1400):
 def conf(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("results")
     write_claims(folder / "data")
-    settings = {"warehouse": "warehouse", "source": {"path": "data"}, "seed": 5, "screen": {"grace_days": 45}}
+    source = {"path": "data", "first_date": "2016-01-01", "last_date": "2019-10-31"}
+    settings = {"warehouse": "warehouse", "source": source, "seed": 5, "screen": {"grace_days": 45}}
     (folder / "conf.yaml").write_text(yaml.safe_dump(settings))
     main(["screen", str(folder / "conf.yaml")])
     return folder / "conf.yaml"

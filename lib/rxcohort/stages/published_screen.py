@@ -61,7 +61,7 @@ def leading_pairs(space: Workspace, count: int, **values: object) -> pd.DataFram
     """The first rows of `screen` that have these values."""
     rows = space.read(SCREEN)
     for name, value in values.items():
-        rows = rows.where(rows[name] == value)
+        rows = rows.where(rows[name] == F.lit(value))
     return rows.orderBy("rank").limit(count).toPandas()
 
 

@@ -82,7 +82,7 @@ class Store(ABC):
     def select(self, name: str, values: Mapping[str, object]) -> pd.DataFrame:
         rows = self.read(name)
         for column, value in values.items():
-            rows = rows.where(rows[column] == value)
+            rows = rows.where(rows[column] == F.lit(value))
         return rows.toPandas()
 
     def bytes(self, name: str) -> int:

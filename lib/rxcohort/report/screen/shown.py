@@ -30,8 +30,8 @@ LABELS = {
     ),
     signals.COHORT_ONLY: (
         "Cohort only",
-        "The drug's users have it more often than the comparators' do, but no more on the drug than off it. They may "
-        "differ in a way that claims do not record; or the harm may outlast treatment.",
+        "The drug's users have it more often than the comparators' do, but not clearly more on the drug than off it. "
+        "They may differ in a way that claims do not record; or the harm may outlast treatment.",
     ),
     signals.SELF_CONTROLLED_ONLY: (
         "Self-controlled only",

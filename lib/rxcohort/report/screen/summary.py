@@ -1,6 +1,5 @@
 """A screen in a few lines, for a terminal or a notebook."""
 
-import textwrap
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,7 +8,7 @@ from rxcohort.report.screen import shown
 from rxcohort.report.small_counts import SmallCounts
 from rxcohort.study.scan import FALSE_DISCOVERY_RATE
 
-LEADING_SIGNALS, _MOST_REASONS, _WIDEST = 10, 8, 90
+LEADING_SIGNALS, _MOST_REASONS = 10, 8
 
 
 class Summary(NamedTuple):
@@ -63,10 +62,7 @@ def pair_table(rows: pd.DataFrame, small: SmallCounts) -> pd.DataFrame:
 
 
 def _aligned(rows: pd.DataFrame) -> str:
-    cells = [
-        [*rows.columns],
-        *([textwrap.shorten(str(cell), _WIDEST, placeholder="...") for cell in row] for row in rows.to_numpy()),
-    ]
+    cells = [[*rows.columns], *([" ".join(str(cell).split()) for cell in row] for row in rows.to_numpy())]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

@@ -113,20 +113,21 @@ function pairRow(pair) {
 
 const isLabelled = (pair) => !pair.signal && pair.label >= 0;
 
-function pairList(rows, total, none, choice) {
+function pairList(rows, total, none) {
   if (!total) return el("p", {}, none);
   const heads = ["Rank", "Drug", "Outcome", "Hazard ratio", "Self-controlled", "q"];
   const draw = (some) => el("div", {}, el("div", { class: "heads" }, heads.map((head) => el("span", {}, head))), some.map(pairRow));
+  const options = data.labels.map(([title], n) => el("option", { value: n }, title));
+  const choice = rows.some(isLabelled) ? el("select", { "aria-label": "Label" }, el("option", { value: "" }, "All pairs"), options) : null;
   return [
+    rows.some((pair) => pair.q === "†") && note("† The limits are hidden, since they could give away a small count."),
     rows.length < total && note(`This page has ${count(rows.length)} of these ${count(total)} pairs. The table "screen" has them all.`),
     rows.length && searchable(rows, draw, "drug or outcome", choice),
   ];
 }
 
-// Signals, then labelled pairs, then the rest.
 function pairsOf(subject, key) {
-  const place = (pair) => (pair.signal ? 0 : isLabelled(pair) ? 1 : 2);
-  const rows = pairs.filter((pair) => pair[key] === subject.id).sort((one, other) => place(one) - place(other));
+  const rows = pairs.filter((pair) => pair[key] === subject.id);
   return [
     el("h3", {}, "Pairs"),
     subject.tested && el("p", {}, `Tested: ${count(subject.tested)}. Signals: ${count(subject.signals)}. Labelled: ${count(subject.labelled)}.`),
@@ -142,13 +143,11 @@ const views = {
     note("Open a pair for each comparator's own estimate. One harm often appears more than once: as a code, and as the groups above it."),
     pairList(pairs.filter((pair) => pair.signal), data.totals.signals, "No pair is a signal. That does not show the drugs to be safe.")],
   labelled() {
-    const options = data.labels.map(([title], n) => el("option", { value: n }, title));
-    const choice = el("select", { "aria-label": "Label" }, el("option", { value: "" }, "Every label"), options);
     const rows = pairs.filter(isLabelled).sort((one, other) => other.lower_limit - one.lower_limit);
     return ["Labelled pairs",
-      el("p", {}, "These show an excess that has another likely explanation, so they are no signals. A label can be wrong. The clearest come first."),
+      el("p", {}, "These show an excess that has another likely explanation, so they are no signals. A label can be wrong, and among so many pairs most weak excesses are chance. The clearest come first."),
       el("dl", {}, data.labels.flatMap(([title, meaning]) => [el("dt", {}, el("span", { class: "tag" }, title)), el("dd", {}, meaning)])),
-      pairList(rows, data.totals.labelled, "No pair is labelled.", choice)];
+      pairList(rows, data.totals.labelled, "No pair is labelled.")];
   },
   drugs: () => ["Drugs that were screened", searchable(bySignals(drugs.filter((drug) => !drug.reason)),
     (rows) => table({ Drug: (row) => drugLink(row), Starts: (row) => row.starts, ...totals }, rows), "drug")],

@@ -94,7 +94,7 @@ def test_the_file_is_a_whole_study_in_which_names_stay_text(write):
     assert study.self_controlled and study.washout_days == 180 and settings.screen is None
     assert settings.warehouse == "/project/warehouse" and settings.report.startswith("/project/warehouse/report/alpha")
     assert "confirms nothing independently" in settings.about and "rank 3, and is a signal" in text
-    assert write(rank=3)[0] == text
+    assert write(rank=np.int32(3))[0] == text
 
 
 @pytest.mark.parametrize("name", ["eunomia", "marketscan", "mimic4", "synthea"])

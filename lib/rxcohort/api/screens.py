@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rxcohort.stages.step import Workspace
 
 MOST_LISTED = 100_000
+NO_SCREEN = "The settings have no `screen`. For all drugs and outcomes, add the line `screen: {}`."
 
 
 class Screen:
@@ -28,7 +29,7 @@ class Screen:
     def __init__(self, workshop: "Workshop", name: str = "") -> None:
         """The settings' own screen has no `name`."""
         if workshop.settings.screen is None:
-            raise UserError("The settings have no `screen`. For all drugs and outcomes, add the line `screen: {}`.")
+            raise UserError(NO_SCREEN)
         self._workshop, self.name, self.settings = workshop, name, workshop.settings.screen
 
     @classmethod
@@ -113,12 +114,11 @@ class Screen:
 
     def table(self, name: str) -> "DataFrame":
         """One of its tables, with nothing rounded or hidden."""
-        from rxcohort.tables import screen as tables
-
-        space, names = self._workspace(), self.tables()
-        if name not in names:
-            raise UserError(f"A screen has no table {name!r}.{did_you_mean(name, names)}")
-        return space.read(getattr(tables, name.upper()))
+        self._workspace()
+        entries = {entry.table: entry for entry in self._workshop.screen_entries()}
+        if name not in entries:
+            raise UserError(f"A screen has no table {name!r}.{did_you_mean(name, entries)}")
+        return self._workshop.read(entries[name])
 
     def _summary(self) -> "Summary":
         from rxcohort.report.small_counts import SmallCounts

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from rxcohort.api.destinations import check_exact_report, check_report
 from rxcohort.api.lookup import Lookup
 from rxcohort.api.published import Published
+from rxcohort.api.screens import NO_SCREEN
 from rxcohort.embedding.comparators import propose_comparators
 from rxcohort.embedding.shortlist import SHORTLIST
 from rxcohort.errors import UserError, did_you_mean
@@ -60,6 +61,8 @@ class Workshop:
     def run(self, stages: Sequence[str]) -> None:
         planned = list(dict.fromkeys(step.stage for step in self._steps))
         for stage in stages:
+            if stage == SCREEN and stage not in planned:
+                raise UserError(NO_SCREEN)
             if stage not in planned:
                 hint = did_you_mean(stage, planned) or f" They have: {', '.join(planned)}."
                 raise UserError(f"The settings do not call for a stage {stage!r}.{hint}")
@@ -116,6 +119,9 @@ class Workshop:
     def workspace(self, scope: str) -> Workspace:
         """The published tables of a scope and the common ones, to read."""
         return Workspace(warehouse := self._warehouse(), warehouse.entries(), scope)
+
+    def read(self, entry: Entry) -> DataFrame:
+        return self._warehouse().read(entry.generation)
 
     def screen_entries(self) -> list[Entry]:
         return screen_entries(self._warehouse(), self._steps)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import count, islice
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pandas as pd
 import yaml
 
@@ -122,9 +123,9 @@ def quiet_outcomes(
 def _pair(tables: ScreenTables, drug: str | None, outcome: str | None, rank: int | None) -> tuple[str, str]:
     if rank is None and drug is not None and outcome is not None:
         return drug, outcome
-    if not isinstance(rank, int) or drug is not None or outcome is not None:
+    if not isinstance(rank, int | np.integer) or drug is not None or outcome is not None:
         raise UserError("Give a drug and an outcome, or else the rank of a pair as a whole number.")
-    if not 0 < rank < 2**31 or (found := tables.select(SCREEN, rank=rank)).empty:
+    if not 0 < rank < 2**31 or (found := tables.select(SCREEN, rank=int(rank))).empty:
         raise UserError(f"No pair of the screen has the rank {rank}.")
     return found["drug"].item(), found["outcome"].item()
 

@@ -59,7 +59,7 @@ def summary(space: Workspace, small: SmallCounts) -> Summary:
 
 def leading_pairs(space: Workspace, count: int, **values: object) -> pd.DataFrame:
     """The first rows of `screen` that have these values."""
-    rows = space.read(SCREEN)
+    rows = _pairs(space)
     for name, value in values.items():
         rows = rows.where(rows[name] == F.lit(value))
     return rows.orderBy("rank").limit(count).toPandas()
@@ -67,7 +67,7 @@ def leading_pairs(space: Workspace, count: int, **values: object) -> pd.DataFram
 
 def excerpt(space: Workspace) -> Excerpt:
     """The leading signals; and of the labelled pairs and the rest, the leading ones of each drug and each outcome."""
-    rows, drugs, keys = space.read(SCREEN), _drugs(space), ["drug", "outcome"]
+    rows, drugs, keys = _pairs(space), _drugs(space), ["drug", "outcome"]
     most = min(MOST_PAIRS, MOST_ESTIMATES // max(int(drugs["comparators"].max()), 1))
     # A label caps a pair's score, so that its rank no longer says how clear its excess is.
     clearest = F.greatest("ci_low", "self_controlled_low").desc()
@@ -84,9 +84,17 @@ def excerpt(space: Workspace) -> Excerpt:
     return Excerpt(pairs, estimates, space.collect(SCREEN_COMPARISONS), drugs, outcomes)
 
 
+def _pairs(space: Workspace) -> DataFrame:
+    """The rows of `screen`. Without a comparator, only a pair with an excess counts as labelled."""
+    rows = space.read(SCREEN)
+    return rows.withColumn(
+        "label", F.when((rows["comparators"] > 0) | (rows["self_controlled_low"] > 1), rows["label"])
+    )
+
+
 def _drugs(space: Workspace) -> pd.DataFrame:
     drugs = space.collect(SCREEN_DRUGS)
-    totals = _totals(space.read(SCREEN), "drug").set_index("drug").reindex(drugs["drug"], fill_value=0)
+    totals = _totals(_pairs(space), "drug").set_index("drug").reindex(drugs["drug"], fill_value=0)
     return drugs.join(totals.astype(int), on="drug")
 
 

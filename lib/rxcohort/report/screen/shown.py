@@ -21,8 +21,12 @@ LABELS = {
     ),
     signals.EARLY_SYMPTOM: (
         "Early symptom",
-        "The excess comes soon after the start and does not last. The drug may have been given for the first signs of "
-        "the illness; but a true harm that strikes early looks the same.",
+        "The excess is tied to the start of treatment more than to its use. The drug may have been given for the first "
+        "signs of the illness; but a true harm that strikes early looks the same.",
+    ),
+    "no_comparator": (
+        "No comparator",
+        "People have it more often on the drug than off it, and the drug has no sound comparator to check that against.",
     ),
     signals.COMPARATOR_EFFECT: (
         "Comparator effect",

@@ -155,7 +155,7 @@ const views = {
     data.unlisted_outcomes && note(`${count(data.unlisted_outcomes)} more, which were tested for the fewest drugs, are left off.`),
     searchable(bySignals(outcomes), (rows) => table({ Outcome: (row) => [outcomeLink(row), codeOf(row)], ...totals }, rows), "outcome")],
   unscreened: () => ["Drugs that were not screened",
-    el("p", {}, "None of these can give a signal, whatever it does."),
+    el("p", {}, "None of these can give a signal, whatever it does. A drug's own view has any self-controlled ratios."),
     data.unnamed_drugs && note(`${count(data.unnamed_drugs)} more have under ${data.threshold} starts, and are not named.`),
     searchable(drugs.filter((drug) => drug.reason),
       (rows) => table({ Drug: (row) => drugLink(row), Starts: (row) => row.starts, Reason: (row) => row.reason }, rows), "drug")],

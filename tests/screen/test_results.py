@@ -77,12 +77,13 @@ def test_the_command_prints_the_signals_and_keeps_a_current_page(conf, capsys):
     [("i21.4", "I214", ["icd10:I214"], ["--comparator", "Gammamab"]), ("I21", "icd10:I21", ["class:I21"], [])],
     ids=["leaf", "group"],
 )
-def test_the_written_study_gives_the_screens_estimate(conf, tmp_path, typed, outcome, entries, options):
+def test_the_written_study_gives_the_screens_estimate(conf, tmp_path, capsys, typed, outcome, entries, options):
     page, project, file = page_of(conf).read_bytes(), rxcohort.open(conf), tmp_path / "study.yaml"
     command = [sys.executable, "-m", "rxcohort", "write-study", conf, "ALPHAMAB", typed, "--to", file, *options]
     without_java = {"PYTHONPATH": str(Path(rxcohort.__file__).parents[1]), "JAVA_HOME": "/nowhere"}
     subprocess.run(command, check=True, env=without_java)
     main(["run", str(file)])
+    assert "No clinician has vetted" in capsys.readouterr().out
 
     written = rxcohort.open(file)
     ((name, study),) = written.settings.studies.items()
@@ -107,6 +108,8 @@ def test_a_screen_made_in_python_leaves_the_settings_own_alone(conf, tmp_path):
     project, page = rxcohort.open(conf), page_of(conf).read_bytes()
     screen = project.screen("one", drugs="alphamab", outcomes="class:I21")
     assert "Screened 1 of 3 drugs" in repr(screen) and "<table" in screen._repr_html_()
+    warehouse = project._workshop._warehouse()
+    warehouse.publish(warehouse.entries()[::-1])  # As when the settings' screen is published after it.
     assert set(screen.pairs()["code"]) == {"I210", "I211", "I214", "icd10:I21"}
     assert screen.table("screen").count() == 4 < project.table("screen").count()
     assert set(project.screen().pairs(outcome="I21")["drug"]) == {"alphamab", "betamab", "gammamab"}
@@ -120,7 +123,7 @@ def test_a_screen_made_in_python_leaves_the_settings_own_alone(conf, tmp_path):
 def test_an_excerpt_is_bounded_and_shared_between_the_drugs(conf, monkeypatch):
     monkeypatch.setattr(published_screen, "MOST_PAIRS", 2)
     project = rxcohort.open(conf)
-    found, whole = published_screen.excerpt(project._workshop.workspace("")), project.table("screen").toPandas()
+    found, whole = published_screen.excerpt(project._workshop.screen_workspace()), project.table("screen").toPandas()
     assert whole["signal"].sum() > 2 and found.pairs["rank"][found.pairs["signal"]].tolist() == [1, 2]
     assert 4 <= len(found.pairs) <= 6 and len(found.estimates) == found.pairs["comparators"].sum()
     assert found.drugs["tested"].sum() == found.outcomes["tested"].sum() == len(whole)

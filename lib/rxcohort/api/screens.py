@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
     from rxcohort.api.workshop import Workshop
     from rxcohort.report.screen.summary import Summary
-    from rxcohort.stages.step import Workspace
 
 MOST_LISTED = 100_000
 NO_SCREEN = "The settings have no `screen`. For all drugs and outcomes, add the line `screen: {}`."
@@ -76,7 +75,7 @@ class Screen:
 
         if not 1 <= count <= MOST_LISTED:
             raise UserError(f"count must be from 1 to {MOST_LISTED:,}, not {count}.")
-        space, wanted = self._workspace(), {}
+        space, wanted = self._workshop.screen_workspace(), {}
         if drug is not None:
             wanted["drug"] = find_drug(drug, space.collect(SCREEN_DRUGS), space.collect(CODES))["drug"]
         if outcome is not None:
@@ -96,13 +95,15 @@ class Screen:
         from rxcohort.outputs import write_new_file
         from rxcohort.screen.study_file import study_file
 
-        name, text = study_file(self._workspace(), self._workshop.settings, drug, outcome, rank, comparator)
+        name, text = study_file(
+            self._workshop.screen_workspace(), self._workshop.settings, drug, outcome, rank, comparator
+        )
         write_new_file(location := resolve(f"{name}.yaml" if to is None else os.fspath(to), Path()), text)
         return location
 
     def page(self, to: str | os.PathLike[str]) -> str:
         """Write `screen.html` into a folder, and return its location."""
-        self._workspace()
+        self._workshop.screen_workspace()
         folder = parse_beside(self._workshop.settings, Path(), report=os.fspath(to)).report
         if self.name and folder == self._workshop.settings.report:
             raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
@@ -114,7 +115,7 @@ class Screen:
 
     def table(self, name: str) -> "DataFrame":
         """One of its tables, with nothing rounded or hidden."""
-        self._workspace()
+        self._workshop.screen_workspace()
         entries = {entry.table: entry for entry in self._workshop.screen_entries()}
         if name not in entries:
             raise UserError(f"A screen has no table {name!r}.{did_you_mean(name, entries)}")
@@ -124,10 +125,4 @@ class Screen:
         from rxcohort.report.small_counts import SmallCounts
         from rxcohort.stages.published_screen import summary
 
-        return summary(self._workspace(), SmallCounts(self._workshop.settings.min_cell_count))
-
-    def _workspace(self) -> "Workspace":
-        """A screen's code ids are those of one ingest, so it is read only while it is current."""
-        if not self._workshop.screen_entries():
-            raise UserError("The screen has not been run with the present settings, data and code. Run it first.")
-        return self._workshop.workspace(self.name)
+        return summary(self._workshop.screen_workspace(), SmallCounts(self._workshop.settings.min_cell_count))

@@ -116,9 +116,12 @@ class Workshop:
     def published(self) -> Published:
         return Published(self._warehouse(), self._steps)
 
-    def workspace(self, scope: str) -> Workspace:
-        """The published tables of a scope and the common ones, to read."""
-        return Workspace(warehouse := self._warehouse(), warehouse.entries(), scope)
+    def screen_workspace(self) -> Workspace:
+        """The tables of its screen, and of no other, beside the common ones. Its code ids are those of one ingest."""
+        if not (own := self.screen_entries()):
+            raise UserError("The screen has not been run with the present settings, data and code. Run it first.")
+        warehouse = self._warehouse()
+        return Workspace(warehouse, [*(e for e in warehouse.entries() if e.step != SCREEN), *own], own[0].scope)
 
     def read(self, entry: Entry) -> DataFrame:
         return self._warehouse().read(entry.generation)

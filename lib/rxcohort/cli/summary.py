@@ -47,6 +47,8 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
         _print_methods(study)
         _print_scan(study)
         print(f"\n{answer_of(findings, name).text}")
+    if findings.studies and project.settings.about:
+        print(f"\n{project.settings.about}")
         _print_looks(results, name)
 
 

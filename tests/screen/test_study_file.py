@@ -45,6 +45,8 @@ class Tables:
         # The commoner an outcome is, the further its ratio is from 1.
         events = 1000 - np.arange(len(tests)) * 10
         estimates = tests[["drug", "outcome"]].assign(target_events=events, comparator_events=500)
+        people = np.where(tests["outcome"] == "K230", 3000, 5000)
+        estimates = estimates.assign(target_people=people, comparator_people=people)
         self.tables = {
             "codes": codes,
             "hierarchy": block,
@@ -113,8 +115,8 @@ def test_the_study_never_takes_the_name_of_one_in_the_settings(write):
 
 def test_controls_are_the_commonest_quiet_outcomes_whatever_their_ratio(write):
     names = [*write("alpha", "I214")[2].negative_controls]
-    # Not the outcome's own block, the signal K200 or the reason K210. An excess in the cohort alone stays.
-    assert names[:4] == ["unvetted: Twin (J100)", "unvetted: Twin (J110)", "unvetted: K220", "unvetted: K230"]
+    # Not the outcome's own block, the signal K200, the reason K210 or K230, which many had before.
+    assert names[:4] == ["unvetted: Twin (J100)", "unvetted: Twin (J110)", "unvetted: K220", "unvetted: K240"]
     assert len(names) == MOST_CONTROLS
 
 

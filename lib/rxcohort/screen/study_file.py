@@ -31,6 +31,8 @@ CAVEAT = (
 )
 #: The sections that say what to run. The others say how the claims and the embeddings are made, and are copied.
 _NOT_COPIED = {"studies", "screen", "subgroups", "definitions", "comparators", "evaluation", "sweep", "report", "about"}
+#: A diagnosis that more of the cohort had before the start may be what both drugs are for, and is no control.
+_EARLIER_SHARE = 0.2
 _WIDTH = 116
 
 
@@ -115,6 +117,8 @@ def quiet_outcomes(
     """
     unfit = tests.index[tests["signal"].astype(bool) | tests["label"].isin([REASON, EARLY_SYMPTOM])]
     rows = outcomes[outcomes["calibrates"] & ~outcomes["outcome"].isin(unfit)]
+    people = estimates["target_people"] + estimates["comparator_people"]
+    estimates = estimates[people >= (1 - _EARLIER_SHARE) * people.max()]
     events = estimates[["outcome"]].assign(events=estimates["target_events"] + estimates["comparator_events"])
     rows = rows[rows["code_ids"].map(related.isdisjoint).astype(bool)].merge(events)
     return rows.sort_values(["events", "outcome"], ascending=[False, True])

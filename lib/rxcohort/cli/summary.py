@@ -47,9 +47,9 @@ def print_results(project: Project, stages: Sequence[str]) -> None:
         _print_methods(study)
         _print_scan(study)
         print(f"\n{answer_of(findings, name).text}")
+        _print_looks(results, name)
     if findings.studies and project.settings.about:
         print(f"\n{project.settings.about}")
-        _print_looks(results, name)
 
 
 def print_demo(project: Project, truth: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from types import SimpleNamespace
 from typing import get_args
 
@@ -25,7 +25,7 @@ from rxcohort.settings.surveillance import SurveillancePlan
 from rxcohort.study.adjustments import METHODS
 from rxcohort.tables.effects import ESTIMATES, RISKS, STRATUM_ESTIMATES, VARIANT_ESTIMATES
 from rxcohort.tables.study import ATTRITION, COHORT, MATCHING
-from rxcohort.tables.surveillance import SURVEILLANCE
+from rxcohort.tables.surveillance import SURVEILLANCE, SURVEILLANCE_SERIES
 from tests.report import world
 from tests.report.support import altered, changed, in_memory, refreshed, with_tables
 from tests.study.support import person, study
@@ -231,6 +231,17 @@ def test_with_a_plan_the_claim_rests_on_the_sequential_test_and_not_on_the_inter
     assert said in tested.claim and ("points to" in answer.text) == ("points to" in said)
     assert "about 135 of its 400 planned events" in answer.text and "not corrected for repeated" in tested.sentences[0]
     assert "without a sequential test" in untested.claim and "claimed for pancreatitis." in answer.text
+
+
+def test_the_answer_reads_the_tables_of_a_real_look(run):
+    settings = StudySettings(**world.PROTOCOL, surveillance={"events": 600})
+    look = (own := run.variant(settings)).look(date(2024, 10, 4)).set_index("outcome").loc["bleed"]
+    tested = {table.name: own.table(table) for table in (SURVEILLANCE, SURVEILLANCE_SERIES)}
+    results = with_tables(in_memory(study=own), **tested)
+    signalled, continuing = answer_of(Findings(results), "study").findings
+    assert "signalled at look 1, on data through 2024-10-04. This points to a higher" in signalled.claim
+    assert "has not signalled at look 1" in continuing.claim and "alpha is 0.025" in " ".join(signalled.sentences)
+    assert f"<td>{look.llr:.2f}</td><td>{look.critical_value:.2f}</td>" in page_of(results)
 
 
 def test_a_plan_without_a_look_claims_nothing_and_leaves_the_other_outcomes_their_first_look(passed):

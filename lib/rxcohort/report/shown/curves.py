@@ -9,6 +9,7 @@ from rxcohort.tables.report import PREFERENCE_BINS
 
 _ROUND_DAYS = (1, 2, 5, 10, 30, 60, 90, 180, 365, 730, 1825, 3650, 18250)
 _MOST_POINTS, _MOST_TICKS = 60, 6
+_LEAST_AT_RISK = 0.05
 _VALUES = ["incidence", "ci_low", "ci_high"]
 
 
@@ -28,6 +29,10 @@ def incidence(steps: pd.DataFrame, small: SmallCounts) -> pd.DataFrame:
         free = np.vstack([np.ones(3), own[["survival", "ci_high", "ci_low"]].astype(float)])
         curve = pd.DataFrame({name: np.interp(marks, events, 1 - free[:, n]) for n, name in enumerate(_VALUES)})
         curve.insert(0, "day", own["day"].to_numpy(int)[np.searchsorted(events, marks) - 1])
+        if not small.is_exact and len(curve):
+            # The last few people would make one wide box, and squeeze the rest of the curve.
+            last_day = own["day"][own["at_risk"] >= _LEAST_AT_RISK * own["at_risk"].max()].max()
+            curve = curve[curve["day"] <= max(last_day, curve["day"].min())]
         curves.append(curve.drop_duplicates("day", keep="last").round(6).assign(arm=side))
     return pd.concat(curves, ignore_index=True)[["arm", "day", *_VALUES]]
 

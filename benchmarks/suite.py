@@ -66,6 +66,14 @@ PARTS = {
         "surveillance.md",
         ["surveillance series", "surveillance controls 500", "surveillance claims 8"],
     ),
+    "screen": Part(
+        "the screen's accuracy beside simpler screens, its false signals, and its speed",
+        _page("screen"),
+        [
+            *(f"screen {world} {seeds}" for world in ("chronic", "acute") for seeds in ("2", "3 4 5 6 7 --no-harms")),
+            *("screen_speed 200000 --drugs 70", "screen_speed 2000000"),
+        ],
+    ),
     "subgroups": Part(
         "the search for subgroups",
         _page("subgroups"),

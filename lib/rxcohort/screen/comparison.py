@@ -10,13 +10,15 @@ from rxcohort.cohorts.new_users import arm_sizes
 from rxcohort.cohorts.outcomes import Outcomes
 from rxcohort.study import effects
 from rxcohort.study.analyses import analyse
-from rxcohort.study.diagnostics import MIN_EQUIPOISE, share_in_equipoise
+from rxcohort.study.diagnostics import share_in_equipoise
 from rxcohort.study.estimation import primary_analysis
 from rxcohort.study.pipeline import STEPS
 from rxcohort.study.scan import MIN_EVENTS
 from rxcohort.study.store import Store, Study, cohort_of
 from rxcohort.tables import study as tables
 
+#: Stricter than a study's, as nobody vets the comparators. Below it they are often given for another illness.
+MIN_EQUIPOISE = 0.5
 _STEPS = {step.name: step.run for step in STEPS}
 
 

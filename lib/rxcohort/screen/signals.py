@@ -52,12 +52,18 @@ def weigh_evidence(parts: pd.DataFrame) -> pd.DataFrame:
 
     # The self-controlled ratio over the hazard ratio is what starting a comparator does to the outcome.
     follows_comparators = (within - cohort - np.log(2)) / np.sqrt(ours + theirs) > _Z
-    is_early, lasts, has_excess = own["early_z"] > _CLEAR, own["late_z"] > _Z, np.fmax(cohort_z, within_z) > _Z
-    is_timed_by_start = ~lasts & (is_early | follows_comparators | (own["after_z"] > _CLEAR))
+    fades = (own["early"] - own["late"]) / np.hypot(own["early_error"], own["late_error"]) > _CLEAR
+    has_excess = np.fmax(cohort_z, within_z) > _Z
+
+    def is_raised(window: str, share: float) -> pd.Series:
+        """Clearly, and by a share of the log ratio on the drug: among many people, any trifle is clear."""
+        return (own[window] / own[f"{window}_error"] > _CLEAR) & (own[window] > share * within)
+
+    is_timed_by_start = follows_comparators | fades & (own["late"] < own["early"] / 3) | is_raised("waning", 1 / 3)
     label = first_that_holds(
         {
-            REASON: has_excess & (own["before_z"] > _CLEAR),
-            EARLY_SYMPTOM: has_excess & (is_timed_by_start | is_early & (follows_comparators | is_alone)),
+            REASON: has_excess & is_raised("run_up", 1 / 2),
+            EARLY_SYMPTOM: has_excess & is_timed_by_start,
             NO_SOUND_COMPARATOR: np.full(len(rows), is_alone),
             COMPARATOR_EFFECT: (cohort_z > _Z) & (rows["ratio_of_others"] < 1),
             COHORT_ONLY: (cohort_z > _Z) & (within_z < 1),

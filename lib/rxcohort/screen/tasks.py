@@ -21,7 +21,7 @@ from rxcohort.screen.outcomes import as_outcomes
 from rxcohort.screen.planning import NO_COMPARATOR, Plan, Task
 from rxcohort.screen.starts import Fills
 from rxcohort.screen.systematic_error import with_bias
-from rxcohort.screen.within_person import self_controlled
+from rxcohort.screen.within_person import PRECISE, self_controlled
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stats.threads import one_blas_thread
 from rxcohort.study.calibration import usable
@@ -34,8 +34,6 @@ from rxcohort.tables.table import Table
 NO_OUTCOME = -1
 #: Spark runs about this many tasks as one, since each of its own must first index the codes.
 _TASKS_A_PART = 4
-#: A self-controlled ratio measures systematic error only if it is at least this precise.
-_PRECISE = 0.6
 
 
 @dataclass(frozen=True)
@@ -97,8 +95,9 @@ class Screen:
         return replace(design, settings=design.settings.model_copy(update=shared))
 
     def _within_people(self, starters: pa.RecordBatch, drug: int) -> pd.DataFrame:
-        rows = self_controlled(starters, self.design_of(drug), self.outcomes, MIN_EVENTS)
-        return with_bias(rows, rows[self._calibrates(rows) & (rows["standard_error"] < _PRECISE)])
+        last_day, companions = self.codes["last_day"].max(), adds_companion(starters, self.plan.drugs_of_code, drug)
+        rows = self_controlled(Cases.of(starters, self.design_of(drug), self.outcomes, last_day), companions)
+        return with_bias(rows, rows[self._calibrates(rows) & (rows["standard_error"] < PRECISE)])
 
     def _compare(self, users: pa.RecordBatch, drug: int, other: int) -> pd.DataFrame:
         store = MemoryStore()

@@ -13,12 +13,17 @@ from rxcohort.cohorts.design import Design
 from rxcohort.cohorts.outcomes import Outcomes, outcome_events
 from rxcohort.cohorts.treatment import episodes, on_days
 from rxcohort.definitions.events import Events, last_end
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.stats.shares import share_ratios
 
 #: The days up to a course that are its run-up, the days after it that are early, and those after the stop that wane.
 RUN_UP_DAYS, EARLY_DAYS, WANING_DAYS = 60, 60, 30
 BEFORE, RUN_UP, EARLY, LATE, WANING, AFTER = range(6)
 _OFF = [BEFORE, AFTER]
+#: The windows whose own log ratios tell what an excess is timed by.
+WINDOWS = {"run_up": RUN_UP, "early": EARLY, "late": LATE, "waning": WANING}
+#: A log ratio measures systematic error only if its standard error is under this.
+PRECISE = 0.6
 
 
 def self_controlled(starters: pa.RecordBatch, design: Design, outcomes: Outcomes, least_cases: int) -> pd.DataFrame:
@@ -34,23 +39,20 @@ def self_controlled(starters: pa.RecordBatch, design: Design, outcomes: Outcomes
     days = np.array([np.bincount(courses, each, len(starters)) for each in np.diff(edges, axis=0)])
     numbers = (is_tested.cumsum() - 1)[events.outcomes[is_case]]
 
-    def ratios(risk: list[int], baseline: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        at_risk, other = (days[each].sum(axis=0) for each in (risk, baseline))
-        cases = np.isin(windows, [*risk, *baseline]) & (at_risk * other > 0)[owners]
+    def ratios(risk: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        at_risk, other = days[risk].sum(axis=0), days[_OFF].sum(axis=0)
+        cases = np.isin(windows, [*risk, *_OFF]) & (at_risk * other > 0)[owners]
         odds = (at_risk / other.clip(1))[owners[cases]]
         return share_ratios(numbers[cases], np.isin(windows[cases], risk), odds, is_tested.sum())
 
-    log_ratio, error = ratios([EARLY, LATE], _OFF)
-    contrasts = {
-        "before_z": ([RUN_UP], _OFF),
-        "early_z": ([EARLY], [LATE]),
-        "late_z": ([LATE], _OFF),
-        "after_z": ([WANING], _OFF),
-    }
-    scores = {name: np.divide(*ratios(*each)) for name, each in contrasts.items()}
-    return pd.DataFrame(
-        {"outcome_id": np.flatnonzero(is_tested), "log_ratio": log_ratio, "standard_error": error, **scores}
-    )
+    rows = pd.DataFrame({"outcome_id": np.flatnonzero(is_tested)})
+    rows["log_ratio"], rows["standard_error"] = ratios([EARLY, LATE])
+    for name, window in WINDOWS.items():
+        log_ratios, errors = ratios([window])
+        # Around any start, everything is diagnosed more often.
+        usual = np.median(log_ratios[errors < PRECISE]) if np.sum(errors < PRECISE) >= MIN_NEGATIVE_CONTROLS else 0
+        rows[name], rows[f"{name}_error"] = log_ratios - usual, errors
+    return rows
 
 
 def _window_edges(starters: pa.RecordBatch, design: Design) -> tuple[np.ndarray, np.ndarray]:

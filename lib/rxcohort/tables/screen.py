@@ -25,6 +25,12 @@ _VERDICT = (
     Column("largest_smd", "double", "The largest absolute SMD after matching."),
     Column("reason", "string", "Why the comparison is not used; null if it is."),
 )
+_WINDOWS = {
+    "run_up": "in the 60 days up to a course",
+    "early": "in a course's first 60 days",
+    "late": "later in a course",
+    "waning": "in the 30 days after a course",
+}
 
 SCREEN = Table(
     "screen",
@@ -121,9 +127,13 @@ SCREEN_PARTS = Table(
         Column("standard_error", "double", "Of a self-controlled ratio."),
         Column("target_count", "double", "The Poisson count that is as precise as the drug's weighted events."),
         Column("comparator_count", "double", "The comparator's."),
-        Column("before_z", "double", "How clearly the outcome is raised just before the start."),
-        Column("early_z", "double", "How clearly it is commoner soon after the start than later on the drug."),
-        Column("late_z", "double", "How clearly it is raised later on the drug."),
-        Column("after_z", "double", "How clearly it is raised just after the drug is stopped."),
+        *(
+            column
+            for name, days in _WINDOWS.items()
+            for column in (
+                Column(name, "double", f"The self-controlled log ratio {days}, less the usual outcome's."),
+                Column(f"{name}_error", "double", "Its standard error."),
+            )
+        ),
     ),
 )

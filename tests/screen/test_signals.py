@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from benchmarks.kernel_embedding import embed_for_studies
 from benchmarks.worlds import timelines_of
 from rxcohort.errors import UserError
-from rxcohort.screen import comparison, planning
+from rxcohort.screen import comparison, planning, within_person
 from rxcohort.screen.in_memory import screen_in_memory
 from rxcohort.screen.outcomes import outcome_groups
 from rxcohort.settings.screen import ScreenSettings
@@ -50,7 +50,8 @@ def world():
         add(who, start[who] + random.integers(first, last, len(who)), name)
 
     add(everybody, start, drug, "drug")
-    add(on["a"], start[on["a"]] + 20, "partner", "drug")
+    adds = on["a"] & (random.random(PEOPLE) < 0.6)
+    add(adds, start[adds] + 20, "partner", "drug")
     add(everybody[:30], 1400, "rare", "drug")
     add(everybody, start - 100, np.where(on["lone"], "gout", "asthma"))
     for number in range(15):
@@ -59,6 +60,7 @@ def world():
     outcome("lone_harm", treated=np.where(on["lone"], 3.5, 1))
     outcome("prevented", always=3, treated=np.where(on["b"], 0.1, 1))
     outcome("channelled", always=np.where(on["a"], 2.5, 1))
+    outcome("of_partner", always=2, treated=np.where(adds, 4, 1))
     around_the_start("late_reason", 0.3 * on["a"], -40, 100)
     around_the_start("first_signs", 0.2 * on["a"], 5, 50)
     persons = pd.DataFrame({"birth_year": random.integers(1910, 1940, PEOPLE), "sex": "F"})
@@ -84,6 +86,7 @@ def test_only_the_harm_is_a_signal_and_each_trap_keeps_its_row_with_a_label(stor
     harm = found.loc["a", "harm"]
     assert harm["ci_low"] < 3.5 < harm["ci_high"] and 2 < harm["self_controlled_ratio"] < 4
     labels = {"late_reason": "reason_for_the_drug", "first_signs": "early_symptom", "channelled": "cohort_only"}
+    labels["of_partner"] = "companion"
     assert found.loc["a"]["label"][[*labels]].to_dict() == labels
     assert found["label"]["c", "prevented"] in ("comparator_effect", "cohort_only")
     alone = found.loc["lone", "lone_harm"]
@@ -108,7 +111,7 @@ def test_a_comparison_equals_its_study(world, store):
     np.testing.assert_allclose(rows[columns].astype(float), study.loc[rows.index, columns].astype(float), rtol=1e-9)
 
 
-def test_the_self_controlled_ratio_maximises_a_likelihood_written_out_by_person(world, store):
+def test_the_self_controlled_ratio_maximises_a_likelihood_written_out_by_person(world, monkeypatch):
     timelines, codes, _ = world
     ids, cases = codes.set_index("code")["code_id"], []
     for person in timelines.select(["codes", "days"]).to_pylist():
@@ -118,8 +121,47 @@ def test_the_self_controlled_ratio_maximises_a_likelihood_written_out_by_person(
             cases += [lag > 0] if 0 < lag <= COURSE else [False] if lag < -60 or lag > COURSE + 30 else []
     odds = COURSE / (DAYS - 364 - 61 - COURSE - 30)
     best = minimize_scalar(lambda b: len(cases) * np.log1p(odds * np.exp(b)) - sum(cases) * b + b**2 / 18).x
-    harm = store.collect(SCREEN_PARTS).query("drug_id == 0 and comparator_id == -1")["log_ratio"]
-    assert np.isclose(harm, best, atol=1e-5).sum() == 1
+    monkeypatch.setattr(within_person, "_TRENDS", 1e-9)
+    found = screen_in_memory(
+        timelines, codes.assign(last_day=DAYS), {EMBEDDINGS: world[2]}, ScreenSettings(drugs="a", comparators="rare")
+    )
+    assert np.isclose(found.collect(SCREEN_PARTS)["log_ratio"], best, atol=1e-5).sum() == 1
+
+
+def own_ratios(kind):
+    """Of a drug without effects that people take until their coverage ends, for an outcome that rises or kills."""
+    random, everybody = np.random.default_rng(1), np.arange(60_000)
+    start, end = random.integers(900, 1500, len(everybody)), np.full(len(everybody), 2500)
+    days = 2500 + np.log(random.random(6000)) * 365 / 0.25 if kind == "rises" else random.uniform(0, 2500, 6000)
+    cases, days = everybody[:6000][days > 0], days[days > 0].astype(int)
+    end[cases] = np.where((kind == "kills") & (random.random(len(cases)) < 0.7), days + 5, 2500)
+    users = everybody[start <= end]
+    fills = pd.DataFrame({"person": users, "day": start[users], "kind": "drug", "code": "a", "days_supply": 365})
+    events = [fills.assign(day=fills["day"] + lag) for lag in (0, 365, 730, 1095, 1460)]
+    events = pd.concat(
+        [*events, pd.DataFrame({"person": cases, "day": days, "kind": "diagnosis", "code": kind, "days_supply": 0})]
+    )
+    persons, coverage = (
+        pd.DataFrame({"birth_year": 1920, "sex": "F"}, everybody),
+        pd.DataFrame({"start": 0, "end": end}),
+    )
+    timelines, codes = timelines_of(persons, coverage, events[events["day"] <= end[events["person"]]])
+    vectors = codes.query("kind == 'drug'").assign(role="new_drug", vector=[np.float32([1, 0])])
+    return screen((timelines, codes, vectors)).collect(SCREEN_PARTS).iloc[0]
+
+
+@pytest.mark.parametrize("kind", ["rises", "kills"])
+def test_neither_a_trend_nor_death_raises_the_self_controlled_ratio(kind):
+    found = own_ratios(kind)
+    assert found["log_ratio"] < 0.45 and found["log_ratio"] < 3 * found["standard_error"]
+
+
+def test_all_drugs_includes_those_that_act_locally():
+    codes = pd.DataFrame(
+        {"name": ["latanoprost", "metformin"], "route": ["ophthalmic", "oral"], "acts_locally": [True, False]}
+    )
+    codes = codes.assign(kind="drug", code=codes["name"], system="local", code_id=[0, 1], people=500)
+    assert planning._drug_ids("screen.drugs", ["*"], codes).tolist() == [0, 1]
 
 
 def test_a_smaller_screen_has_the_same_estimates_however_its_tasks_are_cut(world, store, monkeypatch):
@@ -162,7 +204,7 @@ def test_across_the_change_of_icd_only_groups_that_span_it_are_outcomes():
     codes = codes.assign(code_id=range(4), kind="diagnosis", name=codes["code"], people=100, group="icd10:I50")
     above = [(0, "icd9:428"), (1, "icd9:428"), *((code_id, "icd10:I50") for code_id in range(4))]
     hierarchy = pd.DataFrame(above, columns=["code_id", "ancestor"]).assign(level="category", name=None)
-    assert outcome_groups(codes, hierarchy, None)["outcome"].tolist() == ["icd10:I50"]
+    assert outcome_groups(codes, hierarchy, None).query("is_ranked or calibrates")["outcome"].tolist() == ["icd10:I50"]
     recent = codes[2:].assign(code_id=[0, 1], group=None)
     assert outcome_groups(recent, hierarchy[2:4], None)["outcome"].tolist() == ["I501", "I509", "icd10:I50"]
 

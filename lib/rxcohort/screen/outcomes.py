@@ -34,7 +34,8 @@ def outcome_groups(codes: pd.DataFrame, hierarchy: pd.DataFrame | None, chosen: 
     groups["calibrates"] = groups["code_ids"].isin(set(groups["code_ids"][groups["level"] == "group"]))
     order = groups["level"].map({level: n for n, level in enumerate(_FINEST_FIRST)}).fillna(len(_FINEST_FIRST))
     groups = groups.iloc[np.argsort(order.to_numpy(), kind="stable")].drop_duplicates("code_ids")
-    groups = groups[groups["calibrates"] | _sees_throughout(groups, leaves)]
+    is_sound = _sees_throughout(groups, leaves)
+    groups["calibrates"] &= is_sound
     # A name that two levels use for different diagnoses stays with the finer.
     groups["outcome"] = groups["outcome"].mask(
         groups["outcome"].duplicated(), groups["level"] + ":" + groups["outcome"]
@@ -43,14 +44,18 @@ def outcome_groups(codes: pd.DataFrame, hierarchy: pd.DataFrame | None, chosen: 
         raise UserError(f"screen: there are {len(groups):,} diagnoses and groups, and it takes {MOST_OUTCOMES:,}.")
 
     listed = CodeList("screen.outcomes", chosen, OUTCOMES).ids(codes) if chosen else set(leaves["code_id"])
-    if not (is_ranked := groups["code_ids"].map(listed.issuperset)).any():
+    if not (is_ranked := is_sound & groups["code_ids"].map(listed.issuperset)).any():
         raise UserError("screen.outcomes holds no whole group. Across the change of ICD, write class:I50 for both.")
     return groups.assign(is_ranked=is_ranked, code_ids=groups["code_ids"].map(list), outcome_id=range(len(groups)))
 
 
 def as_outcomes(groups: pd.DataFrame, code_count: int) -> Outcomes:
-    """The rows of `screen_outcomes` as the scanned outcomes of a study."""
-    ids, offsets = np.concatenate([*groups["code_ids"]]), np.cumsum([0, *map(len, groups["code_ids"])])
+    """The rows of `screen_outcomes` as the scanned outcomes of a study. One that is of no use holds no code."""
+    used = [
+        ids if is_used else []
+        for ids, is_used in zip(groups["code_ids"], groups.eval("is_ranked | calibrates"), strict=True)
+    ]
+    ids, offsets = np.concatenate(used).astype(int), np.cumsum([0, *map(len, used)])
     holds = sparse.csc_array((np.ones(len(ids), bool), ids, offsets), (code_count, len(groups))).tocsr()
     return Outcomes(groups["outcome"].tolist(), np.repeat("scan", len(groups)), (), holds)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from rxcohort.claims.code_entries import ANY_ROUTE
 from rxcohort.claims.code_index import DRUGS, EXPOSURES
 from rxcohort.claims.code_lists import CodeList
 from rxcohort.claims.timelines import TIMELINE_COLUMNS, list_offsets
@@ -102,6 +103,8 @@ def first_that_holds(conditions: Mapping[str, ArrayLike]) -> np.ndarray:
 
 
 def _drug_ids(label: str, entries: list[str], codes: pd.DataFrame) -> np.ndarray:
+    # As a name, a bare wildcard would mean the systemic forms alone.
+    entries = [f"{ANY_ROUTE}:*" if entry == "*" else entry for entry in entries]
     return np.unique(CodeList(label, entries, DRUGS).drugs(codes)["code_id"])
 
 

@@ -11,21 +11,23 @@ from scipy.stats import false_discovery_control
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.errors import UserError
 from rxcohort.screen.planning import NO_COMPARATOR, first_that_holds
+from rxcohort.screen.within_person import PRECISE
 from rxcohort.stats.shares import count_errors
 from rxcohort.study.scan import FALSE_DISCOVERY_RATE
 
 REASON, EARLY_SYMPTOM, NO_SOUND_COMPARATOR = "reason_for_the_drug", "early_symptom", "no_comparator"
+COMPANION = "companion"
 COMPARATOR_EFFECT, COHORT_ONLY, SELF_CONTROLLED_ONLY = "comparator_effect", "cohort_only", "self_controlled_only"
 #: The driver holds 16 bytes for each, and Spark sends that to each executor.
 MOST_TESTS = 30_000_000
 #: The z-scores of an excess, and of a clear one.
 _Z, _CLEAR = ndtri(0.975), 3.0
 #: A pair's score is at most this far above that of its weaker design, and a pair with a label scores at most this.
-_AGREEMENT = _LABELLED = 1.0
+_AGREEMENT, _LABELLED = 0.75, 2.5
 #: The SD of true log ratios, towards which scores shrink. Most huge ratios of a few events are chance.
-_USUAL_EFFECT = 0.7
+_USUAL_EFFECT = 0.5
 #: Without a comparator, a score loses this much, and is at most this.
-_ALONE, _MOST_ALONE = 1.5, 3.5
+_ALONE, _MOST_ALONE = 1.0, 3.5
 #: A sort key holds a score in steps of this size, and below it the drug, the outcome, and whether it has a label.
 _STEP, _LARGEST_SCORE, _DRUG_BITS, _OUTCOME_BITS = 1e-6, 100, 15, 18
 
@@ -48,26 +50,36 @@ def weigh_evidence(parts: pd.DataFrame) -> pd.DataFrame:
     variance = shared + ours * theirs / (ours + theirs)
     both = _shrunk((cohort * theirs + within * ours) / (ours + theirs), variance)
     score = np.minimum(both, np.minimum(cohort_z, within_z) + _AGREEMENT).fillna(np.minimum(cohort_z, 0))
-    score = _capped(_shrunk(within, error**2) - _ALONE, _MOST_ALONE) if is_alone else score
-
+    # A comparator with too few events tells no more than none does.
+    by_itself = _capped(_shrunk(within, error**2) - _ALONE, _MOST_ALONE)
+    is_alone |= (
+        (cohort_z < _Z)
+        & (rows["error"] > PRECISE)
+        & (np.log(rows["ci_high"]) > within)
+        & (by_itself > np.maximum(score, _Z))
+    )
+    score, has_excess = score.mask(is_alone, by_itself), np.fmax(cohort_z, within_z) > _Z
     # The self-controlled ratio over the hazard ratio is what starting a comparator does to the outcome.
     follows_comparators = (within - cohort - np.log(2)) / np.sqrt(ours + theirs) > _Z
-    fades = (own["early"] - own["late"]) / np.hypot(own["early_error"], own["late_error"]) > _CLEAR
-    has_excess = np.fmax(cohort_z, within_z) > _Z
 
-    def is_raised(window: str, share: float) -> pd.Series:
+    def is_raised(part: str, share: float) -> pd.Series:
         """Clearly, and by a share of the log ratio on the drug: among many people, any trifle is clear."""
-        return (own[window] / own[f"{window}_error"] > _CLEAR) & (own[window] > share * within)
+        return (own[part] / own[f"{part}_error"] > _CLEAR) & (own[part] > share * within)
 
-    is_timed_by_start = follows_comparators | fades & (own["late"] < own["early"] / 3) | is_raised("waning", 1 / 3)
+    def is_confined_to(part: str, other: str) -> pd.Series:
+        lead = (own[part] - own[other]) / np.hypot(own[f"{part}_error"], own[f"{other}_error"])
+        return (lead > _CLEAR) & (own[other] < own[part] / 3)
+
+    is_timed_by_start = is_confined_to("early", "late") | follows_comparators & ~is_raised("late", 2 / 3)
     label = first_that_holds(
         {
             REASON: has_excess & is_raised("run_up", 1 / 2),
-            EARLY_SYMPTOM: has_excess & is_timed_by_start,
-            NO_SOUND_COMPARATOR: np.full(len(rows), is_alone),
+            EARLY_SYMPTOM: has_excess & (is_timed_by_start | is_raised("waning", 1 / 3)),
+            COMPANION: has_excess & is_confined_to("together", "alone"),
+            NO_SOUND_COMPARATOR: is_alone,
             COMPARATOR_EFFECT: (cohort_z > _Z) & (rows["ratio_of_others"] < 1),
-            COHORT_ONLY: (cohort_z > _Z) & (within_z < 1),
-            SELF_CONTROLLED_ONLY: (within_z > _Z) & (cohort_z < 1),
+            COHORT_ONLY: (cohort_z > _Z) & (within_z < 1) & (within + _Z * error < cohort),
+            SELF_CONTROLLED_ONLY: (within_z > _Z) & (cohort_z < 1) & (np.log(rows["ci_high"]) < within),
         }
     )
     limits = (np.exp(within + side * _Z * error) for side in (0, -1, 1))

@@ -21,19 +21,18 @@ from rxcohort.screen.outcomes import as_outcomes
 from rxcohort.screen.planning import NO_COMPARATOR, Plan, Task
 from rxcohort.screen.starts import Fills
 from rxcohort.screen.systematic_error import with_bias
-from rxcohort.screen.within_person import PRECISE, self_controlled
+from rxcohort.screen.within_person import PRECISE, Cases, adds_companion, self_controlled
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stats.threads import one_blas_thread
 from rxcohort.study.calibration import usable
-from rxcohort.study.scan import MIN_EVENTS
 from rxcohort.study.store import MemoryStore, Study
 from rxcohort.tables.claims import TIMELINES
 from rxcohort.tables.screen import SCREEN_PARTS
 from rxcohort.tables.table import Table
 
 NO_OUTCOME = -1
-#: Spark runs about this many tasks as one, since each of its own must first index the codes.
-_TASKS_A_PART = 4
+#: Spark runs tasks of about this many events as one, since each of its own must first index the codes.
+_EVENTS_A_PART = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Screen:
 
         people = timelines.select(*(name for name in TIMELINES.names if name not in UNSCANNED))
         addressed = people.map(address, people.schema.append(pa.field("task", pa.list_(pa.int32()))))
-        parts = max(len(tasks) // _TASKS_A_PART, min(len(tasks), 4))
+        parts = int(np.clip(sum(task.events for task in tasks) // _EVENTS_A_PART, 8, 4 * len(tasks)))
         return addressed.map_shared(
             "task", lambda rows: self._work(rows, tasks[rows["task"][0].as_py()]), SCREEN_PARTS, parts
         )

@@ -30,6 +30,8 @@ _WINDOWS = {
     "early": "in a course's first 60 days",
     "late": "later in a course",
     "waning": "in the 30 days after a course",
+    "together": "on the drug, in those who add a companion",
+    "alone": "on the drug, in the others",
 }
 
 SCREEN = Table(
@@ -106,7 +108,7 @@ SCREEN_OUTCOMES = Table(
         Column("outcome_name", "string", "Its name."),
         Column("level", "string", "As in `screen`."),
         Column("code_ids", "array<int>", "The diagnoses that it holds."),
-        Column("is_ranked", "boolean", "Whether `screen.outcomes` holds it."),
+        Column("is_ranked", "boolean", "False if `screen.outcomes` lacks it, or it is of one ICD revision of two."),
         Column("calibrates", "boolean", "Whether it is among the disjoint groups that measure systematic error."),
     ),
 )

@@ -54,7 +54,7 @@ def world():
     add(adds, start[adds] + 20, "partner", "drug")
     add(everybody[:30], 1400, "rare", "drug")
     add(everybody, start - 100, np.where(on["lone"], "gout", "asthma"))
-    for number in range(15):
+    for number in range(45):
         outcome(f"null{number}")
     outcome("harm", treated=np.where(on["a"], 3.5, 1))
     outcome("lone_harm", treated=np.where(on["lone"], 3.5, 1))

@@ -24,9 +24,13 @@ LABELS = {
         "The excess is tied to the start of treatment more than to its use. The drug may have been given for the first "
         "signs of the illness; but a true harm that strikes early looks the same.",
     ),
+    signals.COMPANION: (
+        "Companion drug",
+        "The excess is confined to those who soon start another drug as well, which may be its cause.",
+    ),
     signals.NO_SOUND_COMPARATOR: (
         "No comparator",
-        "People have it more often on the drug than off it, and there is no sound comparator to check that against.",
+        "People have it more often on the drug than off it, and no sound comparator has the events to check that.",
     ),
     signals.COMPARATOR_EFFECT: (
         "Comparator effect",

@@ -99,17 +99,14 @@ def source_of(folder, codes):
     }
 
 
-def test_too_many_spellings_or_codes_are_refused_by_ingest_and_when_files_are_added(spark, tmp_path, monkeypatch):
+def test_too_many_spellings_or_codes_are_refused(spark, tmp_path, monkeypatch):
     source = source_of(tmp_path / "source", ["a,first", "a,second", "b,third"])
     monkeypatch.setattr(census, "MOST_SPELLINGS", 3)
     with pytest.raises(UserError, match="more than 3 spellings"):
         Ingested(spark, tmp_path / "warehouse", **source)
     monkeypatch.setattr(census, "MOST_SPELLINGS", 4)  # The table of persons has a row of the census too.
     monkeypatch.setattr(bits, "MOST_CODES", 2)
-    counted = Ingested(spark, tmp_path / "warehouse", **source)["census"]
-    assert len(census.add_censuses(counted, counted)) == 4
-    with pytest.raises(UserError, match="more than 4 spellings"):
-        census.add_censuses(counted, counted.replace("third", "fourth"))
+    assert len(Ingested(spark, tmp_path / "warehouse", **source)["census"]) == 4
     monkeypatch.setattr(bits, "MOST_CODES", 1)
     with pytest.raises(UserError, match=r"more than 1 codes\. Check"):
         Ingested(spark, tmp_path / "other", **source)

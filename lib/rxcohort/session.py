@@ -28,6 +28,7 @@ _DELTA_CATALOG = {"spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta
 _WHERE_ALLOWED = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes dates as nanoseconds.
+    "spark.sql.files.ignoreMissingFiles": "false",  # A vacuumed change feed would pass for a short one.
     "spark.sql.parquet.compression.codec": "zstd",  # Timelines take a third less space than with Snappy.
     "parquet.compression.codec.zstd.level": "1",
 }

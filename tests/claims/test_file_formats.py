@@ -262,5 +262,5 @@ def test_workers_read_partitions_archives_encodings_and_workbooks(spark, tmp_pat
         "events_2.xlsx": book(claims=TABLE),
     }
     found = sheets(tmp_path, files, "events_*", "utf-16")
-    read = [tuple(row) for sheet in found for row in sheet.read(spark, {"day": "a", "code": "b"}).collect()]
+    read = [row[:3] for sheet in found for row in sheet.read(spark, {"day": "a", "code": "b"}).collect()]
     assert read == [("x", "é", False), (date(2015, 1, 31), "0031", False), (date(2015, 2, 1), "V58", False)]

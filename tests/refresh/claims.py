@@ -47,6 +47,23 @@ class Claims:
         rows.loc[wrong, "date"] = self._dates(self.random.integers(0, self.last_day, wrong.sum()))
         rows.drop(rows.sample(3, random_state=self.random).index).to_parquet(self._file(0))
 
+    def restate_the_last_file(self):
+        """One person's rows go from it, and another's row gets a new date."""
+        rows = pd.read_parquet(file := max((self.folder / "events").iterdir()))
+        if len(rows) > 1:
+            rows.loc[len(rows) - 1, "date"] = self._dates([500])[0]
+            rows[rows["person_id"] != rows["person_id"].iloc[0]].reset_index(drop=True).to_parquet(file)
+
+    def add_claims_for_three(self):
+        self._add(self._events([1, 1, 2, 2, 3]))
+
+    def add_an_unreadable_row(self):
+        self._add(self._events([7]).assign(date="soon"))
+
+    def add_one_claim(self):
+        """Once it is withdrawn, the person has as many rows as had been packed, counting the unreadable one."""
+        self._add(self._events([7]))
+
     def withdraw_a_file(self):
         if len(files := sorted((self.folder / "events").iterdir())) > 1:
             files[-1].unlink()

@@ -10,6 +10,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from rxcohort.claims.blobs import collect_lists, with_arrays
+from rxcohort.claims.intake import changes as finding
+from rxcohort.claims.intake.census import collect_census
 from rxcohort.claims.timelines import person_hash
 from rxcohort.embedding.history import Histories
 from rxcohort.embedding.pair_counts import partial_counts
@@ -23,14 +25,18 @@ from rxcohort.stages.step import Workspace
 from rxcohort.tables.claims import CODES, QUALITY, REJECTED, TIMELINES
 from rxcohort.tables.embedding import SKIPGRAMS, VOCABULARY
 from rxcohort.tables.evaluation import HISTORY_COUNTS
-from rxcohort.tables.refresh import CHANGES
-from rxcohort.warehouse import Warehouse
+from rxcohort.tables.refresh import CENSUS, CHANGES, INTAKE, TOTALS
+from rxcohort.warehouse import Warehouse, amendments
 from tests.refresh.claims import Claims
 
 pytestmark = pytest.mark.slow
 
 CHANGES_OF_SOURCE = [
     ["add_claims", "reverse_fills"],
+    ["add_an_unreadable_row", "add_claims_for_three"],
+    ["restate_the_last_file"],
+    ["add_one_claim"],
+    ["withdraw_a_file"],
     ["correct_claims", "change_people", "withdraw_a_file", "withdraw_a_file"],
     ["copy_again"],
     ["add_claims_for_everyone"],
@@ -44,15 +50,20 @@ def described(space):
     names = (codes["kind"] + ":" + codes["code"]).tolist()
     people = {
         row.person_id: (
-            *(row[name] for name in ("birth_year", "sex", "death_day", "spell_starts", "spell_ends")),
+            *(row[name] for name in ("birth_year", "sex", "death_day", "spell_starts", "spell_ends", "source_rows")),
             sorted(zip(row.days, (names[code] for code in row.codes), row.supplies, row.care, strict=True)),
         )
         for row in with_arrays(space.read(TIMELINES)).collect()
     }
     in_use = codes[codes["people"] > 0].drop(columns="code_id").sort_values(["kind", "code"])
     tables = {table.name: space.collect(table).sort_values(table.names) for table in (QUALITY, REJECTED)}
+    census = collect_census(space.read(CENSUS))
+    tables |= {"census": census.sort_values(list(census)), "intake": space.collect(INTAKE).drop(columns="warehouse")}
+    totals = space.collect(TOTALS).query("total != 'code'")
+    assert space.count(TIMELINES) == len(people) == len(space.load(TIMELINES)) == space.read(TIMELINES).count()
     return {
         "timelines": people,
+        "totals": totals.to_numpy().tolist(),
         **{name: rows.to_csv(index=False, float_format="%.0f") for name, rows in {**tables, "codes": in_use}.items()},
     }
 
@@ -78,8 +89,53 @@ def assert_counts_are_those_of_a_recount(space, conf):
         assert cells(stored) == cells(recount) and len(stored) == len(recount)
 
 
-def test_each_kind_of_change_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path):
-    check_against_rebuild(spark, tmp_path, CHANGES_OF_SOURCE, 0)
+@pytest.fixture(autouse=True, scope="module")
+def amendments_of_few_people():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(amendments, "MOST_SHARE", 0.35)
+        yield
+
+
+@pytest.fixture
+def compared(monkeypatch):
+    """For each comparison of digests, whether it was of everyone."""
+    found, compare = [], finding.people_who_differ
+    monkeypatch.setattr(finding, "people_who_differ", lambda *given: found.append(given[-1] is None) or compare(*given))
+    return found
+
+
+def test_each_kind_of_change_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path, compared):
+    claims = Claims(tmp_path / "data", 0)
+    seen = list(check_against_rebuild(spark, tmp_path, changes_of(claims, CHANGES_OF_SOURCE)))
+    changed, generations = zip(*seen, strict=True)
+    assert all(0 < people < claims.people / 2 for people in changed[:-2]) and changed[-2:] == (0, None)
+    assert compared == [False, False, True, True]
+    bases = [generation.split(",")[0] for generation in generations]
+    assert len(set(bases[:5])) == 1 and bases[5] != bases[4], "amended five times, and then written anew"
+
+
+def test_a_delta_table_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path, compared):
+    claims, table = Claims(tmp_path / "data", 0), f"delta.`{tmp_path}/data/events`"
+    rows = spark.read.parquet(str(claims.folder / "events")).localCheckpoint()
+    shutil.rmtree(claims.folder / "events")
+    rows.repartition(10, "person_id").write.save(str(claims.folder / "events"), "delta")
+
+    def run(*statements):
+        return lambda: [spark.sql(statement.format(table)) for statement in statements]
+
+    def lose_the_feed():
+        shutil.rmtree(claims.folder / "events/_change_data")
+
+    columns = "INSERT INTO {} (person_id, date, kind, code, days_supply)"
+    sequence = [
+        [run(f"{columns} VALUES (1, '2013-01-01', 'diagnosis', 'rare', 0), (2, 'soon', 'drug', 'c1', 30)")],
+        [run("DELETE FROM {} WHERE code = 'rare' OR date = 'soon'", "DELETE FROM {} WHERE person_id = 5")],
+        [run("ALTER TABLE {} SET TBLPROPERTIES (delta.enableChangeDataFeed = true)", "OPTIMIZE {}")],
+        [run("UPDATE {} SET days_supply = 7 WHERE person_id IN (3, 4)")],
+        [run("UPDATE {} SET days_supply = 7 WHERE person_id = 6"), lose_the_feed],
+    ]
+    assert [people for people, _ in check_against_rebuild(spark, tmp_path, sequence)] == [1, 2, 0, 2, 1]
+    assert compared == [True, True]
 
 
 @settings(max_examples=5, phases=[Phase.generate])
@@ -88,11 +144,16 @@ def test_each_kind_of_change_gives_the_timelines_and_counts_of_a_rebuild(spark, 
     st.integers(0, 1000),
 )
 def test_any_sequence_of_changes_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path_factory, sequence, seed):
-    check_against_rebuild(spark, tmp_path_factory.mktemp("refresh"), sequence, seed)
+    folder = tmp_path_factory.mktemp("refresh")
+    list(check_against_rebuild(spark, folder, changes_of(Claims(folder / "data", seed), sequence)))
 
 
-def check_against_rebuild(spark, folder, sequence, seed):
-    claims = Claims(folder / "data", seed)
+def changes_of(claims, sequence):
+    return [[getattr(claims, name) for name in names] for names in sequence]
+
+
+def check_against_rebuild(spark, folder, sequence):
+    """After each refresh, yields how many people it packed again (None for all), and the timelines' generation."""
     given = {"source": {"path": "data"}, "embedding": {"min_people": 5}, "disproportionality": {"strata": "sex"}}
     conf = parse_settings({"warehouse": "refreshed", **given}, folder)
     refreshed, rebuilt = (Warehouse(spark, str(folder / name)) for name in ("refreshed", "rebuilt"))
@@ -101,7 +162,7 @@ def check_against_rebuild(spark, folder, sequence, seed):
         vocabulary = Workspace(refreshed, refreshed.entries()).collect(VOCABULARY)
         for changes in sequence:
             for change in changes:
-                getattr(claims, change)()
+                change()
             refresh(refreshed, conf, COUNTING, accept_shrinkage=True)
             shutil.rmtree(rebuilt.location, ignore_errors=True)
             run_steps(rebuilt, plan(conf), ["ingest"])
@@ -110,7 +171,5 @@ def check_against_rebuild(spark, folder, sequence, seed):
             assert described(space) == described(Workspace(rebuilt, rebuilt.entries()))
             assert space.collect(VOCABULARY).equals(vocabulary)
             assert_counts_are_those_of_a_recount(space, conf)
-            if sequence == CHANGES_OF_SOURCE and "add_claims_for_everyone" not in changes:
-                assert space.collect(CHANGES)["person_id"].nunique() < (
-                    1 if changes == ["copy_again"] else claims.people / 2
-                )
+            changed = space.collect(CHANGES)["person_id"].nunique() if space.has(CHANGES) else None
+            yield changed, next(entry.generation for entry in refreshed.entries() if entry.table == TIMELINES.name)

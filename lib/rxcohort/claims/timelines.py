@@ -64,7 +64,7 @@ class Timelines(NamedTuple):
 #: The columns that `Timelines.from_arrow` reads.
 TIMELINE_COLUMNS = ("days", "codes", "spell_starts", "spell_ends")
 #: The columns that finding new users has no need of.
-UNSCANNED = ("details", "remarks", "digest")
+UNSCANNED = ("details", "remarks", "digest", "source_rows")
 
 
 def list_offsets(lists: pa.ListArray) -> np.ndarray:

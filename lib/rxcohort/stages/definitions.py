@@ -72,7 +72,7 @@ def _pack_from_timelines(forms: tuple, source: SourceSettings, space: Workspace)
         cautions, concept_sets = write_imports(forms, source, space), space.collect(tables.CONCEPT_SETS)
     bindings = Bindings.of(forms, codes, concept_sets)
     # Unlike a study, this needs `details` for plain lists too: a period ends on its event's recorded end date.
-    people = covered_timelines(space).drop("remarks", "digest")
+    people = covered_timelines(space).drop("remarks", "digest", "source_rows")
     cautions += list_cautions(map(code_list, bindings.code_ids), codes)
     cautions += definition_cautions(forms, SparkRows(people), bindings, codes)
     if has_imports(forms):  # ATLAS cohorts also hold people whom ingest has left out.

@@ -74,5 +74,5 @@ def timelines_for(forms: tuple, space: Workspace) -> DataFrame:
 
 
 def _refuse_newer_source(source: SourceSettings, space: Workspace) -> None:
-    if digest(sorted(Source(space.spark, source).files())) != space.collect(INTAKE)["source_version"].item():
+    if digest(Source(space.spark, source).inventory.lines) != space.collect(INTAKE)["source_version"].item():
         raise UserError("The source has changed since it was ingested, and an ATLAS cohort reads it. Refresh first.")

@@ -80,7 +80,7 @@ def _update(settings: SourceSettings, is_intact: bool, space: Workspace) -> None
         _ingest(settings, space, codes)
         return
     intake, before = Intake(settings, space), space.collect(INTAKE).iloc[0]
-    if not intake.survey_added(codes, before):
+    if not intake.survey_changed(codes, before["files"]):
         intake.survey_all(codes)
     if not intake.pack_changed(codes, _day(before["coverage_end_day"])):
         intake.pack_everyone()

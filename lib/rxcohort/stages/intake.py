@@ -1,26 +1,31 @@
 """One reading of the source, into the tables of the ingest stage."""
 
 import logging
+from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims.frames import stack
 from rxcohort.claims.intake import changes, quality
-from rxcohort.claims.intake.census import add_censuses, take_census
+from rxcohort.claims.intake.census import add_counts, collect_census, count_rows
 from rxcohort.claims.intake.losses import short_tables, source_cautions
 from rxcohort.claims.intake.records import FAR_FUTURE, NO_END
-from rxcohort.claims.intake.shuffle import count_timelines, pack_timelines
+from rxcohort.claims.intake.shuffle import count_changes, count_timelines, pack_timelines
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.intake.span import find_span
 from rxcohort.claims.intake.survey import Survey
 from rxcohort.claims.intake.totals import last_claim_day, moved, with_counts
+from rxcohort.session import raise_if_interrupted
 from rxcohort.settings.source import SourceSettings
 from rxcohort.stages.fingerprint import digest
 from rxcohort.stages.step import Workspace
 from rxcohort.tables.claims import CODES, HIERARCHY, QUALITY, REJECTED, STAGED, TIMELINES
-from rxcohort.tables.refresh import CENSUS, CHANGED_PEOPLE, CHANGES, INTAKE, TOTALS, UNUSABLE
+from rxcohort.tables.refresh import CENSUS, CHANGED_PEOPLE, CHANGES, INTAKE, MEANINGS, TOTALS, UNUSABLE
+from rxcohort.tables.table import Table
+from rxcohort.warehouse.amendments import exchanged
 
 log = logging.getLogger(__name__)
 
@@ -28,32 +33,49 @@ log = logging.getLogger(__name__)
 class Intake:
     """A survey, then a packing."""
 
-    _census: pd.DataFrame
     _survey: Survey
 
     def __init__(self, settings: SourceSettings, space: Workspace) -> None:
         self._space, self._source = space, Source(space.spark, settings)
-        self._files = self._source.files()
+        self._inventory = self._source.inventory
         self._rows = stack(self._source.rows.values())
+        #: The rows that have come and gone since the last intake, where those are known.
         self._added: DataFrame | None = None
+        self._removed: DataFrame | None = None
+        #: The lots in which rows may have come or gone, where those are known.
+        self._lots: set[int] = set()
 
     def survey_all(self, known_codes: pd.DataFrame | None) -> None:
         if self._source.is_slow_to_read:
             self._space.write(STAGED, self._rows)
             self._rows = self._space.read(STAGED)
-        self._census = take_census(self._rows)
-        self._survey = Survey.of(self._source, self._census, known_codes)
+        self._space.write(CENSUS, count_rows(self._rows))
+        self._survey = Survey.of(self._source, collect_census(self._space.read(CENSUS)), known_codes)
 
-    def survey_added(self, known_codes: pd.DataFrame, before: pd.Series) -> bool:
-        """Count only new files. That is enough if the source has only gained files, which change no code's meaning."""
-        if (added := self._source.rows_beyond(set(before["files"]))) is None:
+    def survey_changed(self, known_codes: pd.DataFrame, earlier_files: Collection[str]) -> bool:
+        """Count only new rows, or if any have gone, the lots that have changed. False if that cannot be done."""
+        space, source = self._space, self._source
+        change = self._inventory.since(earlier_files)
+        if change is None or (source.is_slow_to_read and not change.only_adds):
             return False
-        earlier = self._space.collect(CENSUS)
-        self._census = add_censuses(earlier, take_census(added))
-        self._survey = Survey.of(self._source, self._census, known_codes)
-        if self._survey.meanings(earlier["key"]) == before["meanings"]:
-            self._added = added
-        return self._added is not None
+        try:
+            added, removed = (
+                stack(source.rows_of(parts)) if parts else None for parts in (change.added, change.removed)
+            )
+            counted = space.read(CENSUS)
+            if change.only_adds and added is not None:
+                counted = add_counts(counted.unionByName(count_rows(added)), "lot")
+            else:
+                recounted = map(count_rows, source.rows_of(self._inventory.parts_in(change.lots)))
+                counted = stack([counted.where(~F.col("lot").isin(*change.lots)), *recounted])
+            space.write(CENSUS, counted)
+        except Exception as error:  # Such as a column that only other files have, or a change feed that was vacuumed.
+            raise_if_interrupted(error)
+            log.info("ingest: the changes cannot be read apart, so the whole source is compared")
+            return False
+        self._added, self._removed, self._lots = added, removed, change.lots
+        self._survey = Survey.of(source, collect_census(space.read(CENSUS)), known_codes)
+        return True
 
     def pack_everyone(self) -> None:
         space = self._space
@@ -72,33 +94,61 @@ class Intake:
         is_far = has_moved and max(survey.last_day or 0, earlier_end or 0) >= FAR_FUTURE
         if is_far or dict(everyone.dtypes)["person_id"] != survey.id_type or not survey.keeps_ingredients(known_codes):
             return False
-        if self._added is None:
-            people = changes.people_who_differ(self._rows, survey, everyone)
-        else:
-            people = changes.people_in(self._added, survey)
+        meanings = space.collect(MEANINGS).merge(survey.meanings(), on="key", suffixes=("", "_now"))
+        if (meanings["meaning"] != meanings["meaning_now"]).any():  # Then rows that stayed may be read otherwise.
+            self._added, self._removed, self._lots = None, None, set()
+            earlier_totals = None
+        else:  # A code whose spelling is gone is no longer the sort of claim that the earlier totals took it for.
+            earlier_totals = space.collect(TOTALS) if len(meanings) == space.count(MEANINGS) else None
+        people = self._changed_people(everyone)
         if has_moved:
             people = people.unionByName(changes.people_still_covered(everyone))
-        space.write(CHANGED_PEOPLE, people.distinct())
-        people, changed, total = space.read(CHANGED_PEOPLE), space.count(CHANGED_PEOPLE), space.count(TIMELINES)
-        log.info("ingest: the records of %s people have changed", f"{changed:,}")
-        is_few = changed <= min(changes.MOST_CHANGED, total / 2)
-        if is_few and changed:
-            space.write(CHANGES, changes.repack(self._rows, survey, everyone, people, changed / total))
-            everyone = changes.splice(everyone, people, space.read(CHANGES))
-            space.write(TIMELINES, everyone.where(quality.is_usable()))
-            space.write(UNUSABLE, everyone.where(~quality.is_usable()))
-            self._account_for(stack(map(space.read, (TIMELINES, UNUSABLE))))
-        elif is_few:
-            space.keep(*held)
-            space.write(CHANGES, everyone.limit(0).withColumn("sign", F.lit(1)))
-            self._account_for(everyone)
+        if is_few := self._are_few(people.distinct()):
+            self._exchange(everyone, held, earlier_totals)
+        log.info("ingest: the records of %s people have changed", f"{space.count(CHANGED_PEOPLE):,}")
         space.discard(CHANGED_PEOPLE)
         return is_few
 
-    def _account_for(self, everyone: DataFrame) -> pd.DataFrame:
-        """Write the tables that describe the timelines and the source, and return the totals."""
+    def _changed_people(self, everyone: DataFrame) -> DataFrame:
+        space, survey, suspects = self._space, self._survey, None
+        if self._added is not None:
+            return changes.people_in(self._added, self._removed, survey)
+        if self._lots:
+            rejected = quality.without_packing_rejects(space.read(REJECTED))
+            if self._are_few(changes.people_who_may_differ(self._rows, survey, everyone, rejected, self._lots)):
+                suspects = space.read(CHANGED_PEOPLE)
+        return changes.people_who_differ(self._rows, survey, everyone, suspects)
+
+    def _are_few(self, people: DataFrame) -> bool:
+        """Write `people` as the changed ones, and tell whether they are few enough to treat apart."""
+        self._space.write(CHANGED_PEOPLE, people)
+        return self._space.count(CHANGED_PEOPLE) <= min(changes.MOST_CHANGED, self._space.count(TIMELINES) / 2)
+
+    def _exchange(self, everyone: DataFrame, held: list[Table], earlier_totals: pd.DataFrame | None) -> None:
+        """Give the changed people new timelines. `held` are the tables that `everyone` is in."""
+        space, totals = self._space, earlier_totals
+        if not (changed := space.count(CHANGED_PEOPLE)):
+            space.keep(*held)
+            space.write(CHANGES, everyone.limit(0).withColumn("sign", F.lit(1)))
+            self._account_for(everyone, totals)
+            return
+        people, share = space.read(CHANGED_PEOPLE), changed / space.count(TIMELINES)
+        space.write(CHANGES, changes.repack(self._rows, self._survey, everyone, people, share))
+        both, is_usable = space.read(CHANGES), quality.is_usable()
+        old, new = (both.where(F.col("sign") == sign).drop("sign") for sign in (-1, 1))
+        old_totals, new_totals = count_changes(both, self._claims)
+        space.amend(TIMELINES, old.where(is_usable), new.where(is_usable), changed)
+        if UNUSABLE in held:
+            space.write(UNUSABLE, exchanged(space.read(UNUSABLE), old, new.where(~is_usable)))
+        elif quality.has_unusable_ids(new_totals):
+            space.write(UNUSABLE, new.where(~is_usable))
+        everyone = stack(space.read(table) for table in (TIMELINES, UNUSABLE) if table.name in space.written)
+        self._account_for(everyone, None if totals is None else moved(totals, old_totals, new_totals))
+
+    def _account_for(self, everyone: DataFrame, totals: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Write the tables that describe the timelines and the source. Returns the totals, counted unless given."""
         space, source, survey = self._space, self._source, self._survey
-        totals = self._totals(everyone)
+        totals = count_timelines(everyone, self._claims) if totals is None else totals
         counts = quality.quality_table(survey.census, totals, source.labels, source.layout)
         if survey.id_type == "string":
             quality.refuse_misspelt_ids(everyone, source.labels)
@@ -114,9 +164,9 @@ class Intake:
         space.discard(STAGED)
 
         # If files came or went meanwhile, nobody knows which of them the census has counted.
-        is_steady = Source(space.spark, source.settings).files() == self._files
+        is_steady = Source(space.spark, source.settings).inventory.lines == self._inventory.lines
         state = {
-            "source_version": digest(sorted(self._files)),
+            "source_version": digest(self._inventory.lines),
             "source_path": source.settings.path,
             "warehouse": space.location,
             "last_claim_day": min(last_claim_day(totals), NO_END if span.last_day is None else span.last_day),
@@ -129,28 +179,23 @@ class Intake:
                 *source.layout.cautions(),
             ],
             "coverage_end_day": survey.last_day,
-            "files": sorted(self._files) if is_steady else [],
-            "meanings": survey.meanings(self._census["key"]),
+            "files": self._inventory.lines if is_steady else [],
         }
         space.write(INTAKE, pd.DataFrame([state]))
-        space.write(CENSUS, self._census)
+        space.write(MEANINGS, survey.meanings())
         space.write(TOTALS, totals)
         return totals
 
-    def _totals(self, everyone: DataFrame) -> pd.DataFrame:
-        space, claims = self._space, self._survey.codes["claim"].to_numpy(int)
-        if self._added is not None and CHANGES.name in space.written:
-            old, new = (count_timelines(space.read(CHANGES).where(F.col("sign") == sign), claims) for sign in (-1, 1))
-            if (totals := moved(space.collect(TOTALS), old, new)) is not None:
-                return totals
-        return count_timelines(everyone, claims)
+    @property
+    def _claims(self) -> np.ndarray:
+        return self._survey.codes["claim"].to_numpy(int)
 
     def _rejected_on_reading(self) -> list[DataFrame]:
-        """Reads again only new files, or the tables that have rejected rows."""
+        """Reads again only new rows, or the tables that have rejected rows."""
         source, faults = self._source, self._survey.census.dropna(subset="reason")
         if faults.empty:
             return []
-        if self._added is not None:
+        if self._added is not None and self._removed is None:
             earlier = quality.without_packing_rejects(self._space.read(REJECTED))
             return [earlier, quality.rejected_on_reading(self._added, faults, source.labels)]
         rows = self._rows if source.is_slow_to_read else stack(source.rows[n] for n in faults["source"].unique())

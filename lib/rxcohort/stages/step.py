@@ -95,6 +95,11 @@ class Workspace:
         self.discard(table)
         self.written[table.name] = generation
 
+    def amend(self, table: Table, removed: DataFrame, added: DataFrame, people: int) -> None:
+        """Exchange the rows of at most so many `people` in a published table that has one row a person."""
+        published = self._entries[table.name].generation
+        self.written[table.name] = self._warehouse.amend(table, published, removed, added, people)
+
     def keep(self, *tables: Table) -> None:
         """Leave tables of this step as they were published."""
         self.written |= {table.name: self._entries[table.name].generation for table in tables}

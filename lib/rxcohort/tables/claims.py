@@ -40,6 +40,7 @@ TIMELINES = Table(
             "What cleaning found in the person's rows; `quality` and `rejected` spell it out.",
         ),
         Column("digest", "bigint", "Of the records that it was packed from, so that a refresh finds who has changed."),
+        Column("source_rows", "int", "The number of source rows that those records stand for."),
     ),
 )
 
@@ -113,6 +114,7 @@ STAGED = Table(
     (),
     (
         Column("source", "int", "The number of its source table."),
+        Column("lot", "int", "The lot of its file or table: one of 251, which a refresh can count again apart."),
         Column("record", "bigint", "All that is kept of the row but its code, packed."),
         Column("leads", "boolean", "Whether it is the first code of its row."),
         Column("id_number", "bigint", "The person id, if it is an integer."),

@@ -16,16 +16,16 @@ INTAKE = Table(
         Column("first_day", "int", "The first day of the span of the claims, if coverage is cut to it; else null."),
         Column("last_day", "int", "The last day of that span, likewise."),
         Column("cautions", "array<string>", "What every study's answer says about the source."),
-        Column("files", "array<string>", "A digest of the name, size and time of each file, or version of each table."),
-        Column("meanings", "string", "A digest of the code that each spelling stands for."),
+        Column("files", "array<string>", "The lot and the version of each file or table, with digests for names."),
     ),
 )
 
-_AS_STAGED = ("source", "reason", "kind", "system", "code", "name", "route", "late", "number_column", "flags", "mapped")
+_SPELLING = ("kind", "system", "code", "name", "route", "late", "number_column")
+_AS_STAGED = ("source", "lot", "reason", *_SPELLING, "flags", "mapped")
 
 CENSUS = Table(
     "census",
-    "The rows of one source table that spell a code alike, and are kept or are left out for one reason.",
+    "The rows of one lot of a source table that spell a code alike, and are kept or are left out for one reason.",
     _AS_STAGED,
     (
         *(column for column in STAGED.columns if column.name in _AS_STAGED),
@@ -35,6 +35,16 @@ CENSUS = Table(
         Column("text_ids", "bigint", "Those whose person id is no integer."),
         Column("first_day", "int", "The first day that any speaks of."),
         Column("last_day", "int", "The last day that any speaks of."),
+    ),
+)
+
+MEANINGS = Table(
+    "meanings",
+    "One spelling of a code in the source. A refresh compares everyone's records if its meaning has changed.",
+    ("key",),
+    (
+        Column("key", "bigint", "As in `census`."),
+        Column("meaning", "bigint", "A hash of the code that it stands for, and of how that is packed; 0 for none."),
     ),
 )
 
@@ -61,7 +71,7 @@ UNUSABLE = Table(
 
 CHANGED_PEOPLE = Table(
     "changed_people",
-    "One person whom a refresh packs again. It is never published.",
+    "One person whom a refresh looks at, or packs again. It is never published.",
     TIMELINES.key,
     TIMELINES.columns[:1],
 )

@@ -13,7 +13,12 @@ MANIFEST = Table(
         Column("format_version", "int", "The layout of the warehouse."),
         Column("table", "string", "The table's name."),
         Column("scope", "string", "The study or analysis that it belongs to; empty if it belongs to all."),
-        Column("generation", "string", "The name of the immutable Delta table that holds its rows."),
+        Column(
+            "generation",
+            "string",
+            "The name of the immutable Delta table that holds its rows. Refreshed timelines may have three, with "
+            "commas between: a base, the ids to leave out of it, and the rows to add.",
+        ),
         Column("step", "string", "The step that wrote it."),
         Column("fingerprint", "string", "Digests of that step's settings, code and inputs."),
     ),

@@ -1,7 +1,7 @@
 """The only reader and writer of the warehouse's Delta tables.
 
 Delta commits one table at a time. So each table is written as a new, immutable generation, and one commit to the
-manifest publishes a stage's generations together.
+manifest publishes a stage's generations together. A generation may be an earlier one, amended for some people.
 """
 
 import logging
@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,8 @@ from rxcohort.platforms import require_safe_warehouse
 from rxcohort.session import is_local
 from rxcohort.tables.table import Table
 from rxcohort.tables.warehouse import IRREPLACEABLE, MANIFEST, RUNS
-from rxcohort.warehouse import locks
+from rxcohort.warehouse import amendments, locks
+from rxcohort.warehouse.amendments import Amended, stored_tables
 from rxcohort.warehouse.stores import Folder, Schema, Store
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,10 @@ _BEYOND_DELTA_RS = re.compile(r"[][|]")  # It panics at these in a path.
 def is_table_name(name: str) -> bool:
     """Whether a warehouse may have a table of this name."""
     return name in (MANIFEST.name, RUNS.name) or _GENERATION.fullmatch(name) is not None
+
+
+def _new_name(table: Table) -> str:
+    return f"{table.name}__{uuid.uuid4().hex}"
 
 
 class Entry(NamedTuple):
@@ -101,6 +107,8 @@ class Warehouse:
 
     def read(self, generation: str, table: Table | None = None) -> DataFrame:
         """Columns of `table` that an earlier format lacked are null, or empty if they are arrays."""
+        if parts := Amended.parse(generation):
+            return amendments.exchanged(self.read(parts.base, table), *map(self.read, parts[1:]))
         with self._explained(generation):
             rows = self._store.read(generation)
         present = rows.columns if table else []
@@ -126,9 +134,13 @@ class Warehouse:
 
     def damaged(self, entries: Iterable[Entry]) -> set[str]:
         """The generations of `entries` that are gone or cannot be read."""
-        return self._nearest_store.damaged({entry.generation for entry in entries})
+        names = {entry.generation: stored_tables(entry.generation) for entry in entries}
+        damaged = self._nearest_store.damaged(set(chain(*names.values())))
+        return {generation for generation, own in names.items() if damaged.intersection(own)}
 
     def count(self, generation: str) -> int:
+        if parts := Amended.parse(generation):
+            return self.count(parts.base) - self.count(parts.hidden) + self.count(parts.added)
         if generation not in self._sizes:
             self._sizes[generation] = self._store.count(generation)
         return self._sizes[generation]
@@ -136,11 +148,14 @@ class Warehouse:
     def bytes(self, generation: str) -> int:
         """About how much memory a generation would take."""
         if generation not in self._bytes:
-            self._bytes[generation] = self._store.bytes(generation)
+            parts = Amended.parse(generation)
+            self._bytes[generation] = sum(map(self._store.bytes, (parts.base, parts.added) if parts else [generation]))
         return self._bytes[generation]
 
     def load(self, generation: str) -> pa.Table:
         """A generation as it is stored, on the driver."""
+        if parts := Amended.parse(generation):
+            return amendments.exchanged_in_memory(*map(self.load, parts))
         if (rows := self._held.pop(generation, None)) is None:
             with self._explained(generation):
                 rows = self._store.load(generation)
@@ -154,7 +169,7 @@ class Warehouse:
 
     def write(self, table: Table, rows: DataFrame | pd.DataFrame | pa.Table) -> str:
         """Write a generation that no reader sees yet, and return its name."""
-        generation = f"{table.name}__{uuid.uuid4().hex}"
+        generation = _new_name(table)
         if isinstance(rows, pd.DataFrame):
             self._store.put(generation, rows, table)
             self._sizes[generation] = len(rows)
@@ -168,13 +183,31 @@ class Warehouse:
             self._store.write(generation, rows.select(table.names))
         return generation
 
+    def amend(self, table: Table, generation: str, removed: DataFrame, added: DataFrame, people: int) -> str:
+        """Write what becomes of a generation when its rows `removed` give way to `added`, and return its name.
+
+        The table has one row a person, and the change concerns at most so many `people`.
+        """
+        parts = Amended.parse(generation)
+        base, amended = (parts.base, max(map(self.count, parts[1:]))) if parts else (generation, 0)
+        if amended + people > min(amendments.MOST_PEOPLE, amendments.MOST_SHARE * self.count(base)):
+            return self.write(table, amendments.exchanged(self.read(generation, table), removed, added))
+        hidden = removed.select("person_id")
+        if parts:
+            earlier = self.read(parts.added)
+            hidden = self.read(parts.hidden).unionByName(amendments.without(hidden, earlier))
+            added = amendments.exchanged(earlier, removed, added)
+        self._store.write(name := _new_name(table), hidden.coalesce(1))
+        return str(Amended(base, name, self.write(table, added)))
+
     def discard(self, generation: str) -> None:
-        """Free the space of a generation that is not published."""
-        self._held.pop(generation, None)
-        try:
-            self._store.drop(generation)
-        except Exception as error:  # Such as no right to delete, which harms no result.
-            log.warning("Warning: could not delete the old table %s (%s).", generation, type(error).__name__)
+        """Free the space of a generation that is not published, but not that of one which it amends."""
+        for name in parts[1:] if (parts := Amended.parse(generation)) else [generation]:
+            self._held.pop(name, None)
+            try:
+                self._store.drop(name)
+            except Exception as error:  # Such as no right to delete, which harms no result.
+                log.warning("Warning: could not delete the old table %s (%s).", name, type(error).__name__)
 
     def publish(self, entries: Iterable[Entry]) -> None:
         """Make `entries` the whole of what is published, in one commit."""
@@ -198,7 +231,7 @@ class Warehouse:
             entries = self.entries()
             names = self._store.names()
             self._refuse_other_tables(names, bool(entries))
-            self._sweep(names, {entry.generation for entry in entries})
+            self._sweep(names, {name for entry in entries for name in stored_tables(entry.generation)})
             yield self._to_repair(entries)
 
     def _refuse_other_tables(self, names: list[str], has_manifest: bool) -> None:

@@ -24,8 +24,8 @@ SPELLING = ["kind", "system", "code", "name", "route", "late", "number_column"]
 _KEY = ["source", "reason", *SPELLING, "flags", "mapped"]
 
 
-def take_census(rows: DataFrame) -> pd.DataFrame:
-    """One row for each source, reason, `SPELLING` and set of flags, with its `key` and its counts."""
+def count_rows(rows: DataFrame) -> DataFrame:
+    """The rows of the `census` table, from those of `STAGED`."""
     counts = {
         "rows": F.count_if("leads"),
         "records": F.count("*"),
@@ -33,9 +33,20 @@ def take_census(rows: DataFrame) -> pd.DataFrame:
         "first_day": F.min("day"),
         "last_day": F.max("day"),
     }
-    groups = rows.groupBy(*_KEY).agg(*(count.alias(name) for name, count in counts.items()))
-    groups = groups.withColumn("key", spelling_key())
-    batches, size = [], 0
+    groups = rows.groupBy(*_KEY, "lot").agg(*(count.alias(name) for name, count in counts.items()))
+    return groups.withColumn("key", spelling_key())
+
+
+def add_counts(counted: DataFrame, *by: str) -> DataFrame:
+    """Rows of the `census` table, added up over the lots, or over nothing but repeats if `by` is the lot."""
+    sums = (F.sum(name).alias(name) for name in ("rows", "records", "text_ids"))
+    ends = F.min("first_day").alias("first_day"), F.max("last_day").alias("last_day")
+    return counted.groupBy(*_KEY, *by, "key").agg(*sums, *ends)
+
+
+def collect_census(counted: DataFrame) -> pd.DataFrame:
+    """One row for each source, reason, `SPELLING` and set of flags, with its `key` and its counts."""
+    groups, batches, size = add_counts(counted), [], 0
     for batch in stream_batches(groups):
         batches.append(batch)
         _refuse_over(MOST_SPELLINGS, size := size + len(batch), "spellings of codes")
@@ -43,20 +54,8 @@ def take_census(rows: DataFrame) -> pd.DataFrame:
     return _within_limits(census.to_pandas())
 
 
-def add_censuses(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """The census of two sets of rows together."""
-    keys = [*_KEY, "key"]
-    days = {"first_day": "min", "last_day": "max"}
-    both = pd.concat([census.astype(dict.fromkeys(days, float)) for census in (first, second)], ignore_index=True)
-    alike, counts = both.groupby(keys, dropna=False), list(both.columns.difference([*keys, *days]))
-    ends = {name: alike[name].transform(extreme) for name, extreme in days.items()}
-    totals = both.assign(**alike[counts].transform("sum"), **ends)
-    return _within_limits(totals[alike.cumcount() == 0].reset_index(drop=True))
-
-
 def _within_limits(census: pd.DataFrame) -> pd.DataFrame:
     """Refuses before the spellings are cleaned, which for millions takes minutes."""
-    _refuse_over(MOST_SPELLINGS, len(census), "spellings of codes")
     codes = census.loc[census["reason"].isna() & census["code"].notna(), ["kind", "system", "code"]]
     _refuse_over(bits.MOST_CODES, len(codes.drop_duplicates()), "codes")
     return census

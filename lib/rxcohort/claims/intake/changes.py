@@ -1,13 +1,17 @@
 """Finds the people whose timelines no longer match the source, and packs them again."""
 
 import math
+from collections.abc import Collection
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from rxcohort.claims.intake.details import DETAILS
 from rxcohort.claims.intake.records import Remark
+from rxcohort.claims.intake.row import spelling_key
 from rxcohort.claims.intake.shuffle import digests, pack_timelines, person_id, records_of
 from rxcohort.claims.intake.survey import Survey
+from rxcohort.claims.intake.values import Field
 
 #: Their ids are broadcast. For more people, or for most, packing everyone is as quick.
 MOST_CHANGED = 10_000_000
@@ -15,15 +19,40 @@ MOST_CHANGED = 10_000_000
 _RECORDS_AGAINST_AVERAGE = 4
 
 
-def people_in(rows: DataFrame, survey: Survey) -> DataFrame:
-    return records_of(rows, survey).select("person_id")
+def people_in(added: DataFrame, removed: DataFrame | None, survey: Survey) -> DataFrame:
+    """Those whose records change when some source rows are added and others removed. A row in both changes nobody."""
+
+    def records(rows: DataFrame) -> DataFrame:  # Without their codes, since a removed row's spelling may be gone.
+        columns = person_id(survey).alias("person_id"), "record", spelling_key().alias("key"), *DETAILS.names
+        return rows.where(F.col("reason").isNull()).select(*columns)
+
+    if removed is None:
+        return records(added).select("person_id")
+    return _unequal(digests(records(added)), digests(records(removed)))
 
 
-def people_who_differ(rows: DataFrame, survey: Survey, timelines: DataFrame) -> DataFrame:
-    """Those who are new, gone, or have other records than they were packed from."""
-    packed = timelines.select("person_id", F.col("digest").alias("packed"))
-    both = digests(records_of(rows, survey)).join(packed, "person_id", "full")
-    return both.where(~F.col("digest").eqNullSafe(F.col("packed"))).select("person_id")
+def people_who_differ(rows: DataFrame, survey: Survey, timelines: DataFrame, among: DataFrame | None) -> DataFrame:
+    """Those who are new, gone, or have other records than they were packed from; by default, `among` everyone."""
+    if among is not None:
+        rows, timelines = _theirs(rows, survey, timelines, among)
+    return _unequal(digests(records_of(rows, survey)), timelines)
+
+
+def people_who_may_differ(
+    rows: DataFrame, survey: Survey, timelines: DataFrame, rejected: DataFrame, lots: Collection[int]
+) -> DataFrame:
+    """Those with a row in the changed `lots`, or with another number of rows than were packed or `rejected`.
+
+    Anybody else can only have lost rows, and has lost none. Little but the ids is read.
+    """
+    is_in_lots = F.col("lot").isin(*lots)
+    now = rows.where("leads").select(person_id(survey).alias("person_id"), F.lit(1).alias("rows"), is_in_lots)
+    rejected_id = Field("person_id", "string").integer() if survey.id_type == "bigint" else F.col("person_id")
+    packed = timelines.select("person_id", -F.col("source_rows"), F.lit(False))
+    both = now.union(packed).union(rejected.select(rejected_id, F.lit(-1), F.lit(False)))
+    people = both.toDF("person_id", "rows", "is_in_lots").groupBy("person_id")
+    may_differ = (F.sum("rows") != 0) | F.max("is_in_lots")
+    return people.agg(may_differ.alias("may_differ")).where("may_differ").select("person_id")
 
 
 def people_still_covered(timelines: DataFrame) -> DataFrame:
@@ -33,13 +62,23 @@ def people_still_covered(timelines: DataFrame) -> DataFrame:
 
 def repack(rows: DataFrame, survey: Survey, timelines: DataFrame, people: DataFrame, share: float) -> DataFrame:
     """The rows of `changes` for `people`, who are a `share` of everyone."""
-    ids = F.broadcast(people.select(F.col("person_id").alias("changed_id")))
-    theirs = rows.join(ids, person_id(survey) == F.col("changed_id"), "semi")
+    theirs, old = _theirs(rows, survey, timelines, people)
     records = math.ceil(survey.records * min(1, _RECORDS_AGAINST_AVERAGE * share))
-    old = timelines.join(F.broadcast(people), "person_id", "semi").withColumn("sign", F.lit(-1))
-    return old.unionByName(pack_timelines(theirs, survey._replace(records=records)).withColumn("sign", F.lit(1)))
+    new = pack_timelines(theirs, survey._replace(records=records))
+    return old.withColumn("sign", F.lit(-1)).unionByName(new.withColumn("sign", F.lit(1)))
 
 
-def splice(timelines: DataFrame, people: DataFrame, changes: DataFrame) -> DataFrame:
-    others = timelines.join(F.broadcast(people), "person_id", "anti")
-    return others.unionByName(changes.where(F.col("sign") > 0).drop("sign"))
+def _theirs(rows: DataFrame, survey: Survey, timelines: DataFrame, people: DataFrame) -> tuple[DataFrame, DataFrame]:
+    """The source rows and the timelines of some people."""
+    ids = F.broadcast(people.select(F.col("person_id").alias("chosen_id")))
+    chosen = F.col("chosen_id")
+    return rows.join(ids, person_id(survey) == chosen, "semi"), timelines.join(
+        ids, F.col("person_id") == chosen, "semi"
+    )
+
+
+def _unequal(first: DataFrame, second: DataFrame) -> DataFrame:
+    """The people who do not have the same `digest` in both."""
+    other = second.select("person_id", F.col("digest").alias("other"))
+    both = first.join(other, "person_id", "full")
+    return both.where(~F.col("digest").eqNullSafe(F.col("other"))).select("person_id")

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rxcohort.claims.intake.details import DETAILS
+from rxcohort.claims.intake.records import LEADS_ROW
 from rxcohort.claims.intake.remarks import Rows
 from rxcohort.claims.timelines import runs_of
 from rxcohort.errors import UserError
@@ -17,7 +18,7 @@ RECORDS_AT_ONCE = 250_000
 
 
 def pack_in_parts(batches: Iterable[pa.RecordBatch], pack: Callable[..., pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Timelines with their `digest`, from rows of `person_id`, `record`, `hash` and any `DETAILS`.
+    """Timelines with their `digest` and `source_rows`, from rows of `person_id`, `record`, `hash` and any `DETAILS`.
 
     `pack` is `packing.pack`, with all given but its `ids`, `rows` and `details`.
     """
@@ -26,8 +27,10 @@ def pack_in_parts(batches: Iterable[pa.RecordBatch], pack: Callable[..., pa.Reco
         people, digests = ids.indices.to_numpy().astype(np.int64), np.zeros(len(ids.dictionary), np.int64)
         np.add.at(digests, people, table["hash"].to_numpy())
         details = table.select(DETAILS.names) if set(DETAILS.names) <= set(table.column_names) else None
-        timelines = pack(ids.dictionary, Rows(people, table["record"].to_numpy()), details=details)
-        yield from pa.Table.from_batches([timelines]).append_column("digest", [digests]).to_batches()
+        rows = Rows(people, table["record"].to_numpy())
+        source_rows = np.bincount(people[rows.records & LEADS_ROW.mask != 0], minlength=len(digests)).astype(np.int32)
+        timelines = pa.Table.from_batches([pack(ids.dictionary, rows, details=details)])
+        yield from timelines.append_column("digest", [digests]).append_column("source_rows", [source_rows]).to_batches()
 
 
 def _whole_people(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

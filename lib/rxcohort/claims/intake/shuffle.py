@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims.blobs import map_lists
+from rxcohort.claims.frames import stack
 from rxcohort.claims.intake import totals
 from rxcohort.claims.intake.details import DETAILS
 from rxcohort.claims.intake.packed_events import Ingredients
@@ -67,13 +68,23 @@ def pack_timelines(rows: DataFrame, survey: Survey) -> DataFrame:
 
 def count_timelines(timelines: DataFrame, claims: np.ndarray) -> pd.DataFrame:
     """The `totals` of all timelines."""
+    return _totals(timelines, claims).toPandas()
 
+
+def count_changes(changes: DataFrame, claims: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The `totals` of the old timelines in the table `changes`, and of the new ones."""
+    sides = (_totals(changes.where(F.col("sign") == sign), claims).withColumn("sign", F.lit(sign)) for sign in (-1, 1))
+    both = stack(sides).toPandas()
+    return both.loc[both["sign"] < 0, TOTALS.names], both.loc[both["sign"] > 0, TOTALS.names]
+
+
+def _totals(timelines: DataFrame, claims: np.ndarray) -> DataFrame:
     def count_task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from pa.Table.from_pandas(totals.totals(batches, claims), preserve_index=False).to_batches()
 
     counted = map_lists(timelines.select(*totals.COLUMNS), count_task, TOTALS.schema())
     sums = F.sum("count").alias("count"), F.min("first_day").alias("first_day"), F.max("last_day").alias("last_day")
-    return counted.groupBy(*TOTALS.key).agg(*sums).toPandas()
+    return counted.groupBy(*TOTALS.key).agg(*sums)
 
 
 def _hash(records: DataFrame) -> str:

@@ -1,8 +1,6 @@
 """A source as ingest sees it: its layout, the state of its files, its rows and its cleaned codes."""
 
-import hashlib
-from collections.abc import Callable, Sequence, Set
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import pandas as pd
@@ -16,15 +14,13 @@ from rxcohort.claims.intake.columns import Columns
 from rxcohort.claims.intake.feeds import Feed
 from rxcohort.claims.intake.files.listing import Part, Shelf, named_file
 from rxcohort.claims.intake.files.reading import open_sheets
+from rxcohort.claims.intake.inventory import Inventory
 from rxcohort.claims.intake.layouts import layout_of
 from rxcohort.claims.intake.row import Row
 from rxcohort.claims.intake.rows import read_rows
 from rxcohort.errors import UserError
 from rxcohort.platforms import require_shared
 from rxcohort.settings.source import Join, NameMapping, SourceSettings
-
-#: Formats whose files cannot be read one by one.
-_TABLES = "delta", "catalog"
 
 
 class Source:
@@ -41,31 +37,21 @@ class Source:
         """Changes whenever anything that ingest reads does."""
         return [*(part.version(self._spark) for part in self._parts), *map(repr, self.layout.notes)]
 
-    def files(self) -> set[str]:
-        """A digest of each file of claims, and one of everything else that ingest reads."""
-        tables = [part for part in self._claim_parts if part.format in _TABLES]
-        rest = [self.labels, *(part.version(self._spark) for part in (*tables, *self._other_parts))]
-        files = (file for part in self._claim_parts if part.format not in _TABLES for file in part.files)
-        return {_digest(rest), *map(_digest, files)}
+    @cached_property
+    def inventory(self) -> Inventory:
+        """The files and tables of claims, as they are now."""
+        rest = [self.labels, *(part.version(self._spark) for part in self._other_parts)]
+        return Inventory(self._spark, self._claim_parts, rest)
 
     def would_read(self, file: str) -> bool:
         """Whether a file at this location, if it were written, would be read as part of the source."""
         return any(self._shelf.would_find(name, file) for name in {*self._claim_names, *self._other_names})
 
-    def rows_beyond(self, files: Set[str]) -> DataFrame | None:
-        """The rows of the files that have come since there were `files`; None if anything else has changed."""
-        if not files or not files < self.files():
-            return None
-
-        def new(part: Part) -> list[Part]:
-            added = tuple(file for file in part.files if _digest(file) not in files)
-            return [replace(part, files=added, whole=False)] if added and part.format not in _TABLES else []
-
+    def rows_of(self, some: Iterable[Part]) -> list[DataFrame]:
+        """The rows of `some` of the files or rows of its parts, with the columns of `STAGED`."""
         self._require_shared()
-        try:
-            return stack(frame for feed in self.layout.feeds for frame in self._read(feed, new))
-        except UserError:  # Such as a column that only the folder's other files have.
-            return None
+        chosen = {part.location: [part] for part in some}
+        return [rows for feed in self.layout.feeds for rows in self._read(feed, lambda p: chosen.get(p.location, []))]
 
     @property
     def is_slow_to_read(self) -> bool:
@@ -109,6 +95,8 @@ class Source:
     def _read(self, feed: Feed, choose: Callable[[Part], Sequence[Part]]) -> list[DataFrame]:
         mapping, join, source = feed.mapping, feed.mapping.join, self.labels.index(feed.label)
         parts = [chosen for part in self._shelf.find(mapping.table) for chosen in choose(part)]
+        if not parts:
+            return []
         joined = open_sheets(self._spark, self._shelf.find(join.table), join.by) if join else []
         sheets = open_sheets(self._spark, parts, feed.expected_columns)
         columns = (Columns(sheet, joined, join.by if join else ()) for sheet in sheets)
@@ -141,7 +129,3 @@ class Source:
             *self.layout.references,
             *(self.settings.ccs or ()),
         ]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]

@@ -1,8 +1,8 @@
 """All that the census settles before packing: the codes, the type of the ids and the end of the data."""
 
-from collections.abc import Iterable
 from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from rxcohort.claims.intake import census as counting
@@ -47,8 +47,10 @@ class Survey(NamedTuple):
         rows = zip(known_codes["ingredients"], self.codes["ingredients"], self.codes["claim"], strict=False)
         return all(list(old) == new for old, new, claim in rows if claim != Claim.OTHER)
 
-    def meanings(self, keys: Iterable[int]) -> str:
-        """A digest of the codes that some spellings stand for."""
-        lookup = self.lookup[self.lookup["key"].isin(keys)]
-        lookup = lookup.assign(claim=self.codes["claim"].to_numpy(int)[CODE.read(lookup["bits"].to_numpy())])
-        return f"{pd.util.hash_pandas_object(lookup, index=False).sum():x}"
+    def meanings(self) -> pd.DataFrame:
+        """The `meanings` table."""
+        lookup = self.lookup.assign(claim=self.codes["claim"].to_numpy(int)[CODE.read(self.lookup["bits"].to_numpy())])
+        hashes = pd.util.hash_pandas_object(lookup, index=False).to_numpy().view(np.int64)
+        keys = np.unique(self.census.loc[self.census["reason"].isna() | self.census["by_code"], "key"])
+        meanings = pd.Series(hashes, lookup["key"].to_numpy()).reindex(keys, fill_value=0)
+        return pd.DataFrame({"key": keys, "meaning": meanings.to_numpy()})

@@ -23,7 +23,7 @@ def table_names(spark: SparkSession, schema: str) -> list[str]:
 def table_state(spark: SparkSession, table: str) -> object:
     """A value that changes whenever the quoted `table` does. Where nothing tells, it is new at every call."""
     facts = {row[0]: row[1] for row in spark.sql(f"DESCRIBE EXTENDED {table}").collect()}
-    state = []
+    state: list = []
     # A materialized view may be stored as Delta, but has no history to describe.
     if "VIEW" not in facts.get("Type", ""):
         with suppress(PySparkException):  # The right to read a table is not the right to its history or its files.
@@ -32,8 +32,9 @@ def table_state(spark: SparkSession, table: str) -> object:
     return state or uuid.uuid4()
 
 
-def _last_commit(spark: SparkSession, table: str) -> list[Row]:
-    return spark.sql(f"DESCRIBE HISTORY {table} LIMIT 1").select("version", "timestamp").collect()
+def _last_commit(spark: SparkSession, table: str) -> list[tuple]:
+    history = spark.sql(f"DESCRIBE HISTORY {table} LIMIT 1")
+    return [tuple(row) for row in history.select("version", "timestamp").collect()]
 
 
 def _files(spark: SparkSession, table: str) -> list[Row]:

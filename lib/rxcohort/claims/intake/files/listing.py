@@ -5,31 +5,39 @@ import hashlib
 import os
 import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from rxcohort.catalog_names import is_catalog_schema, name_parts, quoted
 from rxcohort.claims.intake.files.catalog import table_names, table_state
 from rxcohort.claims.intake.files.names import CODECS, COMPRESSED, extension, format_of, is_hidden, is_note, table_name
 from rxcohort.errors import UserError, did_you_mean
-from rxcohort.locations import file_system, is_uri, names_below
+from rxcohort.locations import file_system, is_uri, names_below, spark_path
 
 #: How many files the driver looks into at once.
 THREADS = 16
+#: Files and tables are dealt into so many lots, and a refresh counts the rows of a lot again when one of them goes.
+LOTS = 251
 
 
 class File(NamedTuple):
     location: str
     size: int
     modified: int
+
+    @property
+    def lot(self) -> int:
+        """By its size, which Spark gives with each row at no cost."""
+        return self.size % LOTS
 
     def open(self) -> pa.NativeFile:
         system, path = file_system(self.location)
@@ -61,6 +69,12 @@ class File(NamedTuple):
             raise UserError(f"{self.location} has a password, or an unusual compression. Unpack it.") from None
 
 
+class Version(NamedTuple):
+    digest: str
+    commit: int | None
+    """The number of a Delta table's last commit."""
+
+
 @dataclass(frozen=True)
 class Part:
     """A file, a folder of files or a catalog table. `format` is csv, parquet, sas, workbook, delta or catalog."""
@@ -72,6 +86,25 @@ class Part:
     """False if `files` are only some of the folder's."""
     encoding: str = "utf-8"
     """The encoding of CSV files."""
+    rows: DataFrame | None = field(default=None, compare=False)
+    """Some rows of a table, to read in the place of all."""
+
+    @property
+    def is_table(self) -> bool:
+        """Whether its files cannot be read one by one."""
+        return self.format in ("delta", "catalog")
+
+    @property
+    def lot(self) -> int:
+        """The lot of all the rows of a table."""
+        return zlib.crc32(self.location.encode()) % LOTS
+
+    def read(self, spark: SparkSession, **options: int) -> DataFrame:
+        """The rows of a table."""
+        reader = spark.read.options(**options)
+        return (
+            reader.table(self.location) if self.format == "catalog" else reader.load(spark_path(self.location), "delta")
+        )
 
     @property
     def is_partitioned(self) -> bool:
@@ -84,8 +117,21 @@ class Part:
         return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value.strip() or None for name, value in pairs}
 
     def version(self, spark: SparkSession) -> str:
-        state = table_state(spark, self.location) if self.format == "catalog" else self.files
-        return hashlib.sha256(repr((self.location, state)).encode()).hexdigest()
+        return self.present_version(spark).digest
+
+    def present_version(self, spark: SparkSession) -> Version:
+        return self.version_at(table_state(spark, self.location) if self.format == "catalog" else self.files)
+
+    def version_at(self, state: object) -> Version:
+        """`state` is its files, or what `table_state` gives."""
+        match self.format, state:
+            case "delta", [File(location=log)] if number := re.search(r"/(\d+)\.json$", log):
+                commit = int(number[1])
+            case "catalog", [(int(commit), _)]:
+                pass
+            case _:
+                commit = None
+        return Version(hashlib.sha256(repr((self.location, state)).encode()).hexdigest(), commit)
 
 
 class Shelf:

@@ -14,17 +14,18 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from rxcohort.claims.intake.files.listing import THREADS, File, Part
+from rxcohort.claims.intake.files.listing import LOTS, THREADS, File, Part
 from rxcohort.claims.intake.files.parquet import named, parquet_frames
 from rxcohort.claims.intake.files.sas import SasPiece, sas_pieces
 from rxcohort.claims.intake.files.text import TextPiece, text_pieces
 from rxcohort.claims.intake.files.workbook import WorkbookPiece, workbook_piece
 from rxcohort.errors import UserError
-from rxcohort.locations import spark_path
 from rxcohort.settings.headers import plain_name
 
 #: The column that is true for a row with the wrong number of fields.
 BROKEN = "rxcohort_broken"
+#: The column with the lot of the row's file or table.
+LOT = "rxcohort_lot"
 _TASK_BYTES = 16 << 20
 
 Piece = TextPiece | SasPiece | WorkbookPiece
@@ -42,21 +43,25 @@ class Sheet:
     pieces: list[Piece] = field(default_factory=list)
     partitions: _Partitions = field(default_factory=dict)
     """For each file of `pieces`, the columns that its folders stand for."""
+    lot: int | None = None
+    """The lot of a table. Files each have their own."""
 
     def read(self, spark: SparkSession, columns: dict[str, str]) -> DataFrame:
-        """The columns, given as source name to new name, and `BROKEN`."""
+        """The columns, given as source name to new name, `BROKEN` and `LOT`."""
         if self.frame is not None:
+            lot = (F.col("_metadata.file_size") % LOTS).cast("int") if self.lot is None else F.lit(self.lot)
             return self.frame.select(
-                *(named(old).alias(new) for old, new in columns.items()), F.lit(False).alias(BROKEN)
+                *(named(old).alias(new) for old, new in columns.items()), F.lit(False).alias(BROKEN), lot.alias(LOT)
             )
-        pieces, partitions, names = self.pieces, self.partitions, [*columns.values(), BROKEN]
+        pieces, partitions, names = self.pieces, self.partitions, [*columns.values(), BROKEN, LOT]
 
         def read_pieces(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for piece in (pieces[number] for batch in batches for number in batch["id"].to_pylist()):
                 for arrays in _batches(piece, partitions, list(columns)):
-                    yield pa.RecordBatch.from_arrays(arrays, names)
+                    lots = pa.repeat(pa.scalar(piece.file.lot, pa.int32()), len(arrays[-1]))
+                    yield pa.RecordBatch.from_arrays([*arrays, lots], names)
 
-        schema = "".join(f"{new} {self.types[old]}, " for old, new in columns.items()) + f"{BROKEN} boolean"
+        schema = "".join(f"{new} {self.types[old]}, " for old, new in columns.items()) + f"{BROKEN} boolean, {LOT} int"
         tasks = min(len(pieces), math.ceil(sum(piece.size + 1 for piece in pieces) / _TASK_BYTES))
         return spark.range(len(pieces), numPartitions=tasks).mapInArrow(read_pieces, schema)
 
@@ -92,12 +97,9 @@ def open_sheets(spark: SparkSession, parts: Sequence[Part], expected: Collection
         sheet.pieces += pieces
         sheet.partitions[file] = partition
     for part in parts:
-        if part.format in ("delta", "catalog"):
-            is_path = part.format == "delta"
-            frame = (
-                spark.read.format("delta").load(spark_path(part.location)) if is_path else spark.table(part.location)
-            )
-            sheets[part] = Sheet(part.location, part.format, dict(frame.dtypes), frame)
+        if part.is_table:
+            frame = part.read(spark) if part.rows is None else part.rows
+            sheets[part] = Sheet(part.location, part.format, dict(frame.dtypes), frame, lot=part.lot)
     frames = parquet_frames(spark, [part for part in parts if part.format == "parquet"])
     return [*sheets.values(), *(Sheet(location, "parquet", dict(frame.dtypes), frame) for location, frame in frames)]
 

@@ -12,7 +12,7 @@ import pytest
 
 from rxcohort.claims.intake.files import text, workbook
 from rxcohort.claims.intake.files.listing import Shelf, named_file
-from rxcohort.claims.intake.files.reading import open_sheets
+from rxcohort.claims.intake.files.reading import LOT, open_sheets
 from rxcohort.errors import UserError
 
 CSV = b"id,code\n007,a\n"
@@ -264,3 +264,13 @@ def test_workers_read_partitions_archives_encodings_and_workbooks(spark, tmp_pat
     found = sheets(tmp_path, files, "events_*", "utf-16")
     read = [row[:3] for sheet in found for row in sheet.read(spark, {"day": "a", "code": "b"}).collect()]
     assert read == [("x", "é", False), (date(2015, 1, 31), "0031", False), (date(2015, 2, 1), "V58", False)]
+
+
+@pytest.mark.slow
+def test_spark_and_the_listing_agree_on_a_files_lot(spark, tmp_path):
+    (tmp_path / "events").mkdir()
+    pq.write_table(pa.table({"id": [1], "_metadata": [{"file_size": 5}]}), tmp_path / "events/a.parquet")
+    (tmp_path / "more.csv").write_text("id\n1\n")
+    for part in Shelf(str(tmp_path)).find(["events", "more"]):
+        (sheet,) = open_sheets(spark, [part], ["id"])
+        assert sheet.read(spark, {"id": "id"}).first()[LOT] == part.files[0].size % 251 == part.files[0].lot

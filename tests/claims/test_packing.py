@@ -13,7 +13,7 @@ from rxcohort.claims.intake.packed_events import Ingredients
 from rxcohort.claims.intake.packing import pack
 from rxcohort.claims.intake.records import DAY_ZERO, Remark
 from rxcohort.claims.intake.remarks import Rows
-from rxcohort.claims.intake.totals import Claim, moved, totals
+from rxcohort.claims.intake.totals import Claim, days_of_codes, moved, totals
 from rxcohort.days import day_number
 from rxcohort.simulator import Scenario, build_world, draw_population
 
@@ -182,20 +182,23 @@ def test_products_bring_their_ingredients_and_details_stay_with_their_events(eve
 
 @given(st.data())
 def test_totals_moved_by_a_change_are_those_counted_again(data):
+    def timelines(events):
+        return [packed([(person, 1950, "F", None) for person in range(3)], [], events)]
+
     def counted(events):
-        timelines = packed([(person, 1950, "F", None) for person in range(3)], [], events)
-        return totals([timelines], CLAIMS)
+        return totals(timelines(events), CLAIMS)
+
+    def find_ends(codes):
+        assert not set(old) <= set(new), "nothing was lost, so nobody else need be read"
+        return pa.Table.from_batches(days_of_codes(timelines(others + new), codes)).to_pandas().set_index("code_id")
 
     def events(people):
         event = st.tuples(st.sampled_from(people), st.integers(0, 4), st.integers(0, 1))
         return [(*each, 30, 0, False, 2) for each in data.draw(st.lists(event, min_size=1, max_size=6))]
 
     others, old, new = events([0, 1]), events([2]), events([2])
-    found = moved(counted(others + old), counted(old), counted(new))
-    if set(old) <= set(new):
-        assert found is not None
-    if found is not None:
-        assert sorted(found.to_numpy().tolist()) == sorted(counted(others + new).to_numpy().tolist())
+    found = moved(counted(others + old), counted(old), counted(new), find_ends)
+    assert sorted(found.to_numpy().tolist()) == sorted(counted(others + new).to_numpy().tolist())
 
 
 def test_care_keeps_the_principal_position_of_each_setting():

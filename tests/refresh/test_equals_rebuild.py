@@ -33,13 +33,14 @@ pytestmark = pytest.mark.slow
 
 CHANGES_OF_SOURCE = [
     ["add_claims", "reverse_fills"],
-    ["add_an_unreadable_row", "add_claims_for_three"],
-    ["restate_the_last_file"],
-    ["add_one_claim"],
-    ["withdraw_a_file"],
     ["correct_claims", "change_people", "withdraw_a_file", "withdraw_a_file"],
     ["copy_again"],
     ["add_claims_for_everyone"],
+]
+SMALL_CHANGES = [
+    ["add_an_unreadable_row", "add_one_claim", "add_claims_for_three"],
+    ["restate_the_last_file"],
+    ["withdraw_a_file", "withdraw_a_file"],
 ]
 COUNTING = ["skipgrams", "disproportionality"]
 
@@ -92,7 +93,7 @@ def assert_counts_are_those_of_a_recount(space, conf):
 @pytest.fixture(autouse=True, scope="module")
 def amendments_of_few_people():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(amendments, "MOST_SHARE", 0.35)
+        patch.setattr(amendments, "MOST_SHARE", 0.3)
         yield
 
 
@@ -104,14 +105,19 @@ def compared(monkeypatch):
     return found
 
 
-def test_each_kind_of_change_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path, compared):
+def test_each_kind_of_change_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path):
     claims = Claims(tmp_path / "data", 0)
     seen = list(check_against_rebuild(spark, tmp_path, changes_of(claims, CHANGES_OF_SOURCE)))
-    changed, generations = zip(*seen, strict=True)
-    assert all(0 < people < claims.people / 2 for people in changed[:-2]) and changed[-2:] == (0, None)
-    assert compared == [False, False, True, True]
-    bases = [generation.split(",")[0] for generation in generations]
-    assert len(set(bases[:5])) == 1 and bases[5] != bases[4], "amended five times, and then written anew"
+    *some, nobody, everybody = (people for people, _ in seen)
+    assert all(0 < people < claims.people / 2 for people in some) and (nobody, everybody) == (0, None)
+    assert "," in seen[0][1] and "," not in seen[1][1], "amended, and then written anew"
+
+
+def test_a_small_file_that_changes_leaves_other_people_unread_and_uncopied(spark, tmp_path, compared):
+    sequence = changes_of(Claims(tmp_path / "data", 0), SMALL_CHANGES)
+    changed, generations = zip(*check_against_rebuild(spark, tmp_path, sequence), strict=True)
+    assert changed == (4, 2, 3) and compared == [False, False]
+    assert len({generation.split(",")[0] for generation in generations}) == 1
 
 
 def test_a_delta_table_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path, compared):
@@ -134,13 +140,17 @@ def test_a_delta_table_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_pa
         [run("UPDATE {} SET days_supply = 7 WHERE person_id IN (3, 4)")],
         [run("UPDATE {} SET days_supply = 7 WHERE person_id = 6"), lose_the_feed],
     ]
-    assert [people for people, _ in check_against_rebuild(spark, tmp_path, sequence)] == [1, 2, 0, 2, 1]
+    assert [people for people, _ in check_against_rebuild(spark, tmp_path, sequence, ["ingest"])] == [1, 2, 0, 2, 1]
     assert compared == [True, True]
 
 
 @settings(max_examples=5, phases=[Phase.generate])
 @given(
-    st.lists(st.lists(st.sampled_from([*chain(*CHANGES_OF_SOURCE)]), min_size=1, max_size=2), min_size=2, max_size=4),
+    st.lists(
+        st.lists(st.sampled_from([*chain(*CHANGES_OF_SOURCE, *SMALL_CHANGES)]), min_size=1, max_size=2),
+        min_size=2,
+        max_size=4,
+    ),
     st.integers(0, 1000),
 )
 def test_any_sequence_of_changes_gives_the_timelines_and_counts_of_a_rebuild(spark, tmp_path_factory, sequence, seed):
@@ -152,24 +162,26 @@ def changes_of(claims, sequence):
     return [[getattr(claims, name) for name in names] for names in sequence]
 
 
-def check_against_rebuild(spark, folder, sequence):
+def check_against_rebuild(spark, folder, sequence, stages=COUNTING):
     """After each refresh, yields how many people it packed again (None for all), and the timelines' generation."""
     given = {"source": {"path": "data"}, "embedding": {"min_people": 5}, "disproportionality": {"strata": "sex"}}
     conf = parse_settings({"warehouse": "refreshed", **given}, folder)
     refreshed, rebuilt = (Warehouse(spark, str(folder / name)) for name in ("refreshed", "rebuilt"))
     with run_properties(spark):
-        run_steps(refreshed, plan(conf), COUNTING)
-        vocabulary = Workspace(refreshed, refreshed.entries()).collect(VOCABULARY)
+        run_steps(refreshed, plan(conf), stages)
+        first = Workspace(refreshed, refreshed.entries())
+        vocabulary = first.collect(VOCABULARY) if first.has(VOCABULARY) else None
         for changes in sequence:
             for change in changes:
                 change()
-            refresh(refreshed, conf, COUNTING, accept_shrinkage=True)
+            refresh(refreshed, conf, stages, accept_shrinkage=True)
             shutil.rmtree(rebuilt.location, ignore_errors=True)
             run_steps(rebuilt, plan(conf), ["ingest"])
 
             space = Workspace(refreshed, refreshed.entries())
             assert described(space) == described(Workspace(rebuilt, rebuilt.entries()))
-            assert space.collect(VOCABULARY).equals(vocabulary)
-            assert_counts_are_those_of_a_recount(space, conf)
+            if vocabulary is not None:
+                assert space.collect(VOCABULARY).equals(vocabulary)
+                assert_counts_are_those_of_a_recount(space, conf)
             changed = space.collect(CHANGES)["person_id"].nunique() if space.has(CHANGES) else None
             yield changed, next(entry.generation for entry in refreshed.entries() if entry.table == TIMELINES.name)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from rxcohort.claims.intake import changes, quality
 from rxcohort.claims.intake.census import add_counts, collect_census, count_rows
 from rxcohort.claims.intake.losses import short_tables, source_cautions
 from rxcohort.claims.intake.records import FAR_FUTURE, NO_END
-from rxcohort.claims.intake.shuffle import count_changes, count_timelines, pack_timelines
+from rxcohort.claims.intake.shuffle import count_changes, count_timelines, ends_of_codes, pack_timelines
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.intake.span import find_span
 from rxcohort.claims.intake.survey import Survey
@@ -38,12 +39,20 @@ class Intake:
     def __init__(self, settings: SourceSettings, space: Workspace) -> None:
         self._space, self._source = space, Source(space.spark, settings)
         self._inventory = self._source.inventory
-        self._rows = stack(self._source.rows.values())
         #: The rows that have come and gone since the last intake, where those are known.
         self._added: DataFrame | None = None
         self._removed: DataFrame | None = None
         #: The lots in which rows may have come or gone, where those are known.
         self._lots: set[int] = set()
+
+    @cached_property
+    def _rows(self) -> DataFrame:
+        return stack(self._source.rows.values())
+
+    def _rows_about(self, people: DataFrame | None) -> DataFrame:
+        """At least the rows of `people`; by default, of everyone."""
+        is_staged = STAGED.name in self._space.written
+        return self._rows if people is None or is_staged else self._source.rows_about(people)
 
     def survey_all(self, known_codes: pd.DataFrame | None) -> None:
         if self._source.is_slow_to_read:
@@ -55,10 +64,10 @@ class Intake:
     def survey_changed(self, known_codes: pd.DataFrame, earlier_files: Collection[str]) -> bool:
         """Count only new rows, or if any have gone, the lots that have changed. False if that cannot be done."""
         space, source = self._space, self._source
-        change = self._inventory.since(earlier_files)
-        if change is None or (source.is_slow_to_read and not change.only_adds):
-            return False
         try:
+            change = self._inventory.since(earlier_files)
+            if change is None or (source.is_slow_to_read and not change.only_adds):
+                return False
             added, removed = (
                 stack(source.rows_of(parts)) if parts else None for parts in (change.added, change.removed)
             )
@@ -73,9 +82,15 @@ class Intake:
             raise_if_interrupted(error)
             log.info("ingest: the changes cannot be read apart, so the whole source is compared")
             return False
-        self._added, self._removed, self._lots = added, removed, change.lots
         self._survey = Survey.of(source, collect_census(space.read(CENSUS)), known_codes)
+        if not self._changed_meanings().any():  # Otherwise rows that stayed are read differently too.
+            self._added, self._removed, self._lots = added, removed, change.lots
         return True
+
+    def _changed_meanings(self) -> pd.Series:
+        """For each earlier spelling that is still in use, whether it now stands for something else."""
+        both = self._space.collect(MEANINGS).merge(self._survey.meanings(), on="key", suffixes=("", "_now"))
+        return both["meaning"] != both["meaning_now"]
 
     def pack_everyone(self) -> None:
         space = self._space
@@ -94,18 +109,13 @@ class Intake:
         is_far = has_moved and max(survey.last_day or 0, earlier_end or 0) >= FAR_FUTURE
         if is_far or dict(everyone.dtypes)["person_id"] != survey.id_type or not survey.keeps_ingredients(known_codes):
             return False
-        meanings = space.collect(MEANINGS).merge(survey.meanings(), on="key", suffixes=("", "_now"))
-        if (meanings["meaning"] != meanings["meaning_now"]).any():  # Then rows that stayed may be read otherwise.
-            self._added, self._removed, self._lots = None, None, set()
-            earlier_totals = None
-        else:  # A code whose spelling is gone is no longer the sort of claim that the earlier totals took it for.
-            earlier_totals = space.collect(TOTALS) if len(meanings) == space.count(MEANINGS) else None
         people = self._changed_people(everyone)
         if has_moved:
             people = people.unionByName(changes.people_still_covered(everyone))
-        if is_few := self._are_few(people.distinct()):
-            self._exchange(everyone, held, earlier_totals)
+        is_few = self._are_few(people.distinct())
         log.info("ingest: the records of %s people have changed", f"{space.count(CHANGED_PEOPLE):,}")
+        if is_few:
+            self._exchange(everyone, held)
         space.discard(CHANGED_PEOPLE)
         return is_few
 
@@ -117,23 +127,25 @@ class Intake:
             rejected = quality.without_packing_rejects(space.read(REJECTED))
             if self._are_few(changes.people_who_may_differ(self._rows, survey, everyone, rejected, self._lots)):
                 suspects = space.read(CHANGED_PEOPLE)
-        return changes.people_who_differ(self._rows, survey, everyone, suspects)
+        return changes.people_who_differ(self._rows_about(suspects), survey, everyone, suspects)
 
     def _are_few(self, people: DataFrame) -> bool:
         """Write `people` as the changed ones, and tell whether they are few enough to treat apart."""
         self._space.write(CHANGED_PEOPLE, people)
         return self._space.count(CHANGED_PEOPLE) <= min(changes.MOST_CHANGED, self._space.count(TIMELINES) / 2)
 
-    def _exchange(self, everyone: DataFrame, held: list[Table], earlier_totals: pd.DataFrame | None) -> None:
+    def _exchange(self, everyone: DataFrame, held: list[Table]) -> None:
         """Give the changed people new timelines. `held` are the tables that `everyone` is in."""
-        space, totals = self._space, earlier_totals
+        space, meanings = self._space, self._changed_meanings()
+        # A code whose spelling has gone is no longer the sort of claim that the earlier totals took it for.
+        totals = None if meanings.any() or len(meanings) < space.count(MEANINGS) else space.collect(TOTALS)
         if not (changed := space.count(CHANGED_PEOPLE)):
             space.keep(*held)
             space.write(CHANGES, everyone.limit(0).withColumn("sign", F.lit(1)))
             self._account_for(everyone, totals)
             return
         people, share = space.read(CHANGED_PEOPLE), changed / space.count(TIMELINES)
-        space.write(CHANGES, changes.repack(self._rows, self._survey, everyone, people, share))
+        space.write(CHANGES, changes.repack(self._rows_about(people), self._survey, everyone, people, share))
         both, is_usable = space.read(CHANGES), quality.is_usable()
         old, new = (both.where(F.col("sign") == sign).drop("sign") for sign in (-1, 1))
         old_totals, new_totals = count_changes(both, self._claims)
@@ -143,7 +155,9 @@ class Intake:
         elif quality.has_unusable_ids(new_totals):
             space.write(UNUSABLE, new.where(~is_usable))
         everyone = stack(space.read(table) for table in (TIMELINES, UNUSABLE) if table.name in space.written)
-        self._account_for(everyone, None if totals is None else moved(totals, old_totals, new_totals))
+        if totals is not None:
+            totals = moved(totals, old_totals, new_totals, partial(ends_of_codes, everyone))
+        self._account_for(everyone, totals)
 
     def _account_for(self, everyone: DataFrame, totals: pd.DataFrame | None = None) -> pd.DataFrame:
         """Write the tables that describe the timelines and the source. Returns the totals, counted unless given."""

@@ -23,8 +23,8 @@ def people_in(added: DataFrame, removed: DataFrame | None, survey: Survey) -> Da
     """Those whose records change when some source rows are added and others removed. A row in both changes nobody."""
 
     def records(rows: DataFrame) -> DataFrame:  # Without their codes, since a removed row's spelling may be gone.
-        columns = person_id(survey).alias("person_id"), "record", spelling_key().alias("key"), *DETAILS.names
-        return rows.where(F.col("reason").isNull()).select(*columns)
+        kept = rows.where(F.col("reason").isNull())
+        return kept.select(person_id(survey).alias("person_id"), "record", spelling_key().alias("key"), *DETAILS.names)
 
     if removed is None:
         return records(added).select("person_id")

@@ -56,6 +56,7 @@ class Columns:
         self._own: dict[str, str] = {}
         self._borrowed: dict[str, str] = {}
         self._computed: dict[str, Column] = {}
+        self._wanted: tuple[Column, DataFrame] | None = None
 
     def all(self, pattern: str | Computed) -> list[Field]:
         if isinstance(pattern, Computed):
@@ -107,9 +108,17 @@ class Columns:
         self._computed[name] = column
         return name
 
+    def prefer(self, field: Field, value: Column, wanted: DataFrame) -> None:
+        """Let `read` pass over the rows whose `value`, made from `field`, is not in the one column of `wanted`."""
+        if field.name in self._own.values():
+            self._wanted = value, wanted
+
     def read(self, spark: SparkSession) -> DataFrame:
         keys = [self.one(name) for name in self._by] if self._borrowed else []
         rows = self._sheet.read(spark, self._own)
+        if self._wanted:  # Spark would not move a later join down to here, and would map every row first.
+            value, wanted = self._wanted
+            rows = rows.join(F.broadcast(wanted.toDF("wanted")), value == F.col("wanted"), "semi")
         if keys:
             names = [f"key{number}" for number in range(len(keys))]
             rows = rows.withColumns({name: _key(key) for name, key in zip(names, keys, strict=True)})

@@ -16,7 +16,8 @@ _NO_CODE = [f"string(NULL) {name}" for name in ("kind", "system", "code", "name"
 _NO_CODE += ["false late", "'' number_column", "true leads", *(f"{null} {name}" for name, null in NO_DETAILS.items())]
 
 
-def read_rows(spark: SparkSession, row: Row, feed: Feed, source: int) -> DataFrame:
+def read_rows(spark: SparkSession, row: Row, feed: Feed, source: int, people: DataFrame | None) -> DataFrame:
+    """With a column of `people`, the rows of others may be left out."""
     mapping, columns = feed.mapping, row.columns
     person = columns.one(mapping.person_id)
     row.reject(F.col(BROKEN), "unreadable row: wrong number of fields")
@@ -50,6 +51,8 @@ def read_rows(spark: SparkSession, row: Row, feed: Feed, source: int) -> DataFra
         "flags": row.flags,
         "mapped": F.concat_ws("\n", *columns.map_entries) if feed.map_entries else F.lit(""),
     }
+    if people is not None:
+        columns.prefer(person, values["id_number" if people.dtypes[0][1] == "bigint" else "id_text"], people)
     rows, selected = columns.read(spark).where(only), [column.alias(name) for name, column in values.items()]
     return one_row_a_code(rows, codes).select(selected) if codes else rows.select(selected).selectExpr("*", *_NO_CODE)
 

@@ -78,6 +78,14 @@ def count_changes(changes: DataFrame, claims: np.ndarray) -> tuple[pd.DataFrame,
     return both.loc[both["sign"] < 0, TOTALS.names], both.loc[both["sign"] > 0, TOTALS.names]
 
 
+def ends_of_codes(timelines: DataFrame, codes: np.ndarray) -> pd.DataFrame:
+    """The `first_day` and `last_day` of some codes, by their ids."""
+    schema = ", ".join(f"{name} int" for name in totals.ENDS)
+    found = map_lists(timelines.select("days", "codes"), partial(totals.days_of_codes, codes=codes), schema)
+    ends = F.min("first_day").alias("first_day"), F.max("last_day").alias("last_day")
+    return found.groupBy("code_id").agg(*ends).toPandas().set_index("code_id")
+
+
 def _totals(timelines: DataFrame, claims: np.ndarray) -> DataFrame:
     def count_task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from pa.Table.from_pandas(totals.totals(batches, claims), preserve_index=False).to_batches()

@@ -47,6 +47,11 @@ class Source:
         """Whether a file at this location, if it were written, would be read as part of the source."""
         return any(self._shelf.would_find(name, file) for name in {*self._claim_names, *self._other_names})
 
+    def rows_about(self, people: DataFrame) -> DataFrame:
+        """All the rows of some people, and perhaps others', with the columns of `STAGED`."""
+        self._require_shared()
+        return stack(rows for feed in self.layout.feeds for rows in self._read(feed, lambda part: [part], people))
+
     def rows_of(self, some: Iterable[Part]) -> list[DataFrame]:
         """The rows of `some` of the files or rows of its parts, with the columns of `STAGED`."""
         self._require_shared()
@@ -92,7 +97,9 @@ class Source:
     def _require_shared(self) -> None:
         require_shared(self._spark, [part.location for part in self._claim_parts])
 
-    def _read(self, feed: Feed, choose: Callable[[Part], Sequence[Part]]) -> list[DataFrame]:
+    def _read(
+        self, feed: Feed, choose: Callable[[Part], Sequence[Part]], people: DataFrame | None = None
+    ) -> list[DataFrame]:
         mapping, join, source = feed.mapping, feed.mapping.join, self.labels.index(feed.label)
         parts = [chosen for part in self._shelf.find(mapping.table) for chosen in choose(part)]
         if not parts:
@@ -101,7 +108,7 @@ class Source:
         sheets = open_sheets(self._spark, parts, feed.expected_columns)
         columns = (Columns(sheet, joined, join.by if join else ()) for sheet in sheets)
         rows = (Row(each, self.settings.dates, self.layout.sas_dates) for each in columns)
-        return [read_rows(self._spark, row, feed, source) for row in rows]
+        return [read_rows(self._spark, row, feed, source, people) for row in rows]
 
     @property
     def _parts(self) -> list[Part]:

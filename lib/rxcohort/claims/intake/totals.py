@@ -1,7 +1,7 @@
 """Counts over packed timelines: people and dates for each code, claims and spells by day, and remarks. Needs no JVM."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -14,6 +14,7 @@ from rxcohort.claims.timelines import list_offsets, list_values, owners_of, slic
 from rxcohort.tables.refresh import TOTALS
 
 COLUMNS = ("days", "codes", "spell_starts", "spell_ends", "remarks")
+ENDS = ["code_id", "first_day", "last_day"]
 #: So small a share of the events may have a mistyped date that is later than the data.
 _STRAY_SHARE = 1e-4
 
@@ -67,19 +68,36 @@ def totals(batches: Iterable[pa.RecordBatch], claims: np.ndarray) -> pd.DataFram
     return frame.astype(dict.fromkeys(["key", "part", "first_day", "last_day"], np.int32) | {"count": np.int64})
 
 
-def moved(earlier: pd.DataFrame, removed: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame | None:
-    """The totals once some timelines are exchanged; None if a code may have lost its first or last day."""
+def moved(
+    earlier: pd.DataFrame, removed: pd.DataFrame, added: pd.DataFrame, find_ends: Callable[[np.ndarray], pd.DataFrame]
+) -> pd.DataFrame:
+    """The totals once some timelines are exchanged.
+
+    `find_ends` gives `first_day` and `last_day` by code id, for the codes that may have lost one of them.
+    """
     parts = [counted.set_index(list(TOTALS.key)) for counted in (earlier, removed, added)]
     keys = parts[0].index.union(parts[2].index)
     old, out, new = (part.reindex(keys) for part in parts)
     counts = (old["count"].fillna(0) - out["count"].fillna(0) + new["count"].fillna(0)).astype(np.int64)
-    ends = {}
-    for name, extreme in {"first_day": np.fmin, "last_day": np.fmax}.items():
-        ends[name] = extreme(old[name], new[name])
-        is_lost = (out[name] == ends[name]) & (new[name] != ends[name]) & (counts > 0)
-        if is_lost["code"].any():
-            return None
-    return pd.DataFrame({"count": counts, **ends})[counts > 0].astype(np.int64).reset_index()
+    ends = {
+        name: extreme(old[name], new[name]) for name, extreme in {"first_day": np.fmin, "last_day": np.fmax}.items()
+    }
+    first_is_lost, last_is_lost = ((out[name] == day) & (new[name] != day) for name, day in ends.items())
+    found = pd.DataFrame({"count": counts, **ends, "is_lost": first_is_lost | last_is_lost})[counts > 0].reset_index()
+    if (is_lost := found.pop("is_lost") & (found["total"] == "code")).any():
+        codes = found.loc[is_lost, "key"].to_numpy()
+        found.loc[is_lost, [*ends]] = find_ends(codes).loc[codes, [*ends]].to_numpy()
+    return found.astype(dict.fromkeys(["count", *ends], np.int64))
+
+
+def days_of_codes(batches: Iterable[pa.RecordBatch], codes: np.ndarray) -> Iterator[pa.RecordBatch]:
+    """For each batch of timelines, the `first_day` and `last_day` of each `code_id` among `codes` that it has."""
+    for batch in sliced(batches):
+        days, ids = map(list_values, (batch["days"], batch["codes"]))
+        is_wanted = np.isin(ids, codes, kind="table")
+        events = pa.table({"code_id": ids[is_wanted], "day": days[is_wanted]})
+        ends = events.group_by("code_id", use_threads=False).aggregate([("day", "min"), ("day", "max")])
+        yield from pa.table([ends[name] for name in ("code_id", "day_min", "day_max")], ENDS).to_batches()
 
 
 def last_claim_day(counted: pd.DataFrame) -> int:

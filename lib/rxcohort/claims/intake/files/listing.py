@@ -124,13 +124,12 @@ class Part:
 
     def version_at(self, state: object) -> Version:
         """`state` is its files, or what `table_state` gives."""
+        commit = None
         match self.format, state:
             case "delta", [File(location=log)] if number := re.search(r"/(\d+)\.json$", log):
                 commit = int(number[1])
-            case "catalog", [(int(commit), _)]:
-                pass
-            case _:
-                commit = None
+            case "catalog", [(int(version), _)]:
+                commit = version
         return Version(hashlib.sha256(repr((self.location, state)).encode()).hexdigest(), commit)
 
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.listing import LOTS, THREADS, File, Part
@@ -49,7 +49,7 @@ class Sheet:
     def read(self, spark: SparkSession, columns: dict[str, str]) -> DataFrame:
         """The columns, given as source name to new name, `BROKEN` and `LOT`."""
         if self.frame is not None:
-            lot = (F.col("_metadata.file_size") % LOTS).cast("int") if self.lot is None else F.lit(self.lot)
+            lot = _lot_of_file(self.types) if self.lot is None else F.lit(self.lot)
             return self.frame.select(
                 *(named(old).alias(new) for old, new in columns.items()), F.lit(False).alias(BROKEN), lot.alias(LOT)
             )
@@ -122,6 +122,14 @@ def explained_failures() -> Iterator[None]:
         if "CANNOT_MERGE_SCHEMAS" in str(error):  # Spark's own description of a file can differ from Parquet's.
             raise UserError("The Parquet files in one folder of the source differ in a column's type.") from None
         raise
+
+
+def _lot_of_file(columns: Collection[str]) -> Column:
+    """`File.lot`, for a row that Spark reads from Parquet."""
+    name = "_metadata"
+    while name in map(str.lower, columns):  # Spark's own column gives way to the file's.
+        name = f"_{name}"
+    return (F.col(f"{name}.file_size") % LOTS).cast("int")
 
 
 def _in_pieces(part: Part, file: File, expected: Collection[str]) -> tuple[dict[str, str], Sequence[Piece]]:

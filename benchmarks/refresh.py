@@ -124,7 +124,8 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, spark_session({}) as spark, run_properties(spark):
         few = simulate(spark, 5_000, 29, Path(scratch, "few")).parent
-        list(timings(spark, few, 5_000, is_delta=False))  # Warms the JVM.
+        for is_delta in True, False:  # Warms the JVM.
+            list(timings(spark, few, 5_000, is_delta))
         data = given.data or simulate(spark, given.people, 29, Path(scratch, "data")).parent
         for is_delta in False, True:
             for task, took, peer, theirs in timings(spark, data.resolve(), given.people, is_delta):

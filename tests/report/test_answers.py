@@ -24,7 +24,7 @@ from rxcohort.settings.study import Method, StudySettings
 from rxcohort.settings.surveillance import SurveillancePlan
 from rxcohort.study.adjustments import METHODS
 from rxcohort.tables.effects import ESTIMATES, RISKS, STRATUM_ESTIMATES, VARIANT_ESTIMATES
-from rxcohort.tables.study import ATTRITION, COHORT, MATCHING
+from rxcohort.tables.study import ATTRITION, BALANCE, COHORT, MATCHING
 from rxcohort.tables.surveillance import SURVEILLANCE, SURVEILLANCE_SERIES
 from tests.report import world
 from tests.report.support import altered, changed, in_memory, refreshed, with_tables
@@ -181,6 +181,34 @@ def test_a_passed_study_says_so_and_claims_a_direction(passed):
     finding = answer_of(Findings(passed), "study").findings[0]
     assert finding.headline.startswith("Credible") and finding.claim.startswith("This points to a higher hazard")
     assert {verdict for _, verdict in finding.checks} == {"pass"}
+
+
+def test_a_study_whose_controls_are_unvetted_is_not_credible(run):
+    controls = {f"unvetted: {code}" if code == "L84" else code: code for code in world.CONTROLS}
+    names = "target", "comparator", "method", "outcomes", "exclude"
+    own = run.variant(StudySettings(**{name: world.PROTOCOL[name] for name in names}, negative_controls=controls))
+    answer = answer_of(Findings(in_memory(study=own)), "study")
+    assert "pass" not in set(own.table(ESTIMATES)["verdict"]) and answer.findings[0].headline.startswith("Not yet")
+    assert answer.findings[0].claim == "No direction is claimed, since the negative controls have not been vetted."
+    assert "take `unvetted:` out of their names" in answer.text
+
+
+def test_the_methods_say_on_what_an_outcome_was_balanced_again(run, passed):
+    def methods(names):
+        again = {"rebalanced_on": lambda rows: np.where(rows["outcome"] == "pancreatitis", names, None)}
+        return " ".join(study_methods(Findings(changed(passed, balance_checks=again)).study("study")))
+
+    code = run.table(BALANCE)["covariate"][lambda names: names.str.contains("I25110.*ever")].iloc[0]
+    assert re.search(r"left for pancreatitis .* these: Age; Atherosclerotic[^;]*, ever\.", methods(f"age; {code}"))
+    assert "these: Age; codes too rare to name." in methods("age; diagnosis icd10 A000 Cholera, ever")
+    assert "tilted again" not in methods(None) and "left for bleed" not in methods("age")
+
+
+def test_an_outcome_that_only_a_variant_has_is_withheld_if_a_primary_estimate_fails(results):
+    narrow = changed(results, variant_estimates={"outcome": "bleed in hospital", "verdict": "pass"})
+    assert tables(Findings(narrow))["variant_estimates"]["hazard_ratio"].notna().all()
+    failed = tables(Findings(changed(narrow, estimates={"verdict": "fail"})))["variant_estimates"]
+    assert failed.filter(regex="ratio|ci_|events").isna().all(axis=None)
 
 
 def test_a_new_code_that_is_nearly_confined_to_one_arm_is_named(passed):

@@ -52,7 +52,7 @@ def html_of(found, **settings):
 def test_few_events_hide_all_that_would_tell_them(few):
     found = excerpt(leading=few)
     pair = shown.pairs(found.pairs, SMALL).iloc[0]
-    assert [*pair[["hazard_ratio", "self_controlled", "q"]]] == ["2.50 (above 1†)", "3.00 (above 1†)", "†"]
+    assert [*pair[["hazard_ratio", "self_controlled", "q"]]] == ["≈2 (above 1†)", "≈3 (above 1†)", "†"]
     assert pair["lower_limit"] == 0
     other = excerpt(leading=5)
     for rows in other.pairs, other.estimates:
@@ -63,14 +63,14 @@ def test_few_events_hide_all_that_would_tell_them(few):
 def test_few_events_of_one_comparator_hide_the_limits_of_all():
     found = excerpt(second=3)
     rows = shown.estimates(found.estimates, SMALL).set_index("outcome")[["hazard_ratio", "events"]]
-    assert rows.loc["I21"].to_numpy().tolist() == [["2.50 (above 1†)", "†"]] * 2
+    assert rows.loc["I21"].to_numpy().tolist() == [["≈2 (above 1†)", "†"]] * 2
     assert rows.loc["K0"].to_numpy().tolist() == [["2.50 (1.61 to 3.88)", "90 / 45"]] * 2
     assert shown.pairs(found.pairs, SMALL)["hazard_ratio"][0] == "2.50 (1.61 to 3.88)"
 
 
 def test_a_wide_self_controlled_interval_is_hidden():
     pair = shown.pairs(excerpt(own_low=0.9).pairs, SMALL).iloc[0]
-    assert [*pair[["self_controlled", "q"]]] == ["3.00 (includes 1†)", "†"]
+    assert [*pair[["self_controlled", "q"]]] == ["≈3 (includes 1†)", "†"]
 
 
 def test_counts_and_shares_are_coarse_and_rare_codes_have_no_name():

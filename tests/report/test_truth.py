@@ -15,12 +15,13 @@ from rxcohort.report.shown import curves
 from rxcohort.report.shown.covariates import described, named
 from rxcohort.report.shown.findings import Findings
 from rxcohort.report.small_counts import SmallCounts
+from rxcohort.settings.study import StudySettings
 from rxcohort.tables import effects as exact
 from rxcohort.tables.report import TALLIES
 from rxcohort.tables.self_controlled import SELF_CONTROLLED
 from rxcohort.tables.study import ATTRITION, BALANCE, CODE_MATCHES, COHORT, FOLLOW_UP, SCORES, SUBSET_BALANCE
 from tests.report import world
-from tests.report.support import altered, refreshed, with_tables, written
+from tests.report.support import altered, changed, in_memory, refreshed, with_tables, written
 
 pytestmark = pytest.mark.slow
 
@@ -112,8 +113,9 @@ def test_ratios_and_their_counts(run, study, table, key):
     assert (both["verdict"] == both["verdict_exact"]).all() and (both["withheld"] == (both["verdict"] == "fail")).all()
     ratio = "rate_ratio" if table is SELF_CONTROLLED else "hazard_ratio"
     for name in both.filter(regex=f"^(calibrated_)?({ratio}|ci_low|ci_high)$|^e_value(_ci)?$"):
-        is_hidden = both["withheld"] | (both["few"] & ("ci" in name))
-        np.testing.assert_allclose(both[name], both[f"{name}_exact"].astype(float).mask(is_hidden), atol=0.00501)
+        wanted = both[f"{name}_exact"].astype(float).mask(both["withheld"] | (both["few"] & ("ratio" not in name)))
+        wanted = wanted.mask(both["few"], wanted.map("{:.0e}".format).astype(float))
+        np.testing.assert_allclose(both[name], wanted, atol=0.00501)
     for name in both.filter(regex="_(people|events)$").columns.intersection(getattr(study, table.name).columns):
         is_hidden = (both["few"] | both.get("events_withheld", both["withheld"])) & name.endswith("events")
         assert both[name][is_hidden].isna().all()
@@ -255,7 +257,9 @@ def test_table_one_and_the_balance_describe_the_people_of_the_estimate(run, stud
     female = run.table(SUBSET_BALANCE).query("stratum == 'F' and covariate == 'age'")
     shown = study.subset_balance.query("stratum == 'F' and covariate == 'Age'")
     assert_near(shown["target"], female["target_mean"], shown["target_unit"])
-    assert {"Female", "Male", "Those analysed for pancreatitis"} <= cells(text_tables.subset_balance(study)).keys()
+    assert {"Female", "Male", "Among those analysed for pancreatitis"} <= cells(
+        text_tables.subset_balance(study)
+    ).keys()
 
 
 def test_table_one_has_a_main_confounder_that_a_group_has_displaced(passed):
@@ -355,14 +359,49 @@ def test_nothing_that_is_written_depends_on_what_a_small_count_is(passed, tmp_pa
     assert all(rows.equals(others[name]) for name, rows in saved.items()) and "rejected: no date" in one.read_text()
 
 
-def test_an_arm_with_few_events_keeps_its_ratio_and_nothing_that_would_count_them(run, passed):
+def test_an_arm_with_few_events_keeps_one_digit_of_its_ratio_and_nothing_that_would_count_them(run, passed):
     study = Findings(passed).study("study")
     (row,), rows = study.rows_of("primary", "pancreatitis").itertuples(), run.table(exact.ESTIMATES)
-    assert row.hazard_ratio == round(rows.query("is_primary and outcome == 'pancreatitis'")["hazard_ratio"].item(), 2)
+    assert row.hazard_ratio == float(
+        f"{rows.query('is_primary').set_index('outcome').hazard_ratio['pancreatitis']:.0e}"
+    )
     assert (
         study.rows_of("primary", "pancreatitis")
-        .filter(regex="ci_|_ci|rate_|_rate$|_events$|years")
+        .filter(regex="ci_|e_value|rate_|_rate$|_events$|years")
         .isna()
         .all(axis=None)
     )
     assert study.rows_of("follow_up", "pancreatitis").empty and effects.kaplan_meier(study, "pancreatitis").draw is None
+
+
+def test_the_digits_of_a_ratio_do_not_tell_its_few_events(passed):
+    def saved(target, comparator):
+        ratio = target / comparator
+        columns = {"target_events": target, "comparator_events": comparator, "e_value": 2 * ratio}
+        columns |= {"hazard_ratio": ratio, "calibrated_hazard_ratio": ratio}
+        found = tables(Findings(changed(passed, estimates=columns)))
+        return pd.concat([found["estimates"], found["negative_controls"]])
+
+    assert saved(7, 3).equals(saved(9, 5)) and saved(7, 3)["hazard_ratio"].max() == 2
+
+
+def test_after_a_lag_follow_up_is_of_those_analysed_and_the_balance_says_that_it_is_not(run):
+    names = "target", "comparator", "method", "outcomes"
+    own = run.variant(StudySettings(**{name: world.PROTOCOL[name] for name in names}, lag_days=120))
+    study = Findings(replace(in_memory(study=own), is_exact=True)).study("study")
+    days = own.rows(FOLLOW_UP).collect().to_pandas().merge(own.rows(COHORT).collect().to_pandas())
+    days["last"] = [min([row.as_treated_days, *row.onsets[row.outcomes == 0]]) for row in days.itertuples()]
+    analysed = days[days["last"] > 120].groupby("arm")["last"]
+    assert analysed.size().sum() < 0.9 * len(days)
+    np.testing.assert_allclose(study.rows_of("follow_up", "bleed")["median_days"], analysed.median()[[*ARMS]], atol=1)
+    assert study.incidence("bleed")[1].query("day == 0")["people"].tolist() == analysed.size()[[*ARMS]].tolist()
+    subsets = text_tables.subset_balance(study).rows[0].cells[0]
+    for text in text_tables.table_one(study).note, cohort.balance(study).caption, subsets:
+        assert "before the lag" in text and "analysed for" not in text
+
+
+def test_a_largest_difference_that_is_rounded_coarsely_is_given_as_a_range(run, passed):
+    rare = run.table(BALANCE)["covariate"][lambda names: names.str.contains("I130.*ever")].iloc[0]
+    study = Findings(changed(passed, diagnostics={"detail": rare, "value": 0.013})).study("study")
+    low, high = numbers(cells(text_tables.diagnostics(study, "bleed"))["Balance"][1])
+    assert low <= 0.013 < high

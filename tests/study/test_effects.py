@@ -179,7 +179,7 @@ def test_calibration_needs_ten_estimable_controls_and_takes_off_their_error():
 def test_the_verdict_is_the_worst_of_the_diagnostics(change, verdict):
     case = {"balance": "pass", "equipoise": 0.9, "events": 500, "null": Null(0, 0, None, (0, 0.01))} | change
     table = table_of([0.0], "outcome").assign(target_events=case["events"], comparator_events=case["events"])
-    table = table.assign(by=None, stratum=None)
+    table = table.assign(outcome="bleed", by=None, stratum=None)
     balance = table[["method", "outcome", "by", "stratum"]].assign(value=0.1, detail="age", verdict=case["balance"])
     balance = balance.assign(rare_code_bias=case.get("rare", 0.04), rare_code_error=0.01)
     nulls = {("crude", "as_treated"): case["null"]} if case["null"] else {}

@@ -151,4 +151,4 @@ def _counts(target: int, comparator: int) -> str:
 def _interval(value: float, low: float, high: float) -> str:
     if pd.isna(value):
         return ""
-    return f"{value:.2f} (few events)" if pd.isna(low) else f"{value:.2f} ({low:.2f}-{high:.2f})"
+    return f"about {value:g} (few events)" if pd.isna(low) else f"{value:.2f} ({low:.2f}-{high:.2f})"

@@ -12,6 +12,7 @@ from rxcohort.report.shown.findings import Findings
 from rxcohort.report.shown.study import Study
 from rxcohort.report.templating import render
 from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
+from rxcohort.study.diagnostics import UNVETTED, unvetted
 
 _VERDICTS = {
     "pass": "Credible: all diagnostics pass",
@@ -153,7 +154,11 @@ def _claim(study: Study, row: Any, checks: pd.DataFrame) -> str:
     if row.verdict == "pass" and row.calibrated_side in _DIRECTIONS and not _is_repeated(study):
         return f"This points to a {_DIRECTIONS[row.calibrated_side]} hazard with {study.drugs['target']}."
     prefix = words.preferred(row)
-    doubts = _DOUBTS | ({} if prefix else {"systematic_error": "the bias that is left has not been measured"})
+    doubts = dict(_DOUBTS)
+    if not prefix:
+        doubts["systematic_error"] = "the bias that is left has not been measured"
+    elif unvetted(study.settings.negative_controls):
+        doubts["systematic_error"] = "the negative controls have not been vetted"
     reasons = ["the interval includes 1"] * (getattr(row, f"{prefix}side") == "includes 1")
     reasons += ["the data have been looked at repeatedly without a sequential test"] * _is_repeated(study)
     reasons += [doubts[name] for name in checks["diagnostic"][checks["verdict"] == "not_evaluated"]]
@@ -204,9 +209,11 @@ def _estimate(study: Study, row: Any) -> str:
     (target, comparator), prefix = study.drugs.values(), words.preferred(row)
     basis = "calibrated on the negative controls" if prefix else "not calibrated"
     basis += "; not corrected for repeated looks" * _is_repeated(study)
+    value = getattr(row, f"{prefix}hazard_ratio")
+    times = f"roughly {words.exactly(value)}" if row.few else words.ratio(value)
     return (
-        f"With {target}, the hazard of {row.outcome} was {words.ratio(getattr(row, f'{prefix}hazard_ratio'))} times "
-        f"that with {comparator} ({_limits(row, prefix)}; {basis})."
+        f"With {target}, the hazard of {row.outcome} was {times} times that with {comparator} "
+        f"({_limits(row, prefix)}; {basis})."
     )
 
 
@@ -305,6 +312,12 @@ def _lack_of_controls(study: Study) -> Iterator[str]:
 
 def _warnings(study: Study) -> list[str]:
     warnings = [*_lack_of_controls(study)]
+    if proposed := unvetted(study.settings.negative_controls):
+        warnings.append(
+            f"No estimate can pass while a negative control is unvetted, as {len(proposed)} here are: one that a drug "
+            "affects would bend the calibration. Once a clinician has vetted them, take "
+            f"`{UNVETTED.strip()}` out of their names."
+        )
     if tied := study.tied_to_an_arm:
         warnings.append(
             "These begin at or just before the index date in one arm, and hardly ever in the other: "

@@ -33,7 +33,7 @@ _MEANINGS = {
     "systematic_error": (
         "The expected absolute error of a log ratio, from the negative controls. It fails if it is clearly above "
         f"{MAX_SYSTEMATIC_ERROR:g}, and passes if it is clearly under that and not clearly above "
-        f"{SLIGHT_SYSTEMATIC_ERROR:g}."
+        f"{SLIGHT_SYSTEMATIC_ERROR:g}, on vetted controls."
     ),
     "rare_codes": (
         f"The bias in the log ratio that rare codes leave together. It fails if it is beyond {MAX_RARE_CODE_BIAS:g}, "
@@ -113,7 +113,7 @@ def _cohort(study: Study) -> str:
         f"This is a new-user, active-comparator cohort study of {study.drugs['target']} against "
         f"{study.drugs['comparator']}. A person's first fill of either drug{washout} set their arm and index date, "
         f"and had to follow {settings.washout_days} days of coverage, in which gaps of up to {LONGEST_BRIDGED_GAP} "
-        "days were bridged.",
+        "days were bridged. Those who filled both on that day were left out.",
         settings.monotherapy and "They had to start a single drug of their arm, and not in a combination.",
         *(
             f"The {side} arm began with {in_words(arm, 'a fill')}."
@@ -225,6 +225,11 @@ def _follow_up(study: Study) -> str:
         *(f"The outcome {name} was {in_words(each, 'one of its codes')}." for name, each in narrowed.items()),
         _earlier_outcomes(study),
         *(
+            f"Those left for {name} differed beyond chance, so for that outcome alone the weights were tilted again, "
+            f"to balance the logit and these: {'; '.join(covariates)}."
+            for name, covariates in study.rebalanced_on.items()
+        ),
+        *(
             f"The outcome {name} was recurrent: each event after {days} days without a claim for it counted, and none "
             "ended follow-up or left anybody out."
             for name, days in settings.recurrent.items()
@@ -243,7 +248,7 @@ def _earlier_outcomes(study: Study) -> str:
     return (
         f"A person who had an outcome {when} was left out of its estimate. The rest of any matched set stayed, and the "
         "comparators' weights were rescaled within slices of the score."
-        + " One who had it during the lag was never at risk of it."
+        + " One who had it during the lag was never at risk of it. Balance was judged before the lag."
         * bool(settings.lag_days)
     )
 
@@ -253,6 +258,7 @@ def _analysis(study: Study) -> str:
     return _joined(
         "Hazard ratios are from Cox models with Efron's ties. The variance is robust, and clustered on any matched "
         "sets, except for a crude, unweighted ratio of first events.",
+        not study.is_of_format_2 and "With under ten events in an arm, it is at least the model-based one.",
         not study.is_of_format_2
         and "A test for a trend in the ratio over time checked that hazards were proportional.",
         settings.negative_controls

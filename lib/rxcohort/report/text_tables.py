@@ -72,7 +72,10 @@ def table_one(study: Study) -> TextTable:
             lambda time: words.smd(getattr(row, f"{time}_smd"), getattr(row, f"{time}_smd_unit")),
         )
 
-    rows = [cells("People", lambda name: study.small.text(people[name]), lambda _: "")]
+    has_lag = bool(study.settings.lag_days and study.described_outcome)
+    rows = [
+        cells("People" + " left after the lag" * has_lag, lambda name: study.small.text(people[name]), lambda _: "")
+    ]
     if not study.small.is_exact and len(shares := table[table["kind"] != "mean"]):
         units = shares.iloc[0].filter(like="_unit").rename(lambda name: name.removesuffix("_unit"))
         rows.append(
@@ -84,8 +87,8 @@ def table_one(study: Study) -> TextTable:
         rows += [Row([section])] * bool(section) + [*map(of_covariate, own.itertuples())]
     who = "the cohort" + ", before anybody is left out for an earlier outcome" * bool(study.settings.outcomes)
     if study.described_outcome:
-        lag = ", and also those who left during the lag, whom the counts omit" * bool(study.settings.lag_days)
-        who = f"those analysed for {study.described_outcome}{lag}"
+        who = study.whom_balance_describes(study.described_outcome)
+        who += ", but counts only those left after it, who are analysed" * has_lag
     note = (
         f"It describes {who}. Shares and means after adjustment use its weights; counts of people do not. SMD is the "
         f"standardised mean difference. {study.small.note}"
@@ -99,7 +102,7 @@ def subset_balance(study: Study) -> TextTable:
     rows = []
     for _, own in study.subset_balance.groupby(["outcome", "by", "stratum"]) if len(study.subset_balance) else ():
         first = next(own.itertuples())
-        rows.append(Row([words.stratum(first) if first.by else f"Those analysed for {first.outcome}"]))
+        rows.append(Row([words.stratum(first) if first.by else f"Among {study.whom_balance_describes(first.outcome)}"]))
         for row in own.loc[own["smd"].abs().nlargest(_SUBSET_ROWS).index].itertuples():
             means = (in_units(getattr(row, s), getattr(row, f"{s}_unit"), row.kind != "mean") for s in SHOWN_ARMS)
             rows.append(Row([words.covariate(row), *means, words.smd(row.smd, row.smd_unit)]))
@@ -114,6 +117,7 @@ def diagnostics(study: Study, outcome: str) -> TextTable:
     rows = []
     for check in study.primary_diagnostics(outcome).itertuples():
         value = words.percent(check.value, 0) if check.diagnostic == "equipoise" else words.exactly(check.value)
+        value = words.smd_range(check.value, check.smd_unit) if check.diagnostic == "balance" else value
         meaning = methods.diagnostic_meaning(study, check.diagnostic)
         meaning += f' The largest is that of "{check.detail}".' * bool(check.detail)
         name = words.DIAGNOSTICS[check.diagnostic]

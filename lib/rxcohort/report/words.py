@@ -95,6 +95,13 @@ def smd(value: float, unit: float) -> str:
     return number(value, 2) if unit <= 0.01 else f"≈{exactly(value)}"
 
 
+def smd_range(size: float, unit: float) -> str:
+    """An absolute standardised difference. One that is rounded coarsely is a range, or a large one could read as 0."""
+    if unit <= 0.01 or math.isinf(size):
+        return exactly(size)
+    return f"{exactly(max(size - unit / 2, 0))} to {exactly(size + unit / 2)}"
+
+
 def ratio(value: float) -> str:
     return number(value, 4 if value < 0.005 else 2)
 
@@ -107,7 +114,7 @@ def interval(row: Any, prefix: str = "", name: str = "hazard_ratio") -> str:
     if pd.isna(value):
         return "" if prefix else "not estimable"
     if row.few:
-        return f"{ratio(value)} (CI {getattr(row, f'{prefix}side')}{HIDDEN})"
+        return f"≈{exactly(value)} (CI {getattr(row, f'{prefix}side')}{HIDDEN})"
     return f"{ratio(value)} ({ratio(low)} to {ratio(high)})"
 
 

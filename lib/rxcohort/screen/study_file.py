@@ -18,13 +18,14 @@ from rxcohort.screen.naming import find_comparator, find_drug, find_outcome, out
 from rxcohort.screen.signals import EARLY_SYMPTOM, REASON
 from rxcohort.settings import Settings
 from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
+from rxcohort.study.diagnostics import UNVETTED
 from rxcohort.tables.claims import CODES, HIERARCHY
 from rxcohort.tables.screen import SCREEN, SCREEN_COMPARISONS, SCREEN_DRUGS, SCREEN_ESTIMATES, SCREEN_OUTCOMES
 from rxcohort.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-MOST_CONTROLS, UNVETTED = 30, "unvetted: "
+MOST_CONTROLS = 30
 CAVEAT = (
     "A screen of these same data suggested this study, so it confirms nothing independently, and a ratio that was "
     "chosen for being high is likely to be too high."
@@ -194,7 +195,8 @@ def _outcome_lines(outcome: pd.Series, entries: dict[str, str], controls: dict[s
         yield from _comment(
             "A clinician must vet these negative controls. They are the commonest outcomes that the screen took for no "
             "harm of the drug, no reason for it and no early symptom. Delete any that either drug may cause, prevent "
-            "or be given for, before you see their ratios; then take `unvetted` out of the other names, and `about`."
+            "or be given for, before you see their ratios; then take `unvetted` out of the other names, and `about`. "
+            "Until then no estimate can pass."
         )
         yield "negative_controls:"
         for name, each in controls.items():

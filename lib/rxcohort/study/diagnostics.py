@@ -1,5 +1,7 @@
 """Judges each estimate by things that do not reveal it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -17,6 +19,8 @@ MAX_DETECTABLE_RATIO = 4
 MAX_SYSTEMATIC_ERROR, SLIGHT_SYSTEMATIC_ERROR = 0.25, 0.05
 #: Rare codes fail if the bias that they leave in the log ratio is above this, and so many standard errors from zero.
 MAX_RARE_CODE_BIAS, RARE_CODE_ERRORS = 0.05, 3
+#: How the name of a negative control begins if a program proposed it, and no clinician has vetted it.
+UNVETTED = "unvetted: "
 _WORST_FIRST = ["fail", "not_evaluated", "pass"]
 
 
@@ -50,14 +54,12 @@ def diagnose(estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, n
     error, low, high = np.array(
         [errors.get(key, [np.nan] * 3) for key in zip(*(estimates[n] for n in NULL_KEY), strict=True)]
     ).T
+    is_slight = (high < MAX_SYSTEMATIC_ERROR) & (low < SLIGHT_SYSTEMATIC_ERROR) & (not unvetted(estimates["outcome"]))
     checks = {
         "equipoise": (equipoise, _verdict(equipoise >= MIN_EQUIPOISE, equipoise < MIN_EQUIPOISE)),
         # Few events are no sign of bias. They only leave the interval without the numbers that it rests on.
         "minimum_detectable_ratio": (detectable, _verdict(detectable < MAX_DETECTABLE_RATIO, False)),
-        "systematic_error": (
-            error,
-            _verdict((high < MAX_SYSTEMATIC_ERROR) & (low < SLIGHT_SYSTEMATIC_ERROR), low >= MAX_SYSTEMATIC_ERROR),
-        ),
+        "systematic_error": (error, _verdict(is_slight, low >= MAX_SYSTEMATIC_ERROR)),
     }
     named = estimates[["method", "follow_up", "outcome"]]
     others = (named.assign(diagnostic=name, value=value, verdict=v) for name, (value, v) in checks.items())
@@ -72,6 +74,11 @@ def diagnose(estimates: pd.DataFrame, balance: pd.DataFrame, equipoise: float, n
             ),
         ]
     )
+
+
+def unvetted(names: Iterable[str]) -> list[str]:
+    """The negative controls that are still proposals. They can show bias, but cannot rule it out."""
+    return [name for name in names if name.startswith(UNVETTED)]
 
 
 def worst_verdicts(diagnostics: pd.DataFrame) -> pd.Series:

@@ -94,7 +94,7 @@ def balance(study: Study) -> Figure:
         axes.grid(axis="y", linewidth=0.5)
         legend(canvas, handles)
 
-    among = f" among those analysed for {study.described_outcome}" * bool(study.described_outcome)
+    among = f" among {study.whom_balance_describes(study.described_outcome)}" if study.described_outcome else ""
     caption = (
         f"The covariates that differ most, before adjustment and after it. Differences are target less comparator"
         f"{among}, in SDs of the whole cohort; the grey band is the usual limit of {TOLERATED_SMD:g}."

@@ -170,7 +170,8 @@ def _forest(
         + (" Ratios are calibrated on the negative controls." if is_calibrated.any() else " They are not calibrated.")
         + " * Not calibrated." * is_mixed
         + " A row in grey fails its diagnostics." * bool((rows["verdict"] == "fail").any())
-        + f" {HIDDEN} The limits would tell a small count." * bool((rows["few"] & rows["hazard_ratio"].notna()).any())
+        + f" {HIDDEN} The limits, or more digits, would tell a small count."
+        * bool((rows["few"] & rows["hazard_ratio"].notna()).any())
     )
     return Figure(title, caption, data, draw, (HALF, height))
 

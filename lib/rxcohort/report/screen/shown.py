@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.report.small_counts import SmallCounts, share_to_unit, to_unit
+from rxcohort.report.words import exactly
 from rxcohort.screen import signals
 
 HIDDEN = "†"
 HIDDEN_MEANS = (
-    f"{HIDDEN} A count behind the ratio is small, or may be. The limits would give it away, so only their side of 1 is "
-    "shown."
+    f"{HIDDEN} A count behind the ratio is small, or may be. So that it is not given away, the ratio has one digit, "
+    "and its limits only their side of 1."
 )
 #: Each label in words, and what it means.
 LABELS = {
@@ -148,7 +149,9 @@ def _intervals(values: pd.DataFrame, few: pd.Series, absent: str) -> list[str]:
         if np.isnan(ratio):
             return absent
         side = "above 1" if low > 1 else "below 1" if high < 1 else "includes 1"
-        return f"{_ratio(ratio)} ({side}{HIDDEN})" if is_few else f"{_ratio(ratio)} ({_ratio(low)} to {_ratio(high)})"
+        if is_few:
+            return f"≈{exactly(float(f'{ratio:.1g}'))} ({side}{HIDDEN})"
+        return f"{_ratio(ratio)} ({_ratio(low)} to {_ratio(high)})"
 
     return [text(*row, is_few) for row, is_few in zip(values.to_numpy(float), few, strict=True)]  # type: ignore[call-arg]
 

@@ -15,7 +15,7 @@ KEY = ["outcome", "method", "follow_up"]
 LIMITS = ["ci_low", "ci_high", "calibrated_ci_low", "calibrated_ci_high"]
 #: What stands in the column `arm` of the case series for the target's ratio over the comparator's.
 CONTRAST = "contrast"
-_OF_THE_WIDTH = ["e_value_ci", "bias_adjusted_ratio", "bias_adjusted_ci_low", "bias_adjusted_ci_high"]
+_TELLING_FEW = ["e_value", "e_value_ci", "bias_adjusted_ratio", "bias_adjusted_ci_low", "bias_adjusted_ci_high"]
 _DAYS_A_YEAR = 365.25
 
 
@@ -51,11 +51,11 @@ def ratios(rows: pd.DataFrame, rules: Rules) -> pd.DataFrame:
 def _ratio(rows: pd.DataFrame, name: str, withheld: pd.Series, few: pd.Series) -> pd.DataFrame:
     """The verdict, and the column `name` with its limits, as it is and calibrated.
 
-    An interval's width tells how few events there are. So an estimate with `few` keeps its ratio, and of its interval
-    only the `side` of 1 on which that lies.
+    An interval's width tells how few events there are, and so do a ratio's digits: 2.33 is 7 events against 3. So an
+    estimate with `few` keeps one digit of its ratio, and of its interval only the `side` of 1 on which that lies.
     """
     table, both = rows[["verdict"]].assign(withheld=withheld, few=few & ~withheld), [name, f"calibrated_{name}"]
-    table[both] = _two_decimals(rows[both]).mask(withheld, axis=0)
+    table[both] = _two_decimals(rows[both]).mask(few, significant(rows[both], 1), axis=0).mask(withheld, axis=0)
     table[LIMITS] = _two_decimals(rows[LIMITS]).mask(withheld | few, axis=0)
     for prefix in "", "calibrated_":
         low, high = (rows[prefix + limit].astype(float) for limit in LIMITS[:2])
@@ -85,8 +85,7 @@ def estimates(rows: pd.DataFrame, rules: Rules) -> pd.DataFrame:
         rates.append(_with_limits(rows, f"{side}_rate", 1000 * rules.small.unit(years)))
     rates.append(significant(rows[["rate_difference", "rate_difference_low", "rate_difference_high"]], rules.digits))
     table = table.join(pd.concat(rates, axis=1).where(has_limits & rows["is_primary"], axis=0))
-    table["e_value"] = rows["e_value"].astype(float).round(2).mask(table["withheld"])
-    table[_OF_THE_WIDTH] = _two_decimals(rows[_OF_THE_WIDTH]).where(has_limits, axis=0)
+    table[_TELLING_FEW] = _two_decimals(rows[_TELLING_FEW]).where(has_limits, axis=0)
     return table.assign(proportionality_p=significant(rows["proportionality_p"], 2).where(has_limits))
 
 
@@ -189,14 +188,16 @@ def diagnostics(
     is_named = worst["label"].notna().to_numpy()
     # The detectable ratio is a function of the number of events.
     detectable = value.round(2 if small.is_exact else 1).mask(rows["few"])
+    smd_unit = np.where(is_named, worst["smd_unit"], 0.01)
     values = {
-        "balance": nearest(value, np.where(is_named, worst["smd_unit"], 0.01)),
+        "balance": nearest(value, smd_unit),
         "equipoise": share_to_unit(value, np.maximum(small.unit(cohort), 0.01)),
         "minimum_detectable_ratio": detectable,
     }
     value = np.select([rows["diagnostic"] == name for name in values], [*values.values()], value.round(3))
     detail = np.where(is_named, worst["label"], "")
-    return rows[[*KEY, "diagnostic"]].assign(value=value, verdict=rows["verdict"], detail=detail)
+    table = rows[[*KEY, "diagnostic"]].assign(value=value, verdict=rows["verdict"], detail=detail)
+    return table.assign(smd_unit=np.where(rows["diagnostic"] == "balance", smd_unit, np.nan))
 
 
 def significant(values: pd.Series | pd.DataFrame, digits: int) -> pd.Series | pd.DataFrame:

@@ -18,6 +18,7 @@ from rxcohort.settings.definitions.form import entry_lists
 from rxcohort.settings.study import StudySettings
 from rxcohort.study.adjustments import CRUDE, METHODS
 from rxcohort.study.calibration import fit_controls, usable
+from rxcohort.study.estimation import primary_analysis
 from rxcohort.study.looks import last_at_each_delivery
 from rxcohort.tables import effects
 from rxcohort.tables import study as tables
@@ -142,6 +143,25 @@ class Study:
         """The outcome whose people Table 1 and the balance describe; None if they describe the cohort."""
         return None if self.is_of_format_2 else next(iter(self.settings.outcomes), None)
 
+    def whom_balance_describes(self, outcome: str) -> str:
+        """Balance is measured at the index date, so after a lag it is not that of the people analysed."""
+        if self.settings.lag_days:
+            return f"those who entered the analysis of {outcome}, before the lag"
+        return f"those analysed for {outcome}"
+
+    @property
+    def rebalanced_on(self) -> dict[str, list[str]]:
+        """For each outcome that was balanced again, the covariates. Those that few people have are not named."""
+        if not self._has(tables.BALANCE_CHECKS):
+            return {}
+        found = {}
+        for row in self._read(tables.BALANCE_CHECKS).dropna(subset="rebalanced_on").itertuples():
+            # A name may itself hold the separator.
+            names = [name for name in self._labels.index if f"; {name}; " in f"; {row.rebalanced_on}; "]
+            has_others = len("; ".join(names)) < len(row.rebalanced_on)
+            found[row.outcome] = [*self._labels[names]] + ["codes too rare to name"] * has_others
+        return found
+
     @property
     def described_people(self) -> pd.Series:
         """The people of each column of Table 1."""
@@ -222,10 +242,9 @@ class Study:
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         rows, named = self._read(effects.DIAGNOSTICS), self._covariates
-        label = named["covariate"] + (", " + named["window"]).where(named["window"] != "", "")
         unit = np.maximum(named["before_smd_unit"], named["after_smd_unit"].fillna(0))
         exact = self.estimates[KEY].merge(self._estimates)
-        worst = pd.DataFrame({"label": label, "smd_unit": unit})
+        worst = pd.DataFrame({"label": self._labels, "smd_unit": unit})
         return estimates.diagnostics(rows, exact, self._enrolled[-1].sum(), worst, self.small)
 
     def primary_diagnostics(self, outcome: str) -> pd.DataFrame:
@@ -277,7 +296,9 @@ class Study:
     def variant_estimates(self) -> pd.DataFrame:
         rows = self._read(effects.VARIANT_ESTIMATES)
         rows = rows.sort_values("variant", key=lambda names: names.map([*self.settings.variants].index), kind="stable")
-        return rows[["variant"]].join(ratios(rows, self._rules))
+        # An outcome that only a variant has may be another definition of one that fails.
+        own = set(rows["outcome"]) - set(self.settings.outcomes) if self._rules.failed else set()
+        return rows[["variant"]].join(ratios(rows, self._rules._replace(failed={*self._rules.failed, *own})))
 
     @cached_property
     def self_controlled(self) -> pd.DataFrame:
@@ -406,6 +427,12 @@ class Study:
         return covariates.balance(self._balance, self.settings.method, self._described, self.small)
 
     @cached_property
+    def _labels(self) -> pd.Series:
+        """By stored name, the covariates that may be named."""
+        named = self._covariates
+        return named["covariate"] + (", " + named["window"]).where(named["window"] != "", "")
+
+    @cached_property
     def _balance(self) -> pd.DataFrame:
         return self._read(tables.BALANCE)
 
@@ -434,8 +461,9 @@ class Study:
         return rows[(rows["method"] == self.settings.method) & (rows["follow_up"] == self.settings.follow_up)]
 
     def _exits(self, outcome: str) -> pd.DataFrame:
+        """The last days at risk of those analysed, who do not include those who left during a lag."""
         rows = self._tallies("exits")
-        return rows[rows["label"] == outcome]
+        return rows[(rows["label"] == outcome) & primary_analysis(self.settings, 0, outcome).reaches(rows["x"])]
 
     def _tallies(self, figure: str) -> pd.DataFrame:
         return self._all_tallies[self._all_tallies["figure"] == figure]

@@ -236,7 +236,7 @@ def test_rare_codes_that_fail_say_what_to_do(passed):
 
 def test_a_refreshed_study_without_a_plan_claims_nothing_and_says_how_to_get_a_claim(passed, capsys):
     results = refreshed(passed)
-    print_results(SimpleNamespace(_results=lambda: results), ())
+    print_results(SimpleNamespace(_results=lambda: results, settings=results.settings), ())
     for text in capsys.readouterr().out, answer_of(Findings(results), "study").html, page_of(results):
         assert "points to" not in text and "looked at repeatedly without a sequential test" in text
         assert "repeated look: look 3" in text and re.search("plan a sequential test under .*surveillance", text)

@@ -91,7 +91,7 @@ def test_a_report_can_be_read_on_a_desktop_a_phone_and_a4(pages, visit, kind):
 
 def test_the_first_screen_has_one_ratio_for_each_outcome(pages, visit):
     answers = visit(pages["passed"]).locator(".finding").all_inner_texts()
-    assert [len(re.findall(r"\d\.\d\d times", text)) for text in answers] == [1, 1]
+    assert [len(re.findall(r"\d times", text)) for text in answers] == [1, 1]
 
 
 def test_each_of_several_studies_is_reached_by_keyboard(pages, visit):

@@ -64,7 +64,7 @@ PARTS = {
     "surveillance": Part(
         "false signals and power over many looks",
         "surveillance.md",
-        ["surveillance series", "surveillance controls 500", "surveillance claims 8"],
+        ["surveillance series", "surveillance controls 300", "surveillance claims 8"],
     ),
     "screen": Part(
         "the screen's accuracy beside simpler screens, its false signals, and its speed",

@@ -43,10 +43,10 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "null": Case(1, 10_000, 8e-4, 0.1),
-    "harm": Case(HARM, 8_300, 8e-4, 0.1),
-    "small-null": Case(1, 3_500, 2.6e-3, 1),
-    "small-harm": Case(HARM, 2_900, 2.6e-3, 1),
+    "null": Case(1, 11_000, 8e-4, 0.1),
+    "harm": Case(HARM, 9_600, 8e-4, 0.1),
+    "small-null": Case(1, 4_400, 2.6e-3, 1),
+    "small-harm": Case(HARM, 3_700, 2.6e-3, 1),
 }
 
 
@@ -100,20 +100,27 @@ def judge_series(name: str, count: int) -> pd.Series:
         "signals": rows["signal"].mean(),
         "error": rows["signal"].sem(),
         "planned": plan["power"].item(),
-        "events_to_signal": rows["events"][rows["signal"]].mean(),
+        "events_to_signal": rows["effective_events"][rows["signal"]].mean(),
         "planned_to_signal": plan["events_to_signal"].item(),
         "unfinished": (rows["status"] == "continue").mean(),
     }
     return pd.Series(figures | rows[["look", "plain_signal", "informative_share"]].mean().to_dict(), name=name)
 
 
-def one_biased_series(seed: int, is_calibrated: bool, looks: int = 4, controls: int = 20) -> bool:
-    """Whether a null outcome signals, if its systematic error and each control's are drawn from N(0.15, 0.15²)."""
-    rng, size = np.random.default_rng(seed), PLAN.planned_events // looks
-    targets = rng.binomial(size, expit(rng.normal(0.15, 0.15, 1 + controls)), (looks, 1 + controls)).cumsum(axis=0)
+def one_biased_series(seed: int, hazard_ratio: float, bias: float, control_events: int, controls: int = 20) -> bool:
+    """Whether an outcome signals in four looks, if each systematic error has `bias` as its mean and its SD.
+
+    A control has `control_events` by the last look, on average. With none, the study has no controls.
+    """
+    rng, size, looks = np.random.default_rng(seed), PLAN.planned_events // 4, 4
+    errors = rng.normal(bias, bias, 1 + controls * bool(control_events))
+    events = rng.poisson(control_events / looks, (looks, len(errors) - 1))
+    targets = rng.binomial(events, expit(errors[1:])).cumsum(axis=0)
+    own_targets = rng.binomial(size, expit(errors[0] + np.log(hazard_ratio)), looks).cumsum()
     new, counts, row = Events(np.array([0.5]), np.array([size])), [], {"alpha_spent": 0.0}
-    for look, (own, *others) in enumerate(targets, 1):
-        error = systematic_error([(Events.of_all([new] * look), each) for each in others if is_calibrated])
+    for look, own in enumerate(own_targets, 1):
+        totals = [new._replace(counts=np.array([total])) for total in events[:look].sum(axis=0)]
+        error = systematic_error([*zip(totals, targets[look - 1], strict=True)])
         row = decide([new] * look, own, Tested(counts, row["alpha_spent"]), PLAN, error, True)
         counts.append(row["critical_events"])
         if row["signal"]:
@@ -125,7 +132,7 @@ def one_world(name: str, seed: int, looks: int = 6) -> pd.Series:
     """The controls are tested too, without calibration, under a plan that is too long to end or signal early."""
     world = WORLDS[name]
     sample, controls = world.make(seed, world.people), world.settings["negative_controls"]
-    settings = {"outcomes": world.settings["outcomes"] | controls, "negative_controls": {}}
+    settings = {"outcomes": world.settings["outcomes"] | controls, "negative_controls": {}, "claims_lag_days": 0}
     settings["surveillance"] = {"events": 100_000, "alpha": 0.0001, "spending": 5}
     whole, study = study_of(sample, world.study(**settings)), None
     days = np.quantile(whole.table(COHORT)["index_date"].to_numpy("datetime64[D]").astype(int), [0.25, 1])
@@ -158,9 +165,9 @@ if __name__ == "__main__":
         for name in rest[1:] or CASES:
             print(judge_series(name, count).round(4).to_string(name=True), flush=True)
     if command == "controls":
-        for is_calibrated in False, True:
-            signals = pd.Series([one_biased_series(FIRST_SEED + seed, is_calibrated) for seed in range(count)])
-            print(f"calibrated: {is_calibrated}, false signals: {signals.mean():.3f} ({signals.sem():.3f})")
+        for case in (1, 0.15, 0), (1, 0.15, 1), (1, 0.15, 200), (2, 0, 10):
+            signals = pd.Series([one_biased_series(FIRST_SEED + seed, *case) for seed in range(count)])
+            print(f"ratio, bias, events of a control: {case}, signals: {signals.mean():.3f} ({signals.sem():.3f})")
     for name in rest[1:] or ["slow_onset", "icd_revision", "same_day_drug"] if command == "claims" else ():
         found = pd.DataFrame(one_world(name, FIRST_SEED + seed) for seed in range(count))
         print(name, found.agg(["mean", "sem"]).round(3).to_string(), sep="\n", flush=True)

@@ -12,7 +12,7 @@ variables:
     description: A machine with 8 cores, 64 GB and a local disk.
     default: r6id.2xlarge
   safety_email:
-    description: Who is told of a new signal.
+    description: Who is told of a new signal, a held test or a failed refresh.
     default: safety@example.com
 
 artifacts:
@@ -54,13 +54,15 @@ resources:
       job_clusters: *clusters
       tasks:
         - task_key: refresh
+          email_notifications:                       # Surveillance stands still for as long as it fails.
+            on_failure: ["${var.safety_email}"]
           job_cluster_key: main
           libraries: *libraries
           python_wheel_task:
             package_name: rxcohort
             entry_point: rxcohort
             parameters: [refresh, "${workspace.file_path}/study.yaml"]
-        - task_key: signals                          # It fails once for each new signal.
+        - task_key: signals                          # It fails once for each new signal, and while a test is held.
           depends_on: [{task_key: refresh}]
           run_if: ALL_DONE                           # One study's failure must not hide another's signal.
           max_retries: 0                             # A retry would find nothing new, and succeed.

@@ -44,12 +44,17 @@ def test_the_emr_step_names_its_python_by_the_properties_that_outrank_the_enviro
     assert wanted <= set(step["HadoopJarStep"]["Args"])
 
 
-def test_the_event_pattern_names_the_emr_step_that_gives_signals_which_is_tried_once():
+def test_the_event_pattern_names_both_emr_steps_and_the_one_that_gives_signals_is_tried_once():
     steps, pattern = (json.loads((ROOT / f"conf/emr/{name}.json").read_text()) for name in ("refresh", "signal-event"))
-    (step,) = (step for step in steps["Steps"] if step["Name"] in pattern["detail"]["name"])
-    *options, job, _ = step["HadoopJarStep"]["Args"]
+    assert [step["Name"] for step in steps["Steps"]] == pattern["detail"]["name"]
+    *options, job, _ = steps["Steps"][-1]["HadoopJarStep"]["Args"]
     assert '["signals"' in (ROOT / "jobs" / job.rpartition("/")[2]).read_text()
     assert "spark.yarn.maxAppAttempts=1" in options
+
+
+def test_a_failed_refresh_is_mailed_as_a_signal_is():
+    refresh, signals = BUNDLE["resources"]["jobs"]["weekly_refresh"]["tasks"]
+    assert refresh["email_notifications"] == signals["email_notifications"]
 
 
 def test_databricks_would_notice_a_misspelt_field():

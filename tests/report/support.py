@@ -62,6 +62,7 @@ def refreshed(results, statuses=None, **columns):
         return results
     test = {"series": "1", "outcome": "bleed", "look": [1, 2, 3], "data_through": days, "status": statuses}
     test |= {"events": [9, 64, 131], "target_events": [6, 35, 84], "llr": [0.51, 1.234, 5.678], "alpha": 0.05}
+    test |= {"effective_events": [8, 55, 112]}
     test |= {"critical_value": [None, 2.9, 2.7], "planned_events": 400, "calibrated": True, "verdict": "pass"}
     rows = pd.DataFrame(test | columns).assign(signal=lambda rows: rows["status"] == "signal")
     series = pd.DataFrame({"series": ["1"], "is_current": True})

@@ -257,7 +257,7 @@ def test_with_a_plan_the_claim_rests_on_the_sequential_test_and_not_on_the_inter
     answer = answer_of(Findings(refreshed(passed, ["continue", "continue", last], **columns)), "study")
     tested, untested = answer.findings
     assert said in tested.claim and ("points to" in answer.text) == ("points to" in said)
-    assert "about 135 of its 400 planned events" in answer.text and "not corrected for repeated" in tested.sentences[0]
+    assert "about 105 of its 400 planned" in answer.text and "not corrected for repeated" in tested.sentences[0]
     assert "without a sequential test" in untested.claim and "claimed for pancreatitis." in answer.text
 
 

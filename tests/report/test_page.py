@@ -203,7 +203,7 @@ def test_the_settings_on_the_page_repeat_the_study(tmp_path):
         "require": {"well": {"not": {"codes": "C*", "window": [-365, -1]}}},
     }
     study |= {"first_index_date": "2015-10-01", "max_age": 80, "variants": {"all": {"max_age": None}}}
-    study |= {"surveillance": {"events": 100}, "effects_by": "reasons"}
+    study |= {"surveillance": {"events": 100}, "claims_lag_days": 0, "effects_by": "reasons"}
     definitions = {"ulcer": ["K25*"], "unused": ["I21*"], "bleed": {"codes": "K92*", "with": {"definition": "ulcer"}}}
     place = {"warehouse": "warehouse", "source": {"path": "secret"}}
     others = {

@@ -128,6 +128,13 @@ def test_outcomes_share_alpha_and_each_stops_by_itself():
     assert rows["alpha"].tolist() == pytest.approx([0.05 / 3] * 4)
 
 
+def test_ten_controls_calibrate_a_look_before_any_has_had_an_event():
+    controls = {f"control {number}": "cough" for number in range(10)}
+    plain, calibrated = (Deliveries().look(HARMED, 500, negative_controls=each).iloc[0] for each in ({}, controls))
+    assert (plain["calibrated"], calibrated["calibrated"]) == (False, True)
+    assert calibrated["critical_events"] > plain["critical_events"]
+
+
 def test_a_failed_diagnostic_holds_the_test_until_it_passes(monkeypatch):
     series, plan = Deliveries(), {"events": 10}
     with monkeypatch.context() as patched:
@@ -160,7 +167,7 @@ def test_the_order_of_outcomes_and_entries_is_no_part_of_a_design():
     series.look(FIRST, 500, outcomes=outcomes)
     rows = series.look(FIRST, 600, outcomes={"rash": "rash", "bleed": ["ulcer", "bleed"]})
     assert rows["events"].tolist() == [2, 2, 0, 0]
-    usual = {"target": "t", "comparator": "c", "surveillance": {"events": 1}}
+    usual = {"target": "t", "comparator": "c", "claims_lag_days": 0, "surveillance": {"events": 1}}
     tables = [StudySettings(**usual, outcomes={"o": {"table": f"{month}/o.csv"}}) for month in ("may", "june")]
     assert design_of(tables[0]) == design_of(tables[1])
 
@@ -181,6 +188,7 @@ def test_a_study_that_weighs_is_matched_fully_and_compared_within_sets_of_one_ma
 @pytest.mark.parametrize(
     "settings, problem",
     [
+        ({}, "surveillance needs `claims_lag_days`"),
         ({"outcomes": {}}, "surveillance needs `outcomes`"),
         ({"surveillance": {"events": {"bled": 10}}}, "bled is no outcome. Did you mean bleed"),
         ({"follow_up": "as_treated", "censoring_weights": True}, "cannot use censoring_weights"),

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
-from scipy.stats import binom
+from scipy.stats import binom, norm
 
 import rxcohort
 from rxcohort.cli import main
@@ -92,7 +92,9 @@ def test_each_look_spends_what_it_says_and_could_not_spend_more(chances, spendin
     likelihoods, has_signalled = np.where(arms, p, 1 - p).prod(axis=1), np.zeros(len(arms), bool)
     for number, (row, end) in enumerate(zip(rows, ends, strict=True)):
         targets, critical = arms[:, :end].sum(axis=1), row["critical_events"] or end + 1
-        allowed = spending.alpha * min(end / spending.planned_events, 1) ** spending.power
+        allowed = (
+            spending.alpha * min(round(4 * p[:end] @ (1 - p[:end])) / spending.planned_events, 1) ** spending.power
+        )
         if number in held:
             assert (critical, row["status"]) == (end + 1, "continue")
         elif critical - 1 > p[:end].sum() + 1e-9:
@@ -104,7 +106,7 @@ def test_each_look_spends_what_it_says_and_could_not_spend_more(chances, spendin
 
 @pytest.mark.parametrize("targets", range(0, 41, 2))
 def test_a_signal_is_a_statistic_above_the_critical_value(targets):
-    (row,) = decisions([singly([0.2, 0.5] * 20)], [targets], Spending(40, 0.05, 0.5))
+    (row,) = decisions([singly([0.2, 0.5] * 20)], [targets], Spending(33, 0.05, 0.5))
     assert row["signal"] == (row["llr"] > row["critical_value"]) == (targets >= 20)
     assert row["status"] == ("signal" if targets >= 20 else "ended")
 
@@ -112,7 +114,7 @@ def test_a_signal_is_a_statistic_above_the_critical_value(targets):
 def test_systematic_error_raises_the_critical_count_to_that_of_the_mixture():
     events = alike(0.5, 400)
     controls = [(events, count) for count in (200, 205, 210, 215, 220, 225, 230, 235, 240, 250)]
-    assert decision.systematic_error([*controls[1:], (alike(0.5, 0), 0)]) is None
+    assert decision.systematic_error(controls[1:]) is None
     error = decision.systematic_error(controls)
     (row,), (plain,) = (decisions([events], [230], Spending(400, 0.05, 1), error=each) for each in (error, None))
     assert (plain["signal"], row["signal"], row["calibrated"]) == (True, False, True)
@@ -123,13 +125,44 @@ def test_systematic_error_raises_the_critical_count_to_that_of_the_mixture():
     assert 0.04 < row["alpha_spent"] <= 0.05
 
 
+def test_the_error_of_a_new_outcome_is_the_posterior_that_sampling_from_the_prior_gives():
+    controls = [(alike(0.5, total), total * 2 // 3) for total in (0, 1, 2, 5, 9, 14, 20, 30, 30, 60)]
+    rng = np.random.default_rng(0)
+    means, sds = rng.normal(0, decision.PRIOR_ERROR, (2, 200_000))
+    weights = np.ones(len(means))
+    for events, targets in controls[1:]:
+        ratio = (targets - events.expected) / events.variance
+        weights *= norm.pdf(ratio, means, np.sqrt(sds**2 + 1 / events.variance))
+    levels, errors = np.array([0.05, 0.5, 0.95]), rng.normal(means, np.abs(sds))
+    found = [
+        np.average(errors < each, weights=weights) for each in decision.systematic_error(controls).quantiles(levels)
+    ]
+    assert found == pytest.approx(levels, abs=0.01)
+
+
+def test_controls_with_few_events_neither_let_a_slight_bias_signal_nor_hide_a_strong_harm():
+    def signals(targets, controls):
+        error = decision.systematic_error(controls)
+        return decisions([alike(0.5, 900)], [targets], Spending(900, 0.05, 1), error=error)[0]["signal"]
+
+    assert not signals(500, [(alike(0.5, 0), 0)] * 10)  # A ratio of 1.25.
+    assert signals(600, [(alike(0.5, 1), number % 2) for number in range(10)])  # A ratio of 2.
+
+
+def test_a_rare_target_takes_more_events_to_end_a_plan_and_has_its_power():
+    rows = decisions([alike(1 / 21, 100), alike(1 / 21, 451)], [0, 0], Spending(100, 0.05, 0.5))
+    assert [(row["effective_events"], row["status"]) for row in rows] == [(18, "continue"), (100, "ended")]
+    even, rare = (rxcohort.power(400, 1.3, **ratio)["power"].item() for ratio in ({}, {"ratio": 20}))
+    assert even < rare < even + 0.07
+
+
 def test_a_plans_power_and_time_are_those_of_its_enumerated_series():
-    plan, chance = Spending(12, 0.1, 0.5), 3 / 5
+    plan, chance = Spending(11, 0.1, 0.5), 3 / 5
     signals = np.zeros(3)
     for new in product(range(5), repeat=3):
         rows = decisions([alike(1 / 3, 4)] * 3, np.cumsum(new), plan)
         signals[len(rows) - 1] += rows[-1]["signal"] * binom.pmf(new, 4, chance).prod()
-    (found,) = rxcohort.power(12, 3, looks=3, ratio=2, alpha=0.2, outcomes=2, events_per_year=6).itertuples()
+    (found,) = rxcohort.power(11, 3, looks=3, ratio=2, alpha=0.2, outcomes=2, events_per_year=6).itertuples()
     assert found.power == pytest.approx(signals.sum())
     assert found.years_to_signal == pytest.approx(np.average([4, 8, 12], weights=signals) / 6)
     assert found.events_to_end == pytest.approx(signals @ [4, 8, 12] + 12 * (1 - signals.sum()))

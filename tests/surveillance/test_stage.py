@@ -19,7 +19,7 @@ from tests.faults.kills import Point, kill
 from tests.faults.support import differences, manifest, published
 
 STUDY = {"target": "t", "comparator": "c", "outcomes": {"harm": "harm", "null": "null"}, "method": "overlap"}
-STUDY |= {"follow_up": "intention_to_treat"}
+STUDY |= {"follow_up": "intention_to_treat", "claims_lag_days": 0}
 START, LAST_DAYS = pd.Timestamp("2015-01-01"), (700, 900, 1100, 1300)
 
 
@@ -122,10 +122,29 @@ def test_spark_takes_the_same_look_and_its_signal_is_given_once(spark, folder, t
     with pytest.raises(CommandFailed, match="status 3"):
         main(["signals", conf])
     signal = {"study": "s", "series": "1", "outcome": "harm", "look": 3, "data_through": "2018-01-05"}
-    assert json.loads(capsys.readouterr().out) == signal
+    assert json.loads(capsys.readouterr().out) == {"status": "signal"} | signal
     deliver(folder / "data", 3)
     assert rxcohort.open(conf, spark).refresh().new_signals().empty
     assert looks(folder).groupby("outcome")["look"].max().to_dict() == {"harm": 3, "null": 4}
+
+
+@pytest.mark.slow
+def test_a_held_test_fails_the_schedulers_task_until_it_is_released(spark, folder, monkeypatch, capsys):
+    conf = str(folder / "conf.yaml")
+    project = rxcohort.open(conf, spark)
+    deliver(folder / "data", 2)
+    with monkeypatch.context() as patched:
+        patched.setattr("rxcohort.study.diagnostics.MIN_EQUIPOISE", 2)
+        project.refresh()
+    monkeypatch.setattr("sys.excepthook", None)
+    for _ in range(2):
+        with pytest.raises(CommandFailed, match="status 4"):
+            main(["signals", conf])
+        lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+        assert [(line["status"], line["outcome"]) for line in lines] == [("held", "harm"), ("held", "null")]
+    deliver(folder / "data", 3)
+    assert project.refresh().held_looks().empty
+    assert project.new_signals()[["outcome", "look"]].to_numpy().tolist() == [["harm", 4]]
 
 
 @pytest.mark.slow

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 HAZARD_RATIOS = (1, 1.1, 1.25, 1.5, 2, 3)
-#: An event of a fully matched cohort tells about as much as one of sets with three comparators to a target.
-RATIO = 3
 ALPHA, SPENDING = (SurveillancePlan.model_fields[name].default for name in ("alpha", "spending"))
 
 
@@ -33,7 +31,7 @@ def power(
     hazard_ratios: float | Sequence[float] = HAZARD_RATIOS,
     *,
     looks: int = 12,
-    ratio: float = RATIO,
+    ratio: float = 1,
     alpha: float = ALPHA,
     spending: float = SPENDING,
     outcomes: int = 1,
@@ -43,8 +41,9 @@ def power(
     """The chance of a signal under each hazard ratio, and the mean events and looks until it, if it comes.
 
     `events`, `alpha` and `spending` are as under `surveillance`, and so many `outcomes` share the alpha. The events
-    come in so many equal `looks`, with `ratio` comparators at risk for each target. `systematic_error` is the SD of
-    the negative controls' true log ratios. With `events_per_year`, the table also has the years to a signal.
+    come in so many equal `looks`. With `ratio` comparators at risk for each target, it takes more of them to make up
+    the planned effective events. `systematic_error` is the SD of the negative controls' true log ratios. With
+    `events_per_year`, the table also has the years to a signal.
     """
     try:
         asked = _Question(**locals())

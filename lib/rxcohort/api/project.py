@@ -69,6 +69,10 @@ class Project:
         """The rows of `surveillance` with a signal that no earlier call, or `rxcohort signals`, has given."""
         return self._workshop.new_signals()
 
+    def held_looks(self) -> "pd.DataFrame":
+        """The last row of `surveillance` of each outcome that is not being tested, because a diagnostic fails."""
+        return self._workshop.held_looks()
+
     def report(self) -> str:
         """Bring everything up to date, and return the location of `report.html`."""
         return self._workshop.report()

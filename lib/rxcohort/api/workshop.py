@@ -108,10 +108,18 @@ class Workshop:
         return self.published().collect(INCIDENCE)
 
     def new_signals(self) -> pd.DataFrame:
-        if not (studies := [step.scope for step in self._steps if step.stage == surveillance.STAGE]):
-            raise UserError("No study in the settings has `surveillance`.")
+        studies = self._under_surveillance()
         with self._changing() as warehouse:
             return surveillance.announce_signals(warehouse, studies)
+
+    def held_looks(self) -> pd.DataFrame:
+        studies = self._under_surveillance()
+        return surveillance.held_looks(self._warehouse(), studies)
+
+    def _under_surveillance(self) -> list[str]:
+        if not (studies := [step.scope for step in self._steps if step.stage == surveillance.STAGE]):
+            raise UserError("No study in the settings has `surveillance`.")
+        return studies
 
     def published(self) -> Published:
         return Published(self._warehouse(), self._steps)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rxcohort import api
-from rxcohort.api.planning import ALPHA, HAZARD_RATIOS, RATIO, SPENDING
+from rxcohort.api.planning import ALPHA, HAZARD_RATIOS, SPENDING
 from rxcohort.locations import expand_home
 from rxcohort.session import SHORT_JOB, spark_session
 
@@ -28,8 +28,8 @@ STAGES = {
     "subgroups": "Find subgroups of a drug's users.",
 }
 
-#: The status with which `signals` ends if there is a new one. An error has 1, and a mistyped command 2.
-NEW_SIGNAL = 3
+#: The statuses of `signals` for a new signal and for a held test. An error has 1, and a mistyped command 2.
+NEW_SIGNAL, HELD = 3, 4
 
 app = typer.Typer(
     help="Drug-safety cohort studies on claims data.",
@@ -118,22 +118,23 @@ def report(
 
 @app.command()
 def signals(conf: Conf) -> None:
-    """Print each signal of surveillance once, as a line of JSON, and end with status 3 if there was one."""
+    """Print each signal of surveillance once (status 3), and each test that is held (status 4), as lines of JSON."""
     project = api.open(conf)
     with spark_session(project.settings.spark):
-        new = project.new_signals()
-        for signal in new[["study", "series", "outcome", "look", "data_through"]].to_dict("records"):
-            print(json.dumps(signal, default=str), flush=True)
-    if len(new):
-        raise typer.Exit(NEW_SIGNAL)
+        held, new = project.held_looks(), project.new_signals()  # Nothing may fail once a signal counts as given.
+        for status, rows in ("signal", new), ("held", held):
+            for row in rows[["study", "series", "outcome", "look", "data_through"]].to_dict("records"):
+                print(json.dumps({"status": status} | row, default=str), flush=True)
+    if len(new) or len(held):
+        raise typer.Exit(NEW_SIGNAL if len(new) else HELD)
 
 
 @app.command()
 def power(
-    events: Annotated[int, typer.Argument(help="The planned events of both arms.")],
+    events: Annotated[int, typer.Argument(help="The planned effective events of both arms.")],
     hazard_ratios: Annotated[list[float] | None, typer.Argument(help="The true ratios to try.")] = None,
     looks: Annotated[int, typer.Option(help="The deliveries over which the events come.")] = 12,
-    ratio: Annotated[float, typer.Option(help="Comparators at risk for each target; 1 for pairs.")] = RATIO,
+    ratio: Annotated[float, typer.Option(help="Comparators at risk for each target; 1 for pairs.")] = 1,
     alpha: Annotated[float, typer.Option(help="As under surveillance.")] = ALPHA,
     spending: Annotated[float, typer.Option(help="As under surveillance.")] = SPENDING,
     outcomes: Annotated[int, typer.Option(help="How many outcomes share the alpha.")] = 1,

@@ -191,8 +191,8 @@ def _sequential_test(study: Study, row: Any, looks: pd.DataFrame) -> Iterator[st
         idle = " That look tested nothing, since its diagnostics fail." * (last.verdict == "fail")
         yield f"The sequential test has not signalled {when}, and continues.{idle}"
     yield (
-        f"At that look the test had {_about(study, last.events)} of its {last.planned_events:,} planned events. Its "
-        f"one-sided alpha is {last.alpha:g} for all the looks together."
+        f"At that look the test had {_about(study, last.effective_events)} of its {last.planned_events:,} planned "
+        f"effective events. Its one-sided alpha is {last.alpha:g} for all the looks together."
     )
     if others := study.other_series(row.outcome):
         signalled = [name for name, has_signal in others.items() if has_signal]

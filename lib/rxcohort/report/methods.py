@@ -313,13 +313,16 @@ def _changes(variant: Variant) -> str:
 def _plan(settings: StudySettings) -> str:
     if not (plan := settings.surveillance):
         return ""
-    ends = [f"{events:,} events of {name}" for name, events in plan.planned_events(settings.outcomes).items()]
+    planned = plan.planned_events(settings.outcomes)
+    ends = [f"{events:,} effective events of {name}" for name, events in planned.items()]
+    is_calibrated = len(settings.negative_controls) >= MIN_NEGATIVE_CONTROLS
     return (
         f"A sequential test for harm (binomial MaxSPRT) looked at each delivery of data, up to {listed(ends)}. Its "
         f"one-sided alpha of {plan.alpha:g} was shared equally by the outcomes, and spent as the share of the planned "
         f"events to the power {plan.spending:g}. Each look's new users were matched among themselves and kept their "
-        "matches, and an event that had been counted stayed counted. Critical values were exact, and allowed for "
-        f"systematic error once {MIN_NEGATIVE_CONTROLS} negative controls had had an event."
+        "matches, and an event that had been counted stayed counted. An event with a chance p of being a target's "
+        "made 4p(1 - p) effective events. Critical values were exact, and "
+        + ("allowed for the negative controls' systematic error." if is_calibrated else "were not calibrated.")
     )
 
 

@@ -14,7 +14,7 @@ class SurveillancePlan(Section):
     """A sequential test for harm, with one look at each delivery of data. A change to it starts a new series."""
 
     events: Events | Annotated[dict[Text, Events], Field(min_length=1)]
-    """The events of both arms after which an outcome's test ends. A number for each outcome tests only those named."""
+    """The effective events after which an outcome's test ends. A number for each outcome tests only those named."""
     alpha: float = Field(0.05, ge=0.0001, le=0.2)
     """The chance of any false signal in the whole series, one-sided. The outcomes share it equally."""
     spending: float = Field(0.5, ge=0.1, le=5)

@@ -1,4 +1,4 @@
-"""The surveillance stage: a look at each study that has a plan, and the signals that are new."""
+"""The surveillance stage: a look at each study that has a plan, its new signals, and its held tests."""
 
 from collections.abc import Collection
 from functools import partial
@@ -56,3 +56,14 @@ def announce_signals(warehouse: Warehouse, studies: Collection[str]) -> pd.DataF
         if new:
             warehouse.publish(each._replace(generation=generations.get(each, each.generation)) for each in published)
     return pd.DataFrame(new, columns=SURVEILLANCE.names)
+
+
+def held_looks(warehouse: Warehouse, studies: Collection[str]) -> pd.DataFrame:
+    """The rows of `surveillance` that are an outcome's last in a current series, and that tested nothing."""
+    published, held = warehouse.entries(), []
+    for study in sorted({entry.scope for entry in published if entry.table == SURVEILLANCE.name} & {*studies}):
+        space = Workspace(warehouse, published, study)
+        current = space.collect(SURVEILLANCE_SERIES).query("is_current")[["series"]]
+        last = space.collect(SURVEILLANCE).merge(current).groupby("outcome").tail(1)
+        held += last.query("verdict == 'fail'").to_dict("records")
+    return pd.DataFrame(held, columns=SURVEILLANCE.names)

@@ -41,6 +41,11 @@ class Events(NamedTuple):
     def variance(self) -> float:
         return float((self.chances * (1 - self.chances)) @ self.counts)
 
+    @property
+    def effective(self) -> int:
+        """The number of events with even chances that would tell as much."""
+        return round(4 * self.variance)
+
     def under(self, log_ratio: float) -> "Events":
         """The same events, with the chances that they have under a hazard ratio."""
         return self._replace(chances=expit(logit(self.chances) + log_ratio)) if log_ratio else self
@@ -127,7 +132,7 @@ class Series:
 
 
 class Spending(NamedTuple):
-    """How much of its alpha a test may have spent, by the number of events."""
+    """How much of its alpha a test may have spent, by the number of effective events."""
 
     planned_events: int
     alpha: float

@@ -20,6 +20,7 @@ SURVEILLANCE = Table(
         Column("status", "string", "`signal`, `continue`, or `ended` if the planned events have passed without one."),
         Column("signal", "boolean", "Whether `llr` is above `critical_value`."),
         Column("events", "bigint", "First outcomes in both arms that had people of both arms in their risk set."),
+        Column("effective_events", "bigint", "As many events as would tell the same if the arms were of one size."),
         Column("target_events", "bigint", "Those among targets."),
         Column("expected_target_events", "double", "As many as there would be with no effect and no systematic error."),
         Column("uninformative_events", "bigint", "Further first outcomes, whose risk set held one arm only."),
@@ -27,7 +28,7 @@ SURVEILLANCE = Table(
         Column("llr", "double", "The log-likelihood ratio of that against no effect; 0 unless it is above 1."),
         Column("critical_value", "double", "The `llr` above which this look signals; null if no count could."),
         Column("critical_events", "bigint", "The fewest `target_events` that signal; null likewise."),
-        Column("planned_events", "bigint", "The `events` at which the test ends."),
+        Column("planned_events", "bigint", "The `effective_events` at which the test ends."),
         Column("alpha", "double", "This outcome's share of the plan's alpha."),
         Column("alpha_spent", "double", "The chance of a false signal by this look."),
         Column(

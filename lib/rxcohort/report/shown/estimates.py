@@ -176,7 +176,7 @@ def surveillance(rows: pd.DataFrame, rules: Rules) -> pd.DataFrame:
     table = table.assign(alpha=significant(rows["alpha"], 3), withheld=withheld, few=few)
     # With the events of both arms, the statistic tells those of each.
     test = rows[["llr", "critical_value"]].astype(float).round(2).mask(withheld | few, axis=0)
-    return table.join(rules.small.counts(rows[["events"]])).join(test)
+    return table.join(rules.small.counts(rows[["events", "effective_events"]])).join(test)
 
 
 def diagnostics(

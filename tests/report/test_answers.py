@@ -262,7 +262,7 @@ def test_with_a_plan_the_claim_rests_on_the_sequential_test_and_not_on_the_inter
 
 
 def test_the_answer_reads_the_tables_of_a_real_look(run):
-    settings = StudySettings(**world.PROTOCOL, surveillance={"events": 600})
+    settings = StudySettings(**world.PROTOCOL, claims_lag_days=0, surveillance={"events": 600})
     look = (own := run.variant(settings)).look(date(2024, 10, 4)).set_index("outcome").loc["bleed"]
     tested = {table.name: own.table(table) for table in (SURVEILLANCE, SURVEILLANCE_SERIES)}
     results = with_tables(in_memory(study=own), **tested)

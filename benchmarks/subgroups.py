@@ -61,7 +61,7 @@ def keras_grid(points: np.ndarray, shapes: list[tuple[int, float]]) -> list[floa
         decoder = keras.layers.Dense(points.shape[1], kernel_regularizer=decay)
         model = keras.Sequential([keras.Input(points.shape[1:]), encoder, Sparsity(sparsity), decoder])
         rate = keras.optimizers.schedules.PolynomialDecay(autoencoder.LEARNING_RATE, autoencoder.STEPS, 0)
-        adam = keras.optimizers.Adam(rate, autoencoder.MOMENTUM, autoencoder.VARIANCE_DECAY)
+        adam = keras.optimizers.Adam(rate, *autoencoder.ADAM)
         model.compile(adam, hidden_error, steps_per_execution=100)
         model.fit(training.inputs, truth, autoencoder.BATCH, shuffle=False, verbose=0)
         errors.append(np.sqrt(np.mean(test.counted * (model(test.inputs).numpy() - test.targets) ** 2)))

@@ -59,7 +59,7 @@ def world():
     outcome("harm", treated=np.where(on["a"], 3.5, 1))
     outcome("lone_harm", treated=np.where(on["lone"], 3.5, 1))
     outcome("prevented", always=3, treated=np.where(on["b"], 0.1, 1))
-    outcome("channelled", always=np.where(on["a"], 2.5, 1))
+    outcome("channelled", always=np.where(on["a"], 3.5, 1))
     outcome("of_partner", always=2, treated=np.where(adds, 4, 1))
     around_the_start("late_reason", 0.3 * on["a"], -40, 100)
     around_the_start("first_signs", 0.2 * on["a"], 5, 50)

@@ -13,12 +13,13 @@ import tensorflow as tf
 from sklearn.preprocessing import normalize
 
 from rxcohort.embedding.shard import Shard
+from rxcohort.stats.adam import Adam
 
 #: Adds an array over all ranks.
 AllSum = Callable[[np.ndarray], np.ndarray]
 
 CELLS_AT_ONCE = 3_000_000
-MOMENTUM, VARIANCE_DECAY = 0.7, 0.9
+ADAM = Adam(momentum=0.7, variance_decay=0.9, epsilon=1e-3)
 INITIAL_SCALE = 0.1
 #: The length of a drug's anchor in the output layer, where that of a code in the input layer is 1.
 OUTPUT_ANCHOR = 3
@@ -120,7 +121,7 @@ class Model:
         """One epoch, at `pace` times the learning rate."""
         steps = state.steps + 1
         gradients = self.gradients(state.weights, blocks, steps)
-        rate = pace * self.candidate.learning_rate * (1 - VARIANCE_DECAY**steps) ** 0.5 / (1 - MOMENTUM**steps)
+        rate = pace * self.candidate.learning_rate * ADAM.correction(steps)
         rates = tf.constant(self.freedom * rate, tf.float32), tf.constant(rate)
         updated = [_adam(*parts) for parts in zip(*state[:3], gradients, rates, strict=True)]
         weights, means, squares = map(Weights, *updated)
@@ -154,10 +155,4 @@ def _block_loss(inputs: tf.Tensor, layer: tf.Tensor, counts: tf.Tensor) -> tf.Te
     return tf.reduce_sum(tf.cast(by_row, tf.float64), axis=1)
 
 
-@tf.function(reduce_retracing=True, autograph=False)
-def _adam(
-    weights: tf.Tensor, mean: tf.Tensor, square: tf.Tensor, gradient: tf.Tensor, rate: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    mean = MOMENTUM * mean + (1 - MOMENTUM) * gradient
-    square = VARIANCE_DECAY * square + (1 - VARIANCE_DECAY) * gradient**2
-    return weights - rate * mean / (tf.sqrt(square) + 1e-3), mean, square
+_adam = tf.function(lambda *parts: ADAM.update(*parts), reduce_retracing=True, autograph=False)

@@ -14,6 +14,7 @@ from rxcohort.shares import LEAST
 from rxcohort.stages.fingerprint import Fingerprint
 from rxcohort.stages.step import Workspace
 from rxcohort.stages.study_store import StudyStore
+from rxcohort.stats.balance import preference_score
 from rxcohort.stats.umap import umap
 from rxcohort.study.analyses import risk_tables
 from rxcohort.study.estimation import primary_analysis
@@ -65,9 +66,8 @@ def _entry(cohort: Rows) -> pd.DataFrame:
 
 def _preference(scores: Rows, target_share: float) -> pd.DataFrame:
     def tally(batch: pa.RecordBatch) -> Columns:
-        propensity = values(batch, "propensity")
-        for_target, for_comparator = propensity / target_share, (1 - propensity) / (1 - target_share)
-        bars = np.minimum(PREFERENCE_BINS * for_target / (for_target + for_comparator), PREFERENCE_BINS - 1).astype(int)
+        preferences = preference_score(values(batch, "propensity"), target_share)
+        bars = np.minimum(PREFERENCE_BINS * preferences, PREFERENCE_BINS - 1).astype(int)
         return (
             pd.DataFrame({"treated": values(batch, "treated"), "x": bars}).value_counts().rename("people").reset_index()
         )

@@ -13,8 +13,10 @@ import numpy as np
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 import tensorflow as tf
 
+from rxcohort.stats.adam import Adam
+
 STEPS, BATCH = 400, 128
-LEARNING_RATE, MOMENTUM, VARIANCE_DECAY = 0.03, 0.9, 0.99
+LEARNING_RATE, ADAM = 0.03, Adam(momentum=0.9, variance_decay=0.99, epsilon=1e-7)
 SPARSITY_WEIGHT, L2 = 0.05, 1e-3
 
 
@@ -70,7 +72,7 @@ def train(
     targets = tf.constant(sparsities), tf.constant(in_use)
     for step in range(1, STEPS + 1):
         batch = np.stack([rows[random.integers(len(rows), size=BATCH)] for rows in people])
-        rate = LEARNING_RATE * (1 - (step - 1) / STEPS) * np.sqrt(1 - VARIANCE_DECAY**step) / (1 - MOMENTUM**step)
+        rate = LEARNING_RATE * (1 - (step - 1) / STEPS) * ADAM.correction(step)
         task = reconstruction_task(batch, masking, random)
         weights, means, squares = _step((weights, means, squares), task, targets, np.array(rate, np.float32))
     return weights
@@ -97,7 +99,7 @@ def _losses(weights: Weights, task: Task) -> tf.Tensor:
 def _step(
     state: tuple[Weights, Weights, Weights], task: Task, targets: tuple[tf.Tensor, tf.Tensor], rate: tf.Tensor
 ) -> tuple[Weights, Weights, Weights]:
-    (weights, means, squares), (sparsity, in_use) = state, targets
+    weights, (sparsity, in_use) = state[0], targets
     with tf.GradientTape() as tape:
         tape.watch(weights)
         used = weights._replace(
@@ -110,13 +112,6 @@ def _step(
         penalty = SPARSITY_WEIGHT * tf.reduce_sum(divergence * in_use)
         penalty += L2 * (tf.nn.l2_loss(used.encoder) + tf.nn.l2_loss(used.decoder))
         loss = tf.reduce_sum(errors) / BATCH + penalty
-    gradients, each = tape.gradient(loss, weights), tf.nest.map_structure
-    means = each(lambda mean, gradient: MOMENTUM * mean + (1 - MOMENTUM) * gradient, means, gradients)
-    squares = each(
-        lambda square, gradient: VARIANCE_DECAY * square + (1 - VARIANCE_DECAY) * gradient**2, squares, gradients
-    )
-    return (
-        each(lambda weight, mean, square: weight - rate * mean / (tf.sqrt(square) + 1e-7), weights, means, squares),
-        means,
-        squares,
-    )
+    updated = [ADAM.update(*parts, rate) for parts in zip(*state, tape.gradient(loss, weights), strict=True)]
+    weights, means, squares = map(Weights, *updated)
+    return weights, means, squares

@@ -51,7 +51,7 @@ def outcome_groups(codes: pd.DataFrame, hierarchy: pd.DataFrame | None, chosen: 
 
 def as_outcomes(groups: pd.DataFrame, code_count: int) -> Outcomes:
     """The rows of `screen_outcomes` as the scanned outcomes of a study. One that is of no use holds no code."""
-    used = [
+    used: list[list[int]] = [
         ids if is_used else []
         for ids, is_used in zip(groups["code_ids"], groups.eval("is_ranked | calibrates"), strict=True)
     ]

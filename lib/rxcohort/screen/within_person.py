@@ -60,7 +60,7 @@ class Cases(NamedTuple):
         begun = Events.of(who, edges[0], np.arange(len(who)))
         courses = last_end(Events.of(events.owners, events.days, events.days), begun).clip(-1)
         edges = np.column_stack([edges, np.full(len(edges), last_day + 1)])  # For the events before any course.
-        windows = sum(events.days >= edge[courses] for edge in edges) - 1
+        windows = np.sum([events.days >= edge[courses] for edge in edges], axis=0) - 1
         is_case = (windows >= BEFORE) & (windows <= AFTER)
         is_tested = np.bincount(events.outcomes[is_case], minlength=len(outcomes.names)) >= MIN_EVENTS
         is_case &= is_tested[events.outcomes]
@@ -71,7 +71,7 @@ class Cases(NamedTuple):
         )
 
         lengths, middles = np.diff(edges, axis=0), (edges[1:] + edges[:-1] - 1) / 2
-        totals = (
+        days, sums = (
             np.array([np.bincount(who, row[:-1], len(starters)) for row in each])
             for each in (lengths, lengths * middles)
         )
@@ -80,7 +80,7 @@ class Cases(NamedTuple):
         information = np.bincount(numbers, is_off * (lengths[windows, courses] / _YEAR) ** 2 / 12)
         usual, variances = lateness.sum() / (information.sum() + _TRENDS**-2), 1 / (information + _TRENDS**-2)
         trends = usual + (lateness - usual * information) * variances
-        return cls(np.flatnonzero(is_tested), numbers, events.owners[is_case], windows, *totals, trends, variances)
+        return cls(np.flatnonzero(is_tested), numbers, events.owners[is_case], windows, days, sums, trends, variances)
 
     def log_ratios(self, risk: list[int], among: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
         """For each outcome, the log ratio of some windows to those off the drug, and its standard error."""
@@ -100,7 +100,7 @@ def self_controlled(cases: Cases, has_companion: np.ndarray) -> pd.DataFrame:
     """One row an outcome: its `log_ratio` on the drug, and those of the parts of its time and of its users."""
     rows = pd.DataFrame({"outcome_id": cases.tested})
     rows["log_ratio"], rows["standard_error"] = cases.log_ratios(_ON)
-    parts = {"run_up": ([RUN_UP],), "early": ([EARLY],), "late": ([LATE],), "waning": ([WANING],)}
+    parts: dict[str, tuple] = {"run_up": ([RUN_UP],), "early": ([EARLY],), "late": ([LATE],), "waning": ([WANING],)}
     parts |= {"together": (_ON, has_companion), "alone": (_ON, ~has_companion)} if has_companion.any() else {}
     for name, part in parts.items():
         log_ratios, errors = cases.log_ratios(*part)

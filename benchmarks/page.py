@@ -34,7 +34,8 @@ def page() -> str:
     sections = [
         "# Performance",
         "<!-- Written by `python -m benchmarks` from benchmarks/results. -->",
-        f"Measured on {hardware}, with version 0.3.0 and a local Spark.",
+        f"Measured on {hardware}, with a local Spark. Refreshes and embeddings from timelines are of version 0.4.0, "
+        "and the rest of 0.3.0.",
         "## Against other tools",
         "Each ratio was taken side by side, in one run. Its link leads to the method.",
         _against_peers(peers),

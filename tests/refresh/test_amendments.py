@@ -32,14 +32,21 @@ def test_an_amended_table_outlives_its_drafts_and_is_void_without_a_part(spark, 
             assert {path.name for path in tmp_path.glob("people__*")} == set(entry.generation.split(","))
 
     publish(warehouse.write(PEOPLE, frame(rows)))
-    publish(amended(["1", "2"], {"1": 1, "new": 1}))
-    del rows["2"]
-    amended(["3"], {})  # As by a run that is killed before its commit.
-    warehouse.discard(amended(["4"], {}))
+    publish(amended(["1"], {"1": 1, "new": 1}))
+    amended(["3"], {"3": 1})  # As by a run that is killed before its commit.
+    warehouse.discard(amended(["4"], {"4": 1}))
     assert_published(rows | {"1": 1, "new": 1})
 
-    publish(last := amended(["1", "new"], {"1": 2, "2": 2}))
-    assert_published(rows | {"1": 2, "2": 2})
+    publish(amended(["1", "2"], {"1": 2, "2": 2}))
+    assert_published(rows := rows | {"1": 2, "2": 2, "new": 1})
+
+    publish(without_one := amended(["5"], {}))
+    del rows["5"]
+    assert_published(rows)
+    assert "," not in without_one, "an erased person's row must not stay on disk"
+
+    publish(last := amended(["1"], {"1": 3}))
+    assert_published(rows | {"1": 3})
 
     shutil.rmtree(tmp_path / last.split(",")[1])
     assert warehouse.damaged(warehouse.entries()) == {last}

@@ -190,7 +190,9 @@ class Warehouse:
         """
         parts = Amended.parse(generation)
         base, amended = (parts.base, max(map(self.count, parts[1:]))) if parts else (generation, 0)
-        if amended + people > min(amendments.MOST_PEOPLE, amendments.MOST_SHARE * self.count(base)):
+        is_large = amended + people > min(amendments.MOST_PEOPLE, amendments.MOST_SHARE * self.count(base))
+        # Somebody whom the source has erased must leave the disk too, and not only be hidden.
+        if is_large or not amendments.without(removed.select("person_id"), added).isEmpty():
             return self.write(table, amendments.exchanged(self.read(generation, table), removed, added))
         hidden = removed.select("person_id")
         if parts:

@@ -87,8 +87,8 @@ def changed_by(copy, install):
         ("stages/intake.py", '"""A survey, then a packing."""', "# No docstring.", set()),
         (
             "stages/intake.py",
-            "int)\n        if self._added is not None and",
-            "(int),\n)\n\n        if (self._added is not None) and",
+            "self._space.write(CHANGED_PEOPLE, people)",
+            "self._space.write(\n(CHANGED_PEOPLE),\n\n    people,\n)",
             set(),
         ),
         (

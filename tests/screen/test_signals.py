@@ -165,7 +165,7 @@ def test_all_drugs_includes_those_that_act_locally():
 
 
 def test_a_smaller_screen_has_the_same_estimates_however_its_tasks_are_cut(world, store, monkeypatch):
-    monkeypatch.setattr(planning, "MOST_EVENTS", 2.05 * store.collect(SCREEN_DRUGS)["starts"].max() * 9)
+    monkeypatch.setattr(planning, "MOST_EVENTS", 0.62 * len(world[0]["days"].flatten()))  # Room for two drugs of four.
     small = screen(world, drugs="a", comparators=["b", "c"], outcomes=["harm", "null1"]).collect(SCREEN)
     whole = store.collect(SCREEN).merge(small[["drug", "outcome"]])
     assert small["outcome"].tolist() == ["harm", "null1"]

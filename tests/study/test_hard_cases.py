@@ -19,7 +19,7 @@ from rxcohort.study.calibration import fit_controls
 from rxcohort.study.diagnostics import MAX_SYSTEMATIC_ERROR
 from rxcohort.study.in_memory import InMemoryStudy
 from rxcohort.tables.effects import DIAGNOSTICS, ESTIMATES, SCAN
-from rxcohort.tables.study import ATTRITION, BALANCE, CONTROL_CANDIDATES, ENROLMENT, MEMBERS, TABLE_ONE
+from rxcohort.tables.study import ATTRITION, BALANCE, BALANCE_CHECKS, CONTROL_CANDIDATES, ENROLMENT, MEMBERS, TABLE_ONE
 from tests.study import support
 from tests.study.support import C, T, person
 
@@ -259,11 +259,16 @@ def test_a_disease_of_one_claim_among_other_rare_codes_fails_just_when_it_confou
 def test_a_reason_that_acts_the_other_way_in_earlier_cases_is_balanced_among_the_rest():
     random = np.random.default_rng(0)
     had, has_reason = random.random(16_000) < 0.5, random.random(16_000) < 0.3
-    treated = random.random(16_000) < 0.5 + np.where(had, -0.1, 0.1) * has_reason
+    # Other reasons fill the slices of the score, which would otherwise happen to part people by this one.
+    others = random.random((8, 16_000)) < 0.5
+    chances = 0.5 + np.where(had, -0.1, 0.1) * (has_reason - 0.3) + np.linspace(0.03, 0.1, 8) @ (others - 0.5)
+    treated = random.random(16_000) < chances
     histories = [(np.flatnonzero(had), "harm"), (np.flatnonzero(has_reason), "reason")]
+    histories += [(np.flatnonzero(has), f"other{number}") for number, has in enumerate(others)]
     timelines, codes, *_ = two_arms(1, treated, 0.05 * np.where(has_reason, 8, 1), histories)
     # Without learned groups, one of which would here happen to hold both codes.
     study = InMemoryStudy(timelines, codes, StudySettings(**HARM), embed_for_studies(timelines, codes)[0])
     assert_finds(study, 1)
     smd = study.table(BALANCE).query("covariate == 'diagnosis local reason, ever'").set_index("method")["smd"]
     assert abs(smd["embedding_caliper"]) < 0.01 and smd["overlap"] > 0.1
+    assert "reason" in study.table(BALANCE_CHECKS)["rebalanced_on"].dropna().item()

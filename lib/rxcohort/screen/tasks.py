@@ -94,8 +94,9 @@ class Screen:
         return replace(design, settings=design.settings.model_copy(update=shared))
 
     def _within_people(self, starters: pa.RecordBatch, drug: int) -> pd.DataFrame:
-        last_day, companions = self.codes["last_day"].max(), adds_companion(starters, self.plan.drugs_of_code, drug)
-        rows = self_controlled(Cases.of(starters, self.design_of(drug), self.outcomes, last_day), companions)
+        is_other = (self.codes["kind"] == "drug") & (self.codes["code_id"] != self.plan.drugs["code_id"][drug])
+        cases = Cases.of(starters, self.design_of(drug), self.outcomes, self.codes["last_day"].max())
+        rows = self_controlled(cases, adds_companion(starters, is_other.to_numpy()))
         return with_bias(rows, rows[self._calibrates(rows) & (rows["standard_error"] < PRECISE)])
 
     def _compare(self, users: pa.RecordBatch, drug: int, other: int) -> pd.DataFrame:

@@ -110,11 +110,13 @@ def self_controlled(cases: Cases, has_companion: np.ndarray) -> pd.DataFrame:
     return rows
 
 
-def adds_companion(starters: pa.RecordBatch, drugs_of_code: sparse.csr_array, drug: int) -> np.ndarray:
-    """Who, soon after their `index_day`, starts another drug that many of them start then."""
-    people, others, days = Fills.of(starters, drugs_of_code).starts(starters, 0)
+def adds_companion(starters: pa.RecordBatch, is_other_drug: np.ndarray) -> np.ndarray:
+    """Who, soon after their `index_day`, starts another drug that many of them start then. The mask is by code id."""
+    ids = np.flatnonzero(is_other_drug)
+    each_itself = sparse.csr_array((np.ones(len(ids), bool), (ids, ids)), (len(is_other_drug),) * 2)
+    people, others, days = Fills.of(starters, each_itself).starts(starters, 0)
     lags = days - values(starters, "index_day")[people]
-    is_added = (others != drug) & (lags >= 0) & (lags <= COMPANION_DAYS)
+    is_added = (lags >= 0) & (lags <= COMPANION_DAYS)
     is_companion = np.bincount(others, is_added) >= _ADDING_SHARE * len(starters)
     return np.bincount(people, is_added & is_companion[others], len(starters)) > 0
 

@@ -163,9 +163,11 @@ def test_pairs_share_a_bin_use_nobody_twice_and_are_counted(project, tables):
     assert targets["treated"].all() and not comparators["treated"].any()
     assert targets["bin"].tolist() == comparators["bin"].tolist()
     assert not pairs.duplicated(["method", "comparator_id"]).any()
-    assert pairs.groupby(["method", "target_id"]).size().max() == 2
+    most = pairs.groupby(["method", "target_id"]).size().groupby("method").max()
+    assert most.to_dict() == {"embedding": 1, "embedding_caliper": 10, "propensity": 1}
     counted = project.table("matching").toPandas().set_index("method")["matched_targets"]
-    assert counted.to_dict() == pairs.groupby("method")["target_id"].nunique().to_dict()
+    assert counted.to_dict() == {name: (scores.query("treated")[f"{name}_weight"] > 0).sum() for name in most.index}
+    assert counted["propensity"] == (pairs["method"] == "propensity").sum()
     checks = project.table("match_check").toPandas().set_index("method")
     assert checks["pairs"].to_dict() == pairs.groupby("method").size().to_dict()
 

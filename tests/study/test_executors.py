@@ -90,6 +90,9 @@ def flattened(rows):
 def test_both_executors_give_every_table_alike(spark, tmp_path, monkeypatch, id_type, has_embeddings):
     monkeypatch.setattr("rxcohort.study.bins.MAX_BLOCK_PEOPLE", 40)
     monkeypatch.setattr("rxcohort.study.bins.CHUNK_PEOPLE", 300)
+    # So that outcomes are balanced again.
+    monkeypatch.setattr("rxcohort.study.balance.beyond_chance", lambda tests: 2)
+    monkeypatch.setattr("rxcohort.study.rebalancing._EARLIER_SHARE", 0.001)
     timelines, codes, *_ = sample(Scenario(codes=1000), 1, 1, 8000)
     columns = {name: timelines[name] for name in USERS.names if name != "rows"}
     timelines = pa.RecordBatch.from_pydict(columns | {"person_id": timelines["person_id"].cast(id_type)})

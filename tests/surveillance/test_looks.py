@@ -185,10 +185,15 @@ def test_a_study_that_weighs_is_matched_fully_and_compared_within_sets_of_one_ma
     assert rows["expected_target_events"].item() == pytest.approx(1 / people["set_size"][0])
 
 
+@pytest.mark.parametrize(("given", "lag"), [({}, 90), ({"Claims_Lag_Days": 0}, 0), ({"data_through": "2020-01-01"}, 0)])
+def test_a_plan_leaves_out_the_last_claims_unless_told_otherwise(given, lag):
+    plan = {"target": "t", "comparator": "c", "outcomes": {"bleed": "bleed"}, "surveillance": {"events": 800}}
+    assert StudySettings(**plan | given).claims_lag_days == lag
+
+
 @pytest.mark.parametrize(
     "settings, problem",
     [
-        ({}, "surveillance needs `claims_lag_days`"),
         ({"outcomes": {}}, "surveillance needs `outcomes`"),
         ({"surveillance": {"events": {"bled": 10}}}, "bled is no outcome. Did you mean bleed"),
         ({"follow_up": "as_treated", "censoring_weights": True}, "cannot use censoring_weights"),

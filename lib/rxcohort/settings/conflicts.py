@@ -130,11 +130,6 @@ def _about_outcomes(study: "StudySettings") -> Iterator[str]:
     for name in "risk_at_days", "split_at_days", "effects_by", "variants", "self_controlled", "surveillance":
         if getattr(study, name) and not study.outcomes:
             yield f"{name} needs `outcomes`"
-    if study.surveillance and not (study.data_through or "claims_lag_days" in study.model_fields_set):
-        yield (
-            "surveillance needs `claims_lag_days`, since an arm whose claims come sooner seems to be harmed. Give the "
-            "days within which nearly all claims are in, such as 90, or 0 if each delivery is complete"
-        )
     if study.surveillance and study.censoring_weights:
         yield "surveillance counts each event once, and so cannot use censoring_weights"
     if len(set(study.effects_by)) < len(study.effects_by):

@@ -16,6 +16,7 @@ Method = Literal["embedding_caliper", "embedding", "propensity", "overlap", "att
 Named = dict[Text, Defined]
 #: The settings whose definitions are met or not on the index date, and those whose definitions give later events.
 CRITERIA, EVENTS = ("require", "exclude", "exact", "covariates"), ("outcomes", "negative_controls", "censor")
+_WATCHED_LAG_DAYS = 90
 
 
 class Protocol(Section):
@@ -40,7 +41,7 @@ class Protocol(Section):
     data_through: Day | None = None
     """Everything after this day is ignored, and the study stays as published until its own settings change."""
     claims_lag_days: Days = 0
-    """So many days before the last claim are ignored too, because their claims are not all in yet."""
+    """So many last days of claims are ignored too, as they are not all in yet. `surveillance` makes the default 90."""
     min_age: NonNegativeInt | None = None
     """The lowest age, as index year minus birth year."""
     max_age: NonNegativeInt | None = None
@@ -144,6 +145,14 @@ class StudySettings(Protocol):
     """Also test for harm at each delivery of data, with one chance of a false signal for all the looks together."""
     unblind: bool = False
     """Show estimates that failed their diagnostics in the report and in what `run` prints."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_usual_lag(cls, values: Any) -> Any:
+        """Under surveillance, an arm whose claims come sooner would seem to be harmed."""
+        typed = cls._as_typed(values)  # type: ignore[operator]
+        is_watched = isinstance(typed, dict) and typed.get("surveillance") and not typed.get("data_through")
+        return {"claims_lag_days": _WATCHED_LAG_DAYS} | typed if is_watched else typed
 
     def arm(self, side: str) -> form.Finder:
         """The events of `target` or `comparator`."""

@@ -113,6 +113,7 @@ def test_the_case_series_is_compared_with_the_as_treated_estimate(results, ratio
     contrast = limits("rate_ratio", ratio) | {"verdict": verdict}
     both = changed(results, estimates=estimates, self_controlled_contrasts=contrast)
     assert said in text_of(altered(both, follow_up="intention_to_treat"))
+    assert "neither confirm" in text_of(altered(both, follow_up="intention_to_treat", lag_days=30))
 
 
 def test_the_page_and_its_tables_give_the_further_analyses(plain, results):
@@ -302,7 +303,7 @@ def test_the_methods_give_the_bridged_gaps_the_dates_and_the_code_systems(run, p
     text = " ".join(study_methods(Findings(refreshed(passed, ["continue"] * 3)).study("study")))
     assert f"Index dates ran from {min(dates):%Y-%m} to {max(dates):%Y-%m}." in text and "ran to 2020-09-28" in text
     assert "gaps of up to 45 days were bridged" in text and "systems: icd10 and name" in text
-    assert "up to 400 events of bleed" in text
+    assert "up to 400 effective events of bleed" in text
 
 
 def test_every_method_and_trait_has_a_name():

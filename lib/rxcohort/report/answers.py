@@ -59,7 +59,7 @@ _AGREEMENTS = {
     ),
     "not_comparable": (
         "The self-controlled case series can neither confirm nor contradict the cohort's as-treated estimate: one of "
-        "them does not pass its diagnostics, or they are too imprecise."
+        "them does not pass its diagnostics, they are too imprecise, or the cohort has a lag or recurrent events."
     ),
 }
 _ALPHA, _NAMED_CANDIDATES = 0.05, 8

@@ -331,6 +331,8 @@ class Study:
 
     def agreement(self, outcome: str) -> str:
         """Whether the as-treated estimate and the case series `agree`, `disagree` or are `not_comparable`."""
+        if self.settings.lag_days or outcome in self.settings.recurrent:  # The case series ignores both.
+            return "not_comparable"
         contrast = self._read(SELF_CONTROLLED_CONTRASTS).set_index("outcome").loc[outcome]
         return estimates.designs_agree(self._exact(outcome, follow_up="as_treated"), contrast)
 

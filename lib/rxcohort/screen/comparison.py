@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.claims.timelines import list_offsets, list_values, owners_of
-from rxcohort.cohorts.batches import values
+from rxcohort.cohorts.batches import list_matrix, values
 from rxcohort.cohorts.follow_up import follow_members
 from rxcohort.cohorts.new_users import arm_sizes
 from rxcohort.cohorts.outcomes import Outcomes
@@ -32,7 +32,7 @@ def judge(study: Study, store: Store) -> dict[str, object]:
     _STEPS["balance"](study, store)
     balance = store.collect(tables.BALANCE_CHECKS).iloc[-1]
     members = store.rows(tables.MEMBER_WEIGHTS).collect()
-    is_matched = list_values(members["weights"]).reshape(len(members), -1)[:, -1] > 0
+    is_matched = list_matrix(members["weights"])[:, -1] > 0
     people = np.bincount(values(members, "treated")[is_matched], minlength=2)
     return {f"{arm}_people": count for arm, count in zip(tables.ARMS, people, strict=True)} | {
         "equipoise": equipoise,

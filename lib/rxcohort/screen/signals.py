@@ -143,11 +143,11 @@ def ranking(tests: Rows) -> Callable[[pd.DataFrame], pd.DataFrame]:
     keys = counted.sum_by("key", limit=MOST_TESTS + 1)["key"].to_numpy()
     if len(keys) > MOST_TESTS:
         raise UserError(f"screen: over {MOST_TESTS:,} pairs have enough events. Choose fewer drugs or outcomes.")
-    q_values = false_discovery_control(_p_values(keys)) if len(keys) else np.empty(0)
+    q_values = np.append(false_discovery_control(_p_values(keys)) if len(keys) else [], 1)
 
     def rank(rows: pd.DataFrame) -> pd.DataFrame:
         places = np.searchsorted(keys, own := _sort_keys(rows))
-        q = np.append(q_values, 1)[places]
+        q = q_values[places]
         return rows.assign(rank=places + 1, p=_p_values(own), q=q, signal=q <= FALSE_DISCOVERY_RATE)
 
     return rank

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from rxcohort.claims.intake import records as bits
+from rxcohort.claims.intake.issues import PersonRecords
 from rxcohort.claims.intake.packing import pack
-from rxcohort.claims.intake.remarks import Rows
 from rxcohort.claims.intake.totals import totals, with_counts
 from rxcohort.claims.spelling import LOCAL
 from rxcohort.claims.timelines import Care
@@ -73,7 +73,7 @@ def _packed(population: Population, codes: pd.DataFrame) -> tuple[pa.RecordBatch
     return timelines, with_counts(codes, totals([timelines], np.zeros(len(codes), int)))
 
 
-def _records(population: Population, code_ids: np.ndarray) -> Rows:
+def _records(population: Population, code_ids: np.ndarray) -> PersonRecords:
     persons, coverage, events = population.persons, population.coverage, population.events
     settings = np.array([Care[name.upper()] if name else 0 for name in SETTINGS])
     fields = [
@@ -99,4 +99,4 @@ def _records(population: Population, code_ids: np.ndarray) -> Rows:
     ]
     records = [sum(field.write(np.asarray(values, np.int64)) for field, values in each.items()) for each in fields]
     people = [np.searchsorted(persons["person_id"], table["person_id"]) for table in (persons, coverage, events)]
-    return Rows(np.concatenate(people), np.concatenate(records) + bits.LEADS_ROW.write(1))
+    return PersonRecords(np.concatenate(people), np.concatenate(records) + bits.LEADS_ROW.write(1))

@@ -72,7 +72,7 @@ def changed_by(copy, install):
     [
         ("stages/embedding.py", "seed, start)", "seed + 1, start)", {"train"}),
         ("stages/embedding.py", "workspace.keep(VOCABULARY)", "workspace.keep()", {"skipgrams"}),
-        ("stages/ingest.py", "intake.survey_all(known_codes)", "intake.survey_all(None)", {"ingest"}),
+        ("stages/ingest.py", "intake.count_all(known_codes)", "intake.count_all(None)", {"ingest"}),
         ("simulator/kernel.py", "\nimport ", "\n# A comment.\nimport ", set()),
         ("simulator/kernel.py", "\nimport ", "\nprint()\nimport ", set()),
         ("stats/survival.py", "\nimport ", "\nprint()\nimport ", {"balance", "estimates", "tallies"}),
@@ -84,7 +84,7 @@ def changed_by(copy, install):
         ("report/templates/study.html", "<h", "<hr><h", {"page"}),
         ("report/words.py", "\ndef ", "\ndef for_a_template(): return 1\ndef ", {"page"}),
         ("claims/timelines.py", "\ndef ", "\ndef unused(): return 1\ndef ", set()),
-        ("stages/intake.py", '"""A survey, then a packing."""', "# No docstring.", set()),
+        ("stages/intake.py", '"""Counts the rows, then packs them."""', "# No docstring.", set()),
         (
             "stages/intake.py",
             "self._space.write(CHANGED_PEOPLE, people)",

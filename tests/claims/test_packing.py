@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from benchmarks.worlds import sample_from
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.details import DETAILS
+from rxcohort.claims.intake.issues import PersonRecords
 from rxcohort.claims.intake.packed_events import Ingredients
 from rxcohort.claims.intake.packing import pack
-from rxcohort.claims.intake.records import DAY_ZERO, Remark
-from rxcohort.claims.intake.remarks import Rows
+from rxcohort.claims.intake.records import DAY_ZERO, Issue
 from rxcohort.claims.intake.totals import Claim, days_of_codes, moved, totals
 from rxcohort.days import day_number
 from rxcohort.simulator import Scenario, build_world, draw_population
@@ -51,7 +51,7 @@ def records(persons, periods, events):
         fields = {bits.DAY: day - DAY_ZERO, bits.CODE: code, bits.SUPPLY: abs(supply), bits.REVERSAL: supply < 0}
         rows.append((person, fields | {bits.SETTING: setting, bits.PRINCIPAL: principal, bits.SOURCE: source}))
     packed = [1 + sum(field.write(value) for field, value in fields.items()) for _, fields in rows]
-    return Rows(np.array([person for person, _ in rows], np.int64), np.array(packed, np.int64))
+    return PersonRecords(np.array([person for person, _ in rows], np.int64), np.array(packed, np.int64))
 
 
 def packed(*tables, last_day=LAST_DAY):
@@ -59,11 +59,11 @@ def packed(*tables, last_day=LAST_DAY):
 
 
 def naive(person, persons, periods, events):
-    """One person's timeline and remarks, day by day."""
+    """One person's timeline and issues, day by day."""
     facts, periods, events = ([row[1:] for row in rows if row[0] == person] for rows in (persons, periods, events))
     births = {born for born, _, _ in facts if born}
     if not births:
-        return None, {Remark.NO_BIRTH_YEAR if facts else Remark.UNKNOWN_PERSON: len(facts + periods + events)}
+        return None, {Issue.NO_BIRTH_YEAR if facts else Issue.UNKNOWN_PERSON: len(facts + periods + events)}
     sexes, deaths = {sex for _, sex, _ in facts} - {"U"}, {died for _, _, died in facts} - {None}
     death = min(deaths, default=10**6)
     spells = []
@@ -72,26 +72,26 @@ def naive(person, persons, periods, events):
             spells[-1][1] = day
         else:
             spells.append([day, day])
-    remarks, supplies, fills = Counter(), defaultdict(list), [event[:3] for event in events if event[2] > 0]
+    issues, supplies, fills = Counter(), defaultdict(list), [event[:3] for event in events if event[2] > 0]
     for day, code, supply in sorted(event[:3] for event in events if event[2] < 0):
         if earlier := [fill for fill in fills if fill[1:] == (code, -supply) and 0 <= day - fill[0] <= 90]:
             fills.remove(max(earlier))
-            remarks.update([Remark.REVERSED, Remark.REVERSAL])
+            issues.update([Issue.REVERSED, Issue.REVERSAL])
         else:
-            remarks[Remark.LONE_REVERSAL] += 1
+            issues[Issue.LONE_REVERSAL] += 1
     for day, code, supply in fills:
         supplies[day, code].append(supply)
     distinct = sorted(supplies)
-    remarks += {
-        Remark.DUPLICATE: sum(len(each) - 1 for each in supplies.values()),
-        Remark.OUTSIDE_COVERAGE: sum(not any(first <= day <= last for first, last in spells) for day, _ in distinct),
-        Remark.AFTER_DEATH: sum(day > death for day, _ in distinct),
-        Remark.CUT_AT_DEATH: sum(start + length > death for start, length in periods),
-        Remark.NO_COVERAGE: not spells,
-        Remark.UNKNOWN_SEX: not sexes,
-        Remark.CONFLICTING_SEX: len(sexes) > 1,
-        Remark.CONFLICTING_BIRTH_YEAR: len(births) > 1,
-        Remark.CONFLICTING_DEATH: len(deaths) > 1,
+    issues += {
+        Issue.DUPLICATE: sum(len(each) - 1 for each in supplies.values()),
+        Issue.OUTSIDE_COVERAGE: sum(not any(first <= day <= last for first, last in spells) for day, _ in distinct),
+        Issue.AFTER_DEATH: sum(day > death for day, _ in distinct),
+        Issue.CUT_AT_DEATH: sum(start + length > death for start, length in periods),
+        Issue.NO_COVERAGE: not spells,
+        Issue.UNKNOWN_SEX: not sexes,
+        Issue.CONFLICTING_SEX: len(sexes) > 1,
+        Issue.CONFLICTING_BIRTH_YEAR: len(births) > 1,
+        Issue.CONFLICTING_DEATH: len(deaths) > 1,
     }
     timeline = {
         "birth_year": min(births),
@@ -103,17 +103,17 @@ def naive(person, persons, periods, events):
         "codes": [code for _, code in distinct],
         "supplies": [max(supplies[event]) for event in distinct],
     }
-    return timeline, remarks
+    return timeline, issues
 
 
 @given(persons, periods, events)
 def test_packing_agrees_with_a_naive_reading(persons, periods, events):
     for person, row in enumerate(packed(persons, periods, events).to_pylist()):
-        timeline, remarks = naive(person, persons, periods, events)
+        timeline, issues = naive(person, persons, periods, events)
         found = Counter()
-        for remark in row["remarks"]:
-            found[remark["remark"]] += remark["rows"]
-        assert found == Counter(remarks)
+        for issue in row["remarks"]:
+            found[issue["remark"]] += issue["rows"]
+        assert found == Counter(issues)
         timeline = timeline or {"birth_year": None, "days": [], "spell_starts": []}
         assert {name: row[name] for name in timeline} == timeline
 
@@ -215,7 +215,7 @@ def test_a_gap_of_45_days_is_bridged_and_an_open_end_stops_with_the_data():
 def test_a_death_before_birth_is_a_placeholder():
     row = packed([(0, 1950, "F", day_number(date(1900, 1, 1)))], [(0, 0, 10)], []).to_pylist()[0]
     assert (row["death_day"], row["spell_ends"]) == (None, [10])
-    assert [remark["remark"] for remark in row["remarks"]] == [Remark.DEATH_BEFORE_BIRTH]
+    assert [issue["remark"] for issue in row["remarks"]] == [Issue.DEATH_BEFORE_BIRTH]
 
 
 def test_derived_coverage_runs_from_the_first_event_to_the_last_or_death():

@@ -69,7 +69,7 @@ def _day(stored: float | None) -> int | None:
 @explained_failures()
 def _ingest(settings: SourceSettings, space: Workspace, known_codes: pd.DataFrame | None = None) -> None:
     intake = Intake(settings, space)
-    intake.survey_all(known_codes)
+    intake.count_all(known_codes)
     intake.pack_everyone()
 
 
@@ -80,8 +80,8 @@ def _update(settings: SourceSettings, is_intact: bool, space: Workspace) -> None
         _ingest(settings, space, codes)
         return
     intake, before = Intake(settings, space), space.collect(INTAKE).iloc[0]
-    if not intake.survey_changed(codes, before["files"]):
-        intake.survey_all(codes)
+    if not intake.count_changed(codes, before["files"]):
+        intake.count_all(codes)
     if not intake.pack_changed(codes, _day(before["coverage_end_day"])):
         intake.pack_everyone()
     elif span_of(space)[0] != _day(before["first_day"]):  # Then anybody's first fills may have become starts.

@@ -13,11 +13,11 @@ from rxcohort.claims.frames import stack
 from rxcohort.claims.intake import changes, quality
 from rxcohort.claims.intake.census import add_counts, collect_census, count_rows
 from rxcohort.claims.intake.losses import short_tables, source_cautions
+from rxcohort.claims.intake.packing_plan import PackingPlan
 from rxcohort.claims.intake.records import FAR_FUTURE, NO_END
 from rxcohort.claims.intake.shuffle import count_changes, count_timelines, ends_of_codes, pack_timelines
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.intake.span import find_span
-from rxcohort.claims.intake.survey import Survey
 from rxcohort.claims.intake.totals import last_claim_day, moved, with_counts
 from rxcohort.session import raise_if_interrupted
 from rxcohort.settings.source import SourceSettings
@@ -32,9 +32,9 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    """A survey, then a packing."""
+    """Counts the rows, then packs them."""
 
-    _survey: Survey
+    _plan: PackingPlan
 
     def __init__(self, settings: SourceSettings, space: Workspace) -> None:
         self._space, self._source = space, Source(space.spark, settings)
@@ -54,14 +54,14 @@ class Intake:
         is_staged = STAGED.name in self._space.written
         return self._rows if people is None or is_staged else self._source.rows_about(people)
 
-    def survey_all(self, known_codes: pd.DataFrame | None) -> None:
+    def count_all(self, known_codes: pd.DataFrame | None) -> None:
         if self._source.is_slow_to_read:
             self._space.write(STAGED, self._rows)
             self._rows = self._space.read(STAGED)
         self._space.write(CENSUS, count_rows(self._rows))
-        self._survey = Survey.of(self._source, collect_census(self._space.read(CENSUS)), known_codes)
+        self._plan = PackingPlan.of(self._source, collect_census(self._space.read(CENSUS)), known_codes)
 
-    def survey_changed(self, known_codes: pd.DataFrame, earlier_files: Collection[str]) -> bool:
+    def count_changed(self, known_codes: pd.DataFrame, earlier_files: Collection[str]) -> bool:
         """Count only new rows, or if any have gone, the lots that have changed. False if that cannot be done."""
         space, source = self._space, self._source
         try:
@@ -82,19 +82,19 @@ class Intake:
             raise_if_interrupted(error)
             log.info("ingest: the changes cannot be read apart, so the whole source is compared")
             return False
-        self._survey = Survey.of(source, collect_census(space.read(CENSUS)), known_codes)
+        self._plan = PackingPlan.of(source, collect_census(space.read(CENSUS)), known_codes)
         if not self._changed_meanings().any():  # Otherwise rows that stayed are read differently too.
             self._added, self._removed, self._lots = added, removed, change.lots
         return True
 
     def _changed_meanings(self) -> pd.Series:
         """For each earlier spelling that is still in use, whether it now stands for something else."""
-        both = self._space.collect(MEANINGS).merge(self._survey.meanings(), on="key", suffixes=("", "_now"))
+        both = self._space.collect(MEANINGS).merge(self._plan.meanings(), on="key", suffixes=("", "_now"))
         return both["meaning"] != both["meaning_now"]
 
     def pack_everyone(self) -> None:
         space = self._space
-        space.write(TIMELINES, pack_timelines(self._rows, self._survey))
+        space.write(TIMELINES, pack_timelines(self._rows, self._plan))
         everyone = space.read(TIMELINES)
         if quality.has_unusable_ids(self._account_for(everyone)):
             space.write(UNUSABLE, everyone.where(~quality.is_usable()))
@@ -102,12 +102,12 @@ class Intake:
 
     def pack_changed(self, known_codes: pd.DataFrame, earlier_end: int | None) -> bool:
         """Pack only those whose timelines change, unless they are too many."""
-        space, survey = self._space, self._survey
+        space, plan = self._space, self._plan
         held = [table for table in (TIMELINES, UNUSABLE) if space.has(table)]
-        everyone, has_moved = stack(map(space.read, held)), survey.last_day != earlier_end
+        everyone, has_moved = stack(map(space.read, held)), plan.last_day != earlier_end
         # In the far future, the end of the data also decides which coverage is open-ended.
-        is_far = has_moved and max(survey.last_day or 0, earlier_end or 0) >= FAR_FUTURE
-        if is_far or dict(everyone.dtypes)["person_id"] != survey.id_type or not survey.keeps_ingredients(known_codes):
+        is_far = has_moved and max(plan.last_day or 0, earlier_end or 0) >= FAR_FUTURE
+        if is_far or dict(everyone.dtypes)["person_id"] != plan.id_type or not plan.keeps_ingredients(known_codes):
             return False
         people = self._changed_people(everyone)
         if has_moved:
@@ -120,14 +120,14 @@ class Intake:
         return is_few
 
     def _changed_people(self, everyone: DataFrame) -> DataFrame:
-        space, survey, suspects = self._space, self._survey, None
+        space, plan, suspects = self._space, self._plan, None
         if self._added is not None:
-            return changes.people_in(self._added, self._removed, survey)
+            return changes.people_in(self._added, self._removed, plan)
         if self._lots:
             rejected = quality.without_packing_rejects(space.read(REJECTED))
-            if self._are_few(changes.people_who_may_differ(self._rows, survey, everyone, rejected, self._lots)):
+            if self._are_few(changes.people_who_may_differ(self._rows, plan, everyone, rejected, self._lots)):
                 suspects = space.read(CHANGED_PEOPLE)
-        return changes.people_who_differ(self._rows_about(suspects), survey, everyone, suspects)
+        return changes.people_who_differ(self._rows_about(suspects), plan, everyone, suspects)
 
     def _are_few(self, people: DataFrame) -> bool:
         """Write `people` as the changed ones, and tell whether they are few enough to treat apart."""
@@ -145,7 +145,7 @@ class Intake:
             self._account_for(everyone, totals)
             return
         people, share = space.read(CHANGED_PEOPLE), changed / space.count(TIMELINES)
-        space.write(CHANGES, changes.repack(self._rows_about(people), self._survey, everyone, people, share))
+        space.write(CHANGES, changes.repack(self._rows_about(people), self._plan, everyone, people, share))
         both, is_usable = space.read(CHANGES), quality.is_usable()
         old, new = (both.where(F.col("sign") == sign).drop("sign") for sign in (-1, 1))
         old_totals, new_totals = count_changes(both, self._claims)
@@ -161,15 +161,15 @@ class Intake:
 
     def _account_for(self, everyone: DataFrame, totals: pd.DataFrame | None = None) -> pd.DataFrame:
         """Write the tables that describe the timelines and the source. Returns the totals, counted unless given."""
-        space, source, survey = self._space, self._source, self._survey
+        space, source, plan = self._space, self._source, self._plan
         totals = count_timelines(everyone, self._claims) if totals is None else totals
-        counts = quality.quality_table(survey.census, totals, source.labels, source.layout)
-        if survey.id_type == "string":
+        counts = quality.quality_table(plan.census, totals, source.labels, source.layout)
+        if plan.id_type == "string":
             quality.refuse_misspelt_ids(everyone, source.labels)
-        quality.refuse_lost_tables(counts, source.layout.feeds)
+        quality.refuse_lost_tables(counts, source.layout.tables)
         span = find_span(totals, source.settings)
-        space.write(CODES, with_counts(survey.codes, totals))
-        space.write(HIERARCHY, survey.hierarchy)
+        space.write(CODES, with_counts(plan.codes, totals))
+        space.write(HIERARCHY, plan.hierarchy)
         space.write(QUALITY, quality.with_cuts(counts, totals, span))
         rejected = self._rejected_on_reading()
         if quality.rejects_on_packing(totals):
@@ -188,25 +188,25 @@ class Intake:
             "last_day": span.last_day,
             "cautions": [
                 *span.cautions,
-                *short_tables(survey.census, source.labels, span),
+                *short_tables(plan.census, source.labels, span),
                 *source_cautions(counts),
                 *source.layout.cautions(),
             ],
-            "coverage_end_day": survey.last_day,
+            "coverage_end_day": plan.last_day,
             "files": self._inventory.lines if is_steady else [],
         }
         space.write(INTAKE, pd.DataFrame([state]))
-        space.write(MEANINGS, survey.meanings())
+        space.write(MEANINGS, plan.meanings())
         space.write(TOTALS, totals)
         return totals
 
     @property
     def _claims(self) -> np.ndarray:
-        return self._survey.codes["claim"].to_numpy(int)
+        return self._plan.codes["claim"].to_numpy(int)
 
     def _rejected_on_reading(self) -> list[DataFrame]:
         """Reads again only new rows, or the tables that have rejected rows."""
-        source, faults = self._source, self._survey.census.dropna(subset="reason")
+        source, faults = self._source, self._plan.census.dropna(subset="reason")
         if faults.empty:
             return []
         if self._added is not None and self._removed is None:

@@ -10,14 +10,14 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from rxcohort.claims.frames import stream_batches
 from rxcohort.claims.intake import records as bits
-from rxcohort.claims.intake.feeds import Feed
+from rxcohort.claims.intake.mapped_tables import MappedTable
 from rxcohort.claims.intake.row import AMBIGUOUS_DATE, SHORT_YEAR, Flag, spelling_key
 from rxcohort.errors import UserError
 from rxcohort.settings.source import EventMapping
 
-#: Rows of the census, which the driver holds.
+#: The driver holds the census, which has a row for each spelling of a code.
 MOST_SPELLINGS = 4_000_000
-#: So few unreadable rows stop nothing, unless they are most of the table.
+#: Up to this many unreadable rows are tolerated, unless they are most of the table.
 FEW_ROWS = 10
 
 SPELLING = ["kind", "system", "code", "name", "route", "late", "number_column"]
@@ -25,7 +25,7 @@ _KEY = ["source", "reason", *SPELLING, "flags", "mapped"]
 
 
 def count_rows(rows: DataFrame) -> DataFrame:
-    """The rows of the `census` table, from those of `STAGED`."""
+    """Counts rows that have the columns of `STAGED`, giving rows of the `census` table."""
     counts = {
         "rows": F.count_if("leads"),
         "records": F.count("*"),
@@ -38,7 +38,7 @@ def count_rows(rows: DataFrame) -> DataFrame:
 
 
 def add_counts(counted: DataFrame, *by: str) -> DataFrame:
-    """Rows of the `census` table, added up over the lots, or over nothing but repeats if `by` is the lot."""
+    """Adds up the rows of the `census` table that differ only in their lot. With `by="lot"`, lots stay apart."""
     sums = (F.sum(name).alias(name) for name in ("rows", "records", "text_ids"))
     ends = F.min("first_day").alias("first_day"), F.max("last_day").alias("last_day")
     return counted.groupBy(*_KEY, *by, "key").agg(*sums, *ends)
@@ -70,7 +70,7 @@ def _refuse_over(most: int, count: int, what: str) -> None:
 
 
 def with_cleaned_codes(census: pd.DataFrame, spellings: pd.DataFrame) -> pd.DataFrame:
-    """`census`, with each spelling's standard `kind`, and with the `reason` of those that are no code (`by_code`)."""
+    """`census`, with each spelling's standard `kind`, and a `reason` (and `by_code`) where it is no valid code."""
     by_key = spellings.drop_duplicates("key").set_index("key")
     reason = census["key"].map(by_key["reason"]).where(census["reason"].isna())
     return census.assign(
@@ -86,7 +86,7 @@ def flagged(census: pd.DataFrame, flag: Flag) -> pd.Series:
 
 
 def is_unreadable(reason: str) -> bool:
-    """Whether a reason is a fault in the row, and not a row that is sound but of no use."""
+    """Whether a reason for rejection is a fault in the row. Sound rows are rejected too, such as reversed fills."""
     return reason.startswith(("unreadable", "no ", "unknown kind"))
 
 
@@ -117,12 +117,12 @@ def refuse_unreadable(census: pd.DataFrame, labels: Sequence[str], share: float)
             )
 
 
-def refuse_ambiguous_supplies(census: pd.DataFrame, labels: Sequence[str], feeds: Sequence[Feed]) -> None:
-    """`1.200` is a decimal only where most supplies have three decimals."""
+def refuse_ambiguous_supplies(census: pd.DataFrame, labels: Sequence[str], tables: Sequence[MappedTable]) -> None:
+    """Refuses a supply such as `1.200`, unless most supplies of its table have three decimals."""
     fills = census[(census["kind"] == "drug") & (census["flags"] & int(Flag.NO_SUPPLY) == 0)]
     for source, counts in fills.groupby("source"):
         if 0 < flagged(counts, Flag.THREE_DECIMALS).sum() < counts["rows"].sum() / 2:
-            mappings = (feed.mapping for feed in feeds if feed.label == labels[source])
+            mappings = (table.mapping for table in tables if table.label == labels[source])
             column = next(mapping.days_supply for mapping in mappings if isinstance(mapping, EventMapping))
             raise UserError(
                 f"The column {column.rstrip('?')} of {labels[source]} has a supply written like 1.200 or 1,200, which "
@@ -131,7 +131,7 @@ def refuse_ambiguous_supplies(census: pd.DataFrame, labels: Sequence[str], feeds
 
 
 def lost_shares(census: pd.DataFrame, lookup: pd.DataFrame) -> pd.Series:
-    """By code id: the share of its rows that could not be read."""
+    """The share of each code's rows that could not be read, by code id."""
     ids = census["key"].map(pd.Series(bits.CODE.read(lookup["bits"].to_numpy()), lookup["key"].to_numpy()))
     is_lost = census["reason"].fillna("").map(is_unreadable).astype(bool)
     return census["records"].where(is_lost, 0).groupby(ids).sum() / census["records"].groupby(ids).sum()

@@ -7,47 +7,47 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.details import DETAILS
-from rxcohort.claims.intake.records import Remark
+from rxcohort.claims.intake.packing_plan import PackingPlan
+from rxcohort.claims.intake.records import Issue
 from rxcohort.claims.intake.row import spelling_key
 from rxcohort.claims.intake.shuffle import digests, pack_timelines, person_id, records_of
-from rxcohort.claims.intake.survey import Survey
 from rxcohort.claims.intake.values import Field
 
-#: Their ids are broadcast. For more people, or for most, packing everyone is as quick.
+#: The ids of the changed people are broadcast. With more of them, packing everyone is as quick.
 MOST_CHANGED = 10_000_000
-#: Those with new claims have more claims than others.
+#: People with new claims have more records than the average person: this many times, to size the tasks.
 _RECORDS_AGAINST_AVERAGE = 4
 
 
-def people_in(added: DataFrame, removed: DataFrame | None, survey: Survey) -> DataFrame:
-    """Those whose records change when some source rows are added and others removed. A row in both changes nobody."""
+def people_in(added: DataFrame, removed: DataFrame | None, plan: PackingPlan) -> DataFrame:
+    """The people whose records change when source rows are added and removed. A row in both changes nobody."""
 
     def records(rows: DataFrame) -> DataFrame:  # Without their codes, since a removed row's spelling may be gone.
         kept = rows.where(F.col("reason").isNull())
-        return kept.select(person_id(survey).alias("person_id"), "record", spelling_key().alias("key"), *DETAILS.names)
+        return kept.select(person_id(plan).alias("person_id"), "record", spelling_key().alias("key"), *DETAILS.names)
 
     if removed is None:
         return records(added).select("person_id")
     return _unequal(digests(records(added)), digests(records(removed)))
 
 
-def people_who_differ(rows: DataFrame, survey: Survey, timelines: DataFrame, among: DataFrame | None) -> DataFrame:
-    """Those who are new, gone, or have other records than they were packed from; by default, `among` everyone."""
+def people_who_differ(rows: DataFrame, plan: PackingPlan, timelines: DataFrame, among: DataFrame | None) -> DataFrame:
+    """The people who are new, gone, or have other records than they were packed from. `among` limits the search."""
     if among is not None:
-        rows, timelines = _theirs(rows, survey, timelines, among)
-    return _unequal(digests(records_of(rows, survey)), timelines)
+        rows, timelines = _theirs(rows, plan, timelines, among)
+    return _unequal(digests(records_of(rows, plan)), timelines)
 
 
 def people_who_may_differ(
-    rows: DataFrame, survey: Survey, timelines: DataFrame, rejected: DataFrame, lots: Collection[int]
+    rows: DataFrame, plan: PackingPlan, timelines: DataFrame, rejected: DataFrame, lots: Collection[int]
 ) -> DataFrame:
-    """Those with a row in the changed `lots`, or with another number of rows than were packed or `rejected`.
+    """The people with a row in the changed `lots`, or with another number of rows than were packed or `rejected`.
 
-    Anybody else can only have lost rows, and has lost none. Little but the ids is read.
+    Nobody else has gained a row, so an equal count shows that they have lost none. Only ids and lots are read.
     """
     is_in_lots = F.col("lot").isin(*lots)
-    now = rows.where("leads").select(person_id(survey).alias("person_id"), F.lit(1).alias("rows"), is_in_lots)
-    rejected_id = Field("person_id", "string").integer() if survey.id_type == "bigint" else F.col("person_id")
+    now = rows.where("leads").select(person_id(plan).alias("person_id"), F.lit(1).alias("rows"), is_in_lots)
+    rejected_id = Field("person_id", "string").integer() if plan.id_type == "bigint" else F.col("person_id")
     packed = timelines.select("person_id", -F.col("source_rows"), F.lit(False))
     both = now.union(packed).union(rejected.select(rejected_id, F.lit(-1), F.lit(False)))
     people = both.toDF("person_id", "rows", "is_in_lots").groupBy("person_id")
@@ -56,25 +56,23 @@ def people_who_may_differ(
 
 
 def people_still_covered(timelines: DataFrame) -> DataFrame:
-    """Those whose coverage ends with the data."""
-    return timelines.where(F.array_contains("remarks.remark", int(Remark.OPEN_ENDED))).select("person_id")
+    """The people whose open-ended coverage was ended with the data."""
+    return timelines.where(F.array_contains("remarks.remark", int(Issue.OPEN_ENDED))).select("person_id")
 
 
-def repack(rows: DataFrame, survey: Survey, timelines: DataFrame, people: DataFrame, share: float) -> DataFrame:
+def repack(rows: DataFrame, plan: PackingPlan, timelines: DataFrame, people: DataFrame, share: float) -> DataFrame:
     """The rows of `changes` for `people`, who are a `share` of everyone."""
-    theirs, old = _theirs(rows, survey, timelines, people)
-    records = math.ceil(survey.records * min(1, _RECORDS_AGAINST_AVERAGE * share))
-    new = pack_timelines(theirs, survey._replace(records=records))
+    theirs, old = _theirs(rows, plan, timelines, people)
+    records = math.ceil(plan.records * min(1, _RECORDS_AGAINST_AVERAGE * share))
+    new = pack_timelines(theirs, plan._replace(records=records))
     return old.withColumn("sign", F.lit(-1)).unionByName(new.withColumn("sign", F.lit(1)))
 
 
-def _theirs(rows: DataFrame, survey: Survey, timelines: DataFrame, people: DataFrame) -> tuple[DataFrame, DataFrame]:
+def _theirs(rows: DataFrame, plan: PackingPlan, timelines: DataFrame, people: DataFrame) -> tuple[DataFrame, DataFrame]:
     """The source rows and the timelines of some people."""
     ids = F.broadcast(people.select(F.col("person_id").alias("chosen_id")))
     chosen = F.col("chosen_id")
-    return rows.join(ids, person_id(survey) == chosen, "semi"), timelines.join(
-        ids, F.col("person_id") == chosen, "semi"
-    )
+    return rows.join(ids, person_id(plan) == chosen, "semi"), timelines.join(ids, F.col("person_id") == chosen, "semi")
 
 
 def _unequal(first: DataFrame, second: DataFrame) -> DataFrame:

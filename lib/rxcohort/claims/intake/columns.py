@@ -19,7 +19,7 @@ from rxcohort.settings.source import Value
 
 @dataclass(frozen=True)
 class Computed:
-    """Stands for a column in a built-in layout, where a mapping cannot say it."""
+    """A column that a built-in layout computes from others, and uses in the place of a column's name."""
 
     type: str
     compute: Callable[["Columns"], Column]
@@ -71,7 +71,7 @@ class Columns:
         return next(iter(self.all(pattern) if pattern else ()), ABSENT)
 
     def value(self, value: Value, constants: Collection[str] = (), as_word: bool = False) -> Column:
-        """Text. A bare word among `constants` is itself, even where a column is called `drug` or `ndc`."""
+        """The text that `value` stands for. A word in `constants`, such as `ndc`, is never taken for a column."""
         name = value.column
         if isinstance(name, str) and name.lower() in constants and not value.map:
             return F.lit(name.lower())
@@ -139,5 +139,5 @@ class Columns:
 
 
 def _key(field: Field) -> Column:
-    """One table may have lost the zeros that lead a number in the other."""
+    """A join key without leading zeros, which one of the two tables may have lost."""
     return F.coalesce(field.integer().cast("string"), F.regexp_replace(field.text(), r"^0+(\d+)$", "$1"))

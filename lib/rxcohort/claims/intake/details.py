@@ -1,4 +1,4 @@
-"""What only some events have: a value, a quantity or an end. Needs no JVM."""
+"""The details that only some events have: a value, a quantity or an end date. Needs no JVM."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +6,7 @@ import pyarrow as pa
 from rxcohort.claims.timelines import list_array
 
 DETAILS = pa.schema({"value": "double", "unit": "string", "result": "string", "quantity": "double", "end_day": "int32"})
-#: Each of them as a null, in Spark's SQL.
+#: A typed null for each detail, in Spark SQL.
 NO_DETAILS = {field.name: f"{str(field.type).removesuffix('32')}(NULL)" for field in DETAILS}
 
 

@@ -15,7 +15,7 @@ _IN_USE = 0.01
 
 
 def describe_icd(spellings: pd.DataFrame, groups: pd.DataFrame | None) -> pd.DataFrame:
-    """`groups` are the rows of the user's AHRQ files, which replace the built-in groups of the codes that they list."""
+    """Adds names, groups and ancestors. The user's AHRQ `groups` replace the built-in ones of the codes they list."""
     rows = spellings[spellings["system"].isin(ICD_SYSTEMS) & spellings["reason"].isna()]
     diagnoses = rows[rows["kind"] == "diagnosis"]
     codes = list(zip(diagnoses["system"], diagnoses["code"], strict=True))
@@ -48,7 +48,7 @@ def _regroup(
 ) -> dict[tuple[str, str], str | None]:
     """Puts the files' groups into `found`, and returns the label of each code's one group.
 
-    A group goes by its number, and answers to the label of every file.
+    A group is identified by its number. A code list may name it by the label that any of the files gives it.
     """
     level = "ccs" if (groups["level"] == "ccs").any() else "ccsr"
     labels = groups.dropna(subset="name").groupby("ancestor")["name"].unique().to_dict()
@@ -74,7 +74,10 @@ def _of_level(ancestors: Sequence[icd.Ancestor], level: str) -> list[str | None]
 
 
 def apply_gem(spellings: pd.DataFrame, parts: Sequence[Part]) -> pd.DataFrame:
-    """Each line of a GEM has two codes and five flags. The column with codes that begin with a digit is ICD-9."""
+    """Adds each diagnosis's `translations` between ICD-9 and ICD-10, from General Equivalence Mappings.
+
+    Each line of a GEM has two codes and five flags. The column with codes that begin with a digit is ICD-9.
+    """
     equivalents: dict[str, set[str]] = {}
     for file in (file for part in parts for file in part.files):
         with file.stream() as stream:

@@ -96,7 +96,7 @@ def _supply(row: Row, supplied: Field, days_to_end: Column, quantity: Column) ->
 
 
 def _details(row: Row, group: CodeMapping, day: Column) -> dict[str, Column]:
-    """The columns of `DETAILS`. Those that the source lacks are constants, and cost nothing."""
+    """The columns of `DETAILS`. A detail that the source lacks is a constant, which costs nothing."""
     found = {name: F.expr(null) for name, null in NO_DETAILS.items()}
     value, quantity, end = (row.columns.one(name) for name in (group.value, group.quantity, group.end_date))
     if value is not ABSENT:

@@ -9,7 +9,7 @@ from rxcohort.claims.intake.span import Span
 from rxcohort.days import date_of
 from rxcohort.shares import share_of
 
-#: A table is judged if it has so many codes of one kind, and is short if it lacks so many days at one end.
+#: A table is checked if it has this many codes of one kind. It is short if it lacks this many days at one end.
 _LEAST_RECORDS, _SHORT_BY_DAYS = 50, 180
 
 
@@ -43,7 +43,7 @@ def short_tables(census: pd.DataFrame, labels: Sequence[str], span: Span) -> lis
 
 
 def source_cautions(quality: pd.DataFrame) -> list[str]:
-    """From the `quality` table. A sentence gives shares, and no count."""
+    """Sentences about the losses in the `quality` table. They give shares, since a count could be small."""
     cautions = []
     for source, rows in quality.groupby("source"):
         counts = rows.set_index("check")["rows"]

@@ -26,7 +26,7 @@ class Vocabulary(NamedTuple):
 
 
 def number(cleaned: pd.DataFrame, known: pd.DataFrame | None = None) -> Vocabulary:
-    """Ids follow the order of kind, system and code, after the `known` codes, which all keep theirs.
+    """Gives each code an id. The `known` codes keep theirs, and new ones follow in order of kind, system and code.
 
     A code's name is the one that most rows give it.
     """
@@ -69,7 +69,7 @@ def _describe(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each code id of `rows`."""
 
     def best(column: str) -> pd.Series:
-        """What most rows say. A combination speaks for its ingredients only where nothing else does."""
+        """Each code's commonest value. An ingredient takes it from a combination only if nothing else gives one."""
         votes = rows.groupby(["code_id", "is_split", column], as_index=False)["records"].sum()
         votes = votes.sort_values(["is_split", "records", column], ascending=[True, False, True])
         chosen = votes.drop_duplicates("code_id").set_index("code_id")[column].reindex(codes.index).astype(object)
@@ -109,7 +109,7 @@ def _describe(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _classes(ancestors: list[Ancestor]) -> list[str]:
-    """What a code list may call them. The built-in CCSR, which has no names, lacks a code's further categories."""
+    """The ids and names by which a code list may ask for `ancestors`. The built-in CCSR is incomplete, so left out."""
     return sorted({text for each in ancestors if each.name or each.level != "ccsr" for text in each[1:] if text})
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.details import details_by_person
-from rxcohort.claims.intake.records import DAY_ZERO, Remark
-from rxcohort.claims.intake.remarks import Remarks, Rows
+from rxcohort.claims.intake.issues import IssueLog, PersonRecords
+from rxcohort.claims.intake.records import DAY_ZERO, Issue
 from rxcohort.claims.timelines import PRINCIPAL_SHIFT, USUAL_SUPPLY, Care, owners_of
 
 #: The `care` of a record, by its bits of `SETTING` and `PRINCIPAL`.
@@ -23,12 +23,12 @@ class Ingredients(NamedTuple):
 
 
 class Events(NamedTuple):
-    rows: Rows
+    rows: PersonRecords
     supplies: np.ndarray
     care: np.ndarray
 
 
-def distinct_events(rows: Rows, remarks: Remarks) -> Events:
+def distinct_events(rows: PersonRecords, issues: IssueLog) -> Events:
     """Distinct events in order, with the longest supply and all the settings of their duplicates."""
     rows = rows.at(np.argsort(_event_keys(rows), kind="stable"))
     firsts = np.flatnonzero(np.diff(_event_keys(rows), prepend=-1))
@@ -39,11 +39,11 @@ def distinct_events(rows: Rows, remarks: Remarks) -> Events:
         return Events(rows, supplies, care)
     # A merged event belongs to the first of its sources, whatever the order of the rows.
     source = np.minimum.reduceat(rows.records & bits.SOURCE.mask, firsts)
-    merged = Rows(rows.people[firsts], rows.records[firsts] & ~bits.SOURCE.mask | source)
+    merged = PersonRecords(rows.people[firsts], rows.records[firsts] & ~bits.SOURCE.mask | source)
     sizes = np.diff(firsts, append=len(low_bits))
     copies, originals = rows.at(np.repeat(sizes > 1, sizes)), merged.at(sizes > 1)
     weights = np.repeat([1, -1], [len(copies.people), len(originals.people)])
-    remarks.count(Remark.DUPLICATE, Rows(*map(np.concatenate, zip(copies, originals, strict=True))), weights)
+    issues.count(Issue.DUPLICATE, PersonRecords(*map(np.concatenate, zip(copies, originals, strict=True))), weights)
     return Events(merged, np.maximum.reduceat(supplies, firsts), np.bitwise_or.reduceat(care, firsts))
 
 
@@ -55,7 +55,7 @@ def with_ingredients(events: Events, ingredients: Ingredients) -> Events:
     ids = ingredients.ids[ingredients.offsets[codes[products]] + np.arange(len(products)) - edges[products]]
     people, records = events.rows.at(products)
     added = people, records & ~bits.CODE.mask | bits.CODE.write(ids.astype(np.int64))
-    rows = Rows(*map(np.concatenate, zip(events.rows, added, strict=True)))
+    rows = PersonRecords(*map(np.concatenate, zip(events.rows, added, strict=True)))
     supplies = np.append(events.supplies, np.where(events.supplies[products], events.supplies[products], USUAL_SUPPLY))
     keys = _event_keys(rows)
     order = np.argsort(keys, kind="stable")
@@ -65,7 +65,7 @@ def with_ingredients(events: Events, ingredients: Ingredients) -> Events:
 
 
 def event_details(
-    rows: Rows, is_event: np.ndarray, details: pa.Table | None, events: Events, offsets: np.ndarray
+    rows: PersonRecords, is_event: np.ndarray, details: pa.Table | None, events: Events, offsets: np.ndarray
 ) -> pa.ListArray:
     if details is None:
         return details_by_person(None, np.empty(0, np.int64), offsets)
@@ -78,17 +78,17 @@ def event_details(
     return details_by_person(details.take(chosen), positions, offsets)
 
 
-def _event_keys(rows: Rows) -> np.ndarray:
+def _event_keys(rows: PersonRecords) -> np.ndarray:
     return rows.people << bits.DAY.width + bits.CODE.width | rows.records >> bits.CODE.shift
 
 
 def find_reversals(
-    rows: Rows,
+    rows: PersonRecords,
     is_event: np.ndarray,
     is_reversal: np.ndarray,
     details: pa.Table | None,
     without_route: np.ndarray | None,
-    remarks: Remarks,
+    issues: IssueLog,
 ) -> np.ndarray:
     """The positions of the reversals among `rows`, and of the fills that they cancel."""
     from rxcohort.claims.intake.reversals import pair_reversals  # Numba takes a second to load.
@@ -105,7 +105,7 @@ def find_reversals(
     routes = np.where(codes == spellings, -1, codes)[near]
     fills = drugs[near], routes, days[near], bits.SUPPLY.read(rows.records[near]), quantities[order]
     paired = pair_reversals(*fills, undoes, bits.LATEST_REVERSAL)
-    remarks.reject(Remark.REVERSED, rows.at(near[paired & ~undoes]))
-    remarks.reject(Remark.REVERSAL, rows.at(near[paired & undoes]))
-    remarks.reject(Remark.LONE_REVERSAL, rows.at(near[~paired & undoes]))
+    issues.reject(Issue.REVERSED, rows.at(near[paired & ~undoes]))
+    issues.reject(Issue.REVERSAL, rows.at(near[paired & undoes]))
+    issues.reject(Issue.LONE_REVERSAL, rows.at(near[~paired & undoes]))
     return near[paired | undoes]

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rxcohort.claims.intake.details import DETAILS
+from rxcohort.claims.intake.issues import PersonRecords
 from rxcohort.claims.intake.records import LEADS_ROW
-from rxcohort.claims.intake.remarks import Rows
 from rxcohort.claims.timelines import runs_of
 from rxcohort.errors import UserError
 
@@ -27,7 +27,7 @@ def pack_in_parts(batches: Iterable[pa.RecordBatch], pack: Callable[..., pa.Reco
         people, digests = ids.indices.to_numpy().astype(np.int64), np.zeros(len(ids.dictionary), np.int64)
         np.add.at(digests, people, table["hash"].to_numpy())
         details = table.select(DETAILS.names) if set(DETAILS.names) <= set(table.column_names) else None
-        rows = Rows(people, table["record"].to_numpy())
+        rows = PersonRecords(people, table["record"].to_numpy())
         source_rows = np.bincount(people[rows.records & LEADS_ROW.mask != 0], minlength=len(digests)).astype(np.int32)
         timelines = pa.Table.from_batches([pack(ids.dictionary, rows, details=details)])
         yield from timelines.append_column("digest", [digests]).append_column("source_rows", [source_rows]).to_batches()

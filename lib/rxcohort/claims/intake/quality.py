@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.census import FEW_ROWS, flagged, is_unreadable
-from rxcohort.claims.intake.feeds import Feed, Layout
-from rxcohort.claims.intake.records import WORDING, Remark
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable
+from rxcohort.claims.intake.records import WORDING, Issue
 from rxcohort.claims.intake.row import Flag, spelling_key
 from rxcohort.claims.intake.span import Span
 from rxcohort.claims.intake.totals import Claim
@@ -31,22 +31,22 @@ _DOUBTS = {
 }
 #: The checks on rows that were kept which could move an estimate.
 DOUBTS = (*_DOUBTS.values(), _OF_DRUGS[Flag.LONG_SUPPLY])
-_LOSSES = Remark.UNKNOWN_PERSON, Remark.NO_BIRTH_YEAR, Remark.LONE_REVERSAL
-#: If this share of some ids are known ones but for their spelling, it is no coincidence.
+_LOSSES = Issue.UNKNOWN_PERSON, Issue.NO_BIRTH_YEAR, Issue.LONE_REVERSAL
+#: If more than this share of ids match known ones but for their spelling, it is no coincidence.
 _MISSPELT_SHARE = 0.01
 
 
 def is_loss(reason: str) -> bool:
-    """Whether rows that are rejected for a reason were wanted, unlike reversed fills or those that `where` leaves."""
-    return is_unreadable(reason) or reason in (NO_CONCEPT, NO_KIND, *(WORDING[remark] for remark in _LOSSES))
+    """Whether a reason for rejection means lost data. A reversed fill, or a row that `where` excludes, is no loss."""
+    return is_unreadable(reason) or reason in (NO_CONCEPT, NO_KIND, *(WORDING[issue] for issue in _LOSSES))
 
 
 def quality_table(census: pd.DataFrame, totals: pd.DataFrame, labels: Sequence[str], layout: Layout) -> pd.DataFrame:
-    """`census` has the cleaned `kind` of each spelling, and every reason known before packing."""
+    """The `quality` table. `census` has the cleaned `kind` of each spelling, and every reason known before packing."""
     census = census.assign(source=[labels[source] for source in census["source"]])
     kept = census[census["reason"].isna()]
     drugs = kept[kept["kind"] == "drug"]
-    remarks = totals[totals["total"] == "remark"]
+    issues = totals[totals["total"] == "remark"]
     unmapped = totals[(totals["total"] == "day") & (totals["part"] == Claim.UNMAPPED_FILL)]
     years = pd.Series(year_of(unmapped["key"].to_numpy(np.int64)), unmapped.index).astype(str)
     used = {
@@ -54,9 +54,9 @@ def quality_table(census: pd.DataFrame, totals: pd.DataFrame, labels: Sequence[s
         for source, text in set(census[["source", "mapped"]].itertuples(index=False))
         for entry in text.split("\n")
     }
-    unused = {(feed.label, entry) for feed in layout.feeds for entry in feed.map_entries} - used
+    unused = {(table.label, entry) for table in layout.tables for entry in table.map_entries} - used
     notes = [*layout.notes, *((label, UNUSED_ENTRY + entry, 0) for label, entry in unused)]
-    checks = {int(remark): REJECTED * remark.rejects + WORDING[remark] for remark in Remark}
+    checks = {int(issue): REJECTED * issue.rejects + WORDING[issue] for issue in Issue}
 
     def counts(source: object, check: object, rows: pd.Series) -> pd.DataFrame:
         return pd.DataFrame({"source": source, "check": check, "rows": rows}).dropna().query("rows != 0")
@@ -66,7 +66,7 @@ def quality_table(census: pd.DataFrame, totals: pd.DataFrame, labels: Sequence[s
         [
             counts(census["source"], "read", census["rows"]),
             counts(census["source"], REJECTED + census["reason"].astype("string"), census["rows"]),
-            counts(remarks["key"].map(dict(enumerate(labels))), remarks["part"].map(checks), remarks["count"]),
+            counts(issues["key"].map(dict(enumerate(labels))), issues["part"].map(checks), issues["count"]),
             counts(of_drugs, UNMAPPED + years, unmapped["count"]),
             *(counts(drugs["source"], check, flagged(drugs, flag)) for flag, check in _OF_DRUGS.items()),
             *(counts(kept["source"], check, flagged(kept, flag)) for flag, check in _DOUBTS.items()),
@@ -88,14 +88,14 @@ def with_cuts(counts: pd.DataFrame, totals: pd.DataFrame, span: Span) -> pd.Data
     return pd.DataFrame([*counts.itertuples(index=False), *cuts], columns=counts.columns)
 
 
-def refuse_lost_tables(counts: pd.DataFrame, feeds: Sequence[Feed]) -> None:
+def refuse_lost_tables(counts: pd.DataFrame, tables: Sequence[MappedTable]) -> None:
     """Refuse a source without people or coverage, or with a table none of whose people are known."""
     rows = counts.set_index(["source", "check"])["rows"]
     for role, sort in {"people": PersonMapping, "coverage": CoverageMapping, "events": EventMapping}.items():
-        labels = sorted({feed.label for feed in feeds if isinstance(feed.mapping, sort)})
+        labels = sorted({table.label for table in tables if isinstance(table.mapping, sort)})
         lost = [label for label in labels if rows[label, "kept"] == 0]
         for label in lost:
-            if rows.get((label, REJECTED + WORDING[Remark.UNKNOWN_PERSON]), 0) > FEW_ROWS:
+            if rows.get((label, REJECTED + WORDING[Issue.UNKNOWN_PERSON]), 0) > FEW_ROWS:
                 raise UserError(f"No person id in {label} is that of a known person. Check that ids are spelt alike.")
         if lost and lost == labels:
             reasons = [check for check in rows[lost[0]].index if check.startswith(REJECTED)] or ["it is empty"]
@@ -125,11 +125,11 @@ def is_usable() -> Column:
 
 
 def rejects_on_packing(totals: pd.DataFrame) -> bool:
-    return any(remark.rejects for remark in _remarks(totals))
+    return any(issue.rejects for issue in _issues(totals))
 
 
 def has_unusable_ids(totals: pd.DataFrame) -> bool:
-    return bool(_remarks(totals) & {Remark.UNKNOWN_PERSON, Remark.NO_BIRTH_YEAR})
+    return bool(_issues(totals) & {Issue.UNKNOWN_PERSON, Issue.NO_BIRTH_YEAR})
 
 
 def rejected_on_reading(rows: DataFrame, faults: pd.DataFrame, labels: Sequence[str]) -> DataFrame:
@@ -145,7 +145,7 @@ def rejected_on_reading(rows: DataFrame, faults: pd.DataFrame, labels: Sequence[
 
 
 def rejected_on_packing(timelines: DataFrame, codes: DataFrame, labels: Sequence[str]) -> DataFrame:
-    """The rows that the timelines' remarks reject, read back from their records."""
+    """The rows that packing rejected, decoded from the records in the `remarks` column."""
 
     def field(place: bits.Bits) -> Column:
         return F.shiftright("record", place.shift).bitwiseAND(place.limit - 1).cast("int")
@@ -153,11 +153,11 @@ def rejected_on_packing(timelines: DataFrame, codes: DataFrame, labels: Sequence
     def date(place: bits.Bits) -> Column:
         return F.when(field(place) > 0, F.date_from_unix_date(field(place) + bits.DAY_ZERO).cast("string"))
 
-    remarks = timelines.select("person_id", F.inline("remarks")).where(F.col("remark") <= int(Remark.LONE_REVERSAL))
+    issues = timelines.select("person_id", F.inline("remarks")).where(F.col("remark") <= int(Issue.LONE_REVERSAL))
     is_code = (field(bits.ROLE) == bits.EVENT) & (field(bits.CODE) == F.col("code_id"))
-    return remarks.join(F.broadcast(codes.select("code_id", "code")), is_code, "left").select(
+    return issues.join(F.broadcast(codes.select("code_id", "code")), is_code, "left").select(
         _nth(labels, F.col("source")).alias("source"),
-        _nth([WORDING[remark] for remark in Remark], F.col("remark")).alias("reason"),
+        _nth([WORDING[issue] for issue in Issue], F.col("remark")).alias("reason"),
         F.col("person_id").cast("string"),
         date(bits.DAY).alias("date"),
         F.when(field(bits.ROLE) == bits.COVERAGE, date(bits.END_DAY)).otherwise(F.col("code")).alias("detail"),
@@ -165,12 +165,12 @@ def rejected_on_packing(timelines: DataFrame, codes: DataFrame, labels: Sequence
 
 
 def without_packing_rejects(rejected: DataFrame) -> DataFrame:
-    return rejected.where(~F.col("reason").isin([WORDING[remark] for remark in Remark if remark.rejects]))
+    return rejected.where(~F.col("reason").isin([WORDING[issue] for issue in Issue if issue.rejects]))
 
 
 def _nth(texts: Sequence[str], position: Column) -> Column:
     return F.array(*map(F.lit, texts))[position]
 
 
-def _remarks(totals: pd.DataFrame) -> set[Remark]:
-    return set(map(Remark, totals.loc[totals["total"] == "remark", "part"]))
+def _issues(totals: pd.DataFrame) -> set[Issue]:
+    return set(map(Issue, totals.loc[totals["total"] == "remark", "part"]))

@@ -23,18 +23,18 @@ class Bits(NamedTuple):
         return records >> self.shift & self.limit - 1
 
     def write(self, values: Any) -> Any:
-        """For 64-bit arrays and Spark columns alike. The fields of a record are added together."""
+        """Shifts `values`, a 64-bit array or a Spark column, into this field. A record is the sum of its fields."""
         return values * (1 << self.shift)
 
 
-LEADS_ROW = Bits(0, 1)  # A row with many codes gives many records; this marks the one that stands for it in counts.
+LEADS_ROW = Bits(0, 1)  # A row with many codes gives many records; this bit is set on the one that counts as the row.
 SOURCE = Bits(1, 7)
 SETTING = Bits(8, 3)  # Bits of `Care`; 0 if unknown.
 PRINCIPAL = Bits(11, 1)
 SUPPLY = Bits(12, 9)  # 0 for a reversal that does not say what supply it takes back.
 REVERSAL = Bits(21, 1)
 CODE = Bits(22, 21)
-DAY = Bits(43, 18)  # Of an event, the start of coverage, or death (0 if none).
+DAY = Bits(43, 18)  # The day of an event, of the start of coverage, or of death (0 if none).
 ROLE = Bits(61, 2)
 END_DAY = Bits(21, 22)
 BIRTH_YEAR = Bits(21, 12)  # 0 if unknown.
@@ -60,8 +60,8 @@ LATEST_REVERSAL = 90
 LONGEST_BRIDGED_GAP = 45
 
 
-class Remark(IntEnum):
-    """What packing finds once a person's rows are together. Those up to `LONE_REVERSAL` reject a row."""
+class Issue(IntEnum):
+    """A data-quality issue that shows once a person's rows are together. The first five reject a row."""
 
     UNKNOWN_PERSON = 0
     NO_BIRTH_YEAR = 1
@@ -82,24 +82,24 @@ class Remark(IntEnum):
 
     @property
     def rejects(self) -> bool:
-        return self <= Remark.LONE_REVERSAL
+        return self <= Issue.LONE_REVERSAL
 
 
 WORDING = {
-    Remark.UNKNOWN_PERSON: "unknown person",
-    Remark.NO_BIRTH_YEAR: "person without a birth year",
-    Remark.REVERSED: "reversed fill",
-    Remark.REVERSAL: "reversal of a fill",
-    Remark.LONE_REVERSAL: "reversal without a fill to cancel",
-    Remark.DUPLICATE: "duplicate events, merged",
-    Remark.OUTSIDE_COVERAGE: "events outside coverage",
-    Remark.AFTER_DEATH: "events after death",
-    Remark.OPEN_ENDED: "open-ended coverage, ended with the data",
-    Remark.CUT_AT_DEATH: "coverage after death, cut",
-    Remark.NO_COVERAGE: "people without coverage",
-    Remark.UNKNOWN_SEX: "people of unknown sex",
-    Remark.CONFLICTING_SEX: "people with conflicting sex, set to unknown",
-    Remark.CONFLICTING_BIRTH_YEAR: "people with conflicting birth years, earliest taken",
-    Remark.CONFLICTING_DEATH: "people with conflicting death dates, earliest taken",
-    Remark.DEATH_BEFORE_BIRTH: "death before birth, ignored",
+    Issue.UNKNOWN_PERSON: "unknown person",
+    Issue.NO_BIRTH_YEAR: "person without a birth year",
+    Issue.REVERSED: "reversed fill",
+    Issue.REVERSAL: "reversal of a fill",
+    Issue.LONE_REVERSAL: "reversal without a fill to cancel",
+    Issue.DUPLICATE: "duplicate events, merged",
+    Issue.OUTSIDE_COVERAGE: "events outside coverage",
+    Issue.AFTER_DEATH: "events after death",
+    Issue.OPEN_ENDED: "open-ended coverage, ended with the data",
+    Issue.CUT_AT_DEATH: "coverage after death, cut",
+    Issue.NO_COVERAGE: "people without coverage",
+    Issue.UNKNOWN_SEX: "people of unknown sex",
+    Issue.CONFLICTING_SEX: "people with conflicting sex, set to unknown",
+    Issue.CONFLICTING_BIRTH_YEAR: "people with conflicting birth years, earliest taken",
+    Issue.CONFLICTING_DEATH: "people with conflicting death dates, earliest taken",
+    Issue.DEATH_BEFORE_BIRTH: "death before birth, ignored",
 }

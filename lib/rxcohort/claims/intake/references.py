@@ -55,7 +55,10 @@ def read_reference(
 
 
 def apply_names(spellings: pd.DataFrame, names: pd.DataFrame, mapping: NameMapping) -> pd.DataFrame:
-    """A drug gets the ingredients of its generic name; where all 11 digits of an NDC do not match, the first 9 may."""
+    """Names the spellings from a reference table. A drug also gets the ingredients of its generic name.
+
+    An NDC that is not listed takes the name of another package of its product, which has the same first 9 digits.
+    """
     names = names.dropna(subset=[mapping.code, mapping.name]).sort_values(list(names.columns))
     is_kind = spellings["kind"] == mapping.kind
     if mapping.kind == "drug":  # An injection may be billed as a procedure.
@@ -125,7 +128,7 @@ def generic_names(names: Sequence[str]) -> dict[str, str]:
 
 
 def _classes(codes: pd.Series, classes: pd.DataFrame) -> dict[str, tuple[Ancestor, ...]]:
-    """By code: its classes, from all its rows."""
+    """The classes of each code, from all its rows."""
     found: dict[str, dict[Ancestor, None]] = {}
     for code, row in zip(codes, classes.to_numpy(), strict=True):
         found.setdefault(code, {}).update(

@@ -41,7 +41,7 @@ class Row:
 
     @property
     def reason(self) -> Column:
-        """The first that applies, or null."""
+        """The first reason to reject the row, or null."""
         return F.coalesce(*self._reasons)
 
     @property
@@ -82,7 +82,7 @@ class Row:
 
 
 def record(fields: Mapping[bits.Bits, Column | int]) -> Column:
-    """A null field is 0."""
+    """Packs `fields` into one record. A null field is 0."""
     values = (field.write(value if isinstance(value, int) else _long(value)) for field, value in fields.items())
     return sum(values, F.lit(0).cast("bigint"))
 

@@ -16,9 +16,9 @@ from rxcohort.claims.intake import totals
 from rxcohort.claims.intake.details import DETAILS
 from rxcohort.claims.intake.packed_events import Ingredients
 from rxcohort.claims.intake.packing import pack
+from rxcohort.claims.intake.packing_plan import PackingPlan
 from rxcohort.claims.intake.parts import pack_in_parts
 from rxcohort.claims.intake.row import spelling_key
-from rxcohort.claims.intake.survey import Survey
 from rxcohort.claims.timelines import list_offsets, list_values
 from rxcohort.tables.claims import TIMELINES
 from rxcohort.tables.refresh import TOTALS
@@ -27,21 +27,21 @@ from rxcohort.tables.refresh import TOTALS
 TASK_RECORDS = 4_000_000
 
 
-def person_id(survey: Survey) -> Column:
-    return F.col("id_number" if survey.id_type == "bigint" else "id_text")
+def person_id(plan: PackingPlan) -> Column:
+    return F.col("id_number" if plan.id_type == "bigint" else "id_text")
 
 
-def records_of(rows: DataFrame, survey: Survey) -> DataFrame:
+def records_of(rows: DataFrame, plan: PackingPlan) -> DataFrame:
     """`person_id`, the finished `record` and any `DETAILS`, for the rows that have no `reason`."""
     no_code = pd.DataFrame({"key": [0], "keep": [-1], "bits": [0]})
-    lookup = pd.concat([survey.lookup, no_code])
+    lookup = pd.concat([plan.lookup, no_code])
     codes = rows.sparkSession.createDataFrame(lookup, "key bigint, keep bigint, bits bigint")
-    details = DETAILS.names if survey.has_details else ()
+    details = DETAILS.names if plan.has_details else ()
     # The join drops rejected rows. Spark would push a filter down, and parse each date once for every rule in it.
     return (
         rows.withColumn("key", F.when(F.col("reason").isNull(), spelling_key()).otherwise(-1))
         .join(F.broadcast(codes), "key", "inner")
-        .select(person_id(survey).alias("person_id"), F.expr("record & keep | bits").alias("record"), *details)
+        .select(person_id(plan).alias("person_id"), F.expr("record & keep | bits").alias("record"), *details)
     )
 
 
@@ -53,17 +53,17 @@ def digests(records: DataFrame) -> DataFrame:
     return records.groupBy("person_id").agg(F.expr(digest).alias("digest"))
 
 
-def pack_timelines(rows: DataFrame, survey: Survey) -> DataFrame:
+def pack_timelines(rows: DataFrame, plan: PackingPlan) -> DataFrame:
     """Timelines of all the ids in the rows that have no `reason`. See `packing.pack`."""
     pack_part = partial(
         pack,
-        last_day=survey.last_day,
-        ingredients=_ingredients(survey.codes),
-        without_route=survey.codes["without_route"].to_numpy(np.int64),
+        last_day=plan.last_day,
+        ingredients=_ingredients(plan.codes),
+        without_route=plan.codes["without_route"].to_numpy(np.int64),
     )
-    shuffled = records_of(rows, survey).repartition(_tasks(survey.records), "person_id")
+    shuffled = records_of(rows, plan).repartition(_tasks(plan.records), "person_id")
     hashed = shuffled.withColumn("hash", F.expr(_hash(shuffled)))
-    return map_lists(hashed, partial(pack_in_parts, pack=pack_part), TIMELINES.schema(survey.id_type))
+    return map_lists(hashed, partial(pack_in_parts, pack=pack_part), TIMELINES.schema(plan.id_type))
 
 
 def count_timelines(timelines: DataFrame, claims: np.ndarray) -> pd.DataFrame:
@@ -96,7 +96,7 @@ def _totals(timelines: DataFrame, claims: np.ndarray) -> DataFrame:
 
 
 def _hash(records: DataFrame) -> str:
-    """Spark's hash passes over nulls, so that of a record without details is the same in a source that has some."""
+    """SQL for a record's hash. Spark skips nulls, so a source that gains details keeps the hashes of older records."""
     return f"xxhash64({', '.join(name for name in records.columns if name != 'person_id')})"
 
 

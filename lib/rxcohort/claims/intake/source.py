@@ -11,13 +11,13 @@ from rxcohort.claims.intake import ccs, diagnoses, references, vocabulary
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.census import SPELLING
 from rxcohort.claims.intake.columns import Columns
-from rxcohort.claims.intake.feeds import Feed
 from rxcohort.claims.intake.files.listing import Part, Shelf, named_file
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.inventory import Inventory
 from rxcohort.claims.intake.layouts import layout_of
+from rxcohort.claims.intake.mapped_tables import MappedTable
 from rxcohort.claims.intake.row import Row
-from rxcohort.claims.intake.rows import read_rows
+from rxcohort.claims.intake.staging import read_rows
 from rxcohort.errors import UserError
 from rxcohort.platforms import require_shared
 from rxcohort.settings.source import Join, NameMapping, SourceSettings
@@ -29,7 +29,7 @@ class Source:
         self._shelf = Shelf(settings.path, spark, settings.encoding)
         self.layout = layout_of(settings, self._shelf, spark)
         #: The label of each source number.
-        self.labels = list(dict.fromkeys(feed.label for feed in self.layout.feeds))
+        self.labels = list(dict.fromkeys(table.label for table in self.layout.tables))
         if len(self.labels) > bits.SOURCE.limit:
             raise UserError(f"At most {bits.SOURCE.limit} tables can be mapped. Let one mapping name several files.")
 
@@ -50,13 +50,15 @@ class Source:
     def rows_about(self, people: DataFrame) -> DataFrame:
         """All the rows of some people, and perhaps others', with the columns of `STAGED`."""
         self._require_shared()
-        return stack(rows for feed in self.layout.feeds for rows in self._read(feed, lambda part: [part], people))
+        return stack(rows for table in self.layout.tables for rows in self._read(table, lambda part: [part], people))
 
     def rows_of(self, some: Iterable[Part]) -> list[DataFrame]:
         """The rows of `some` of the files or rows of its parts, with the columns of `STAGED`."""
         self._require_shared()
         chosen = {part.location: [part] for part in some}
-        return [rows for feed in self.layout.feeds for rows in self._read(feed, lambda p: chosen.get(p.location, []))]
+        return [
+            rows for table in self.layout.tables for rows in self._read(table, lambda p: chosen.get(p.location, []))
+        ]
 
     @property
     def is_slow_to_read(self) -> bool:
@@ -67,8 +69,8 @@ class Source:
         """The rows of each source number, with the columns of `STAGED`."""
         self._require_shared()
         frames: dict[int, list[DataFrame]] = {}
-        for feed in self.layout.feeds:
-            frames.setdefault(self.labels.index(feed.label), []).extend(self._read(feed, lambda part: [part]))
+        for table in self.layout.tables:
+            frames.setdefault(self.labels.index(table.label), []).extend(self._read(table, lambda part: [part]))
         return {source: stack(parts) for source, parts in frames.items()}
 
     def clean_codes(self, census: pd.DataFrame) -> pd.DataFrame:
@@ -98,17 +100,17 @@ class Source:
         require_shared(self._spark, [part.location for part in self._claim_parts])
 
     def _read(
-        self, feed: Feed, choose: Callable[[Part], Sequence[Part]], people: DataFrame | None = None
+        self, table: MappedTable, choose: Callable[[Part], Sequence[Part]], people: DataFrame | None = None
     ) -> list[DataFrame]:
-        mapping, join, source = feed.mapping, feed.mapping.join, self.labels.index(feed.label)
+        mapping, join, source = table.mapping, table.mapping.join, self.labels.index(table.label)
         parts = [chosen for part in self._shelf.find(mapping.table) for chosen in choose(part)]
         if not parts:
             return []
         joined = open_sheets(self._spark, self._shelf.find(join.table), join.by) if join else []
-        sheets = open_sheets(self._spark, parts, feed.expected_columns)
+        sheets = open_sheets(self._spark, parts, table.expected_columns)
         columns = (Columns(sheet, joined, join.by if join else ()) for sheet in sheets)
         rows = (Row(each, self.settings.dates, self.layout.sas_dates) for each in columns)
-        return [read_rows(self._spark, row, feed, source, people) for row in rows]
+        return [read_rows(self._spark, row, table, source, people) for row in rows]
 
     @property
     def _parts(self) -> list[Part]:
@@ -124,12 +126,12 @@ class Source:
 
     @property
     def _claim_names(self) -> list[str]:
-        return [name for feed in self.layout.feeds for name in feed.mapping.table]
+        return [name for table in self.layout.tables for name in table.mapping.table]
 
     @property
     def _other_names(self) -> list[str]:
         """The names of the joined and reference tables."""
-        joins = (feed.mapping.join for feed in self.layout.feeds if feed.mapping.join)
+        joins = (table.mapping.join for table in self.layout.tables if table.mapping.join)
         tables: list[Join | NameMapping] = [*joins, *self.layout.names]
         return [
             *(name for table in tables for name in table.table),

@@ -19,7 +19,7 @@ _CLAIMS = {"pharmacy": [Claim.FILL, Claim.UNMAPPED_FILL], "medical": [Claim.DIAG
 _ABSENT, _SCARCE = 0.02, 0.1
 #: The shares of all claims that may be strays before the span and after it. Late ones could be rare outcomes.
 _EARLY_STRAYS, _LATE_STRAYS = 0.05, 0.001
-#: An absence is believed only with so many claims expected, people covered and days.
+#: An absence of claims is believed only with at least this many claims expected, people covered and days.
 _LEAST_EXPECTED, _LEAST_PEOPLE, _LEAST_DAYS = 50, 30, 14
 #: With fewer claims than this for each person who has any, a source is an extract of chosen events.
 _LEAST_A_PERSON = 3

@@ -1,4 +1,4 @@
-"""Counts over packed timelines: people and dates for each code, claims and spells by day, and remarks. Needs no JVM."""
+"""Counts over packed timelines: people and dates for each code, claims and spells by day, and issues. Needs no JVM."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,12 +15,12 @@ from rxcohort.tables.refresh import TOTALS
 
 COLUMNS = ("days", "codes", "spell_starts", "spell_ends", "remarks")
 ENDS = ["code_id", "first_day", "last_day"]
-#: So small a share of the events may have a mistyped date that is later than the data.
+#: Up to this share of the events may have a mistyped date that is later than the data.
 _STRAY_SHARE = 1e-4
 
 
 class Claim(IntEnum):
-    """The sort of claim that a code comes from. That of a product's ingredient is `OTHER`, so a fill counts once."""
+    """The sort of claim that a code comes from. A product's ingredient is `OTHER`, so that a fill counts once."""
 
     OTHER = 0
     DIAGNOSIS = 1
@@ -30,17 +30,17 @@ class Claim(IntEnum):
 
 
 def totals(batches: Iterable[pa.RecordBatch], claims: np.ndarray) -> pd.DataFrame:
-    """Rows of five sorts. `claims` has the `Claim` of each code id.
+    """The `totals` table, which has five sorts of row. `claims` has the `Claim` of each code id.
 
     total   key      part                count
     code    code id  0                   people
     people  0        claim               people
     day     day      claim               events
     spell   day      0 first, 1 last     spells
-    remark  source   remark              rows
+    remark  source   issue               rows
     """
     codes = len(claims)
-    people, remarked = np.zeros(codes, np.int64), Counter[tuple]()
+    people, issue_counts = np.zeros(codes, np.int64), Counter[tuple]()
     first, last = np.full(codes, np.iinfo(np.int32).max, np.int32), np.full(codes, np.iinfo(np.int32).min, np.int32)
     claimants, events = np.zeros(len(Claim), np.int64), np.zeros(len(Claim) * DAY.limit, np.int64)
     spells = np.zeros((2, DAY.limit), np.int64)
@@ -55,15 +55,15 @@ def totals(batches: Iterable[pa.RecordBatch], claims: np.ndarray) -> pd.DataFram
             spells[part] += np.bincount((list_values(batch[name]) - DAY_ZERO).clip(0, DAY.limit - 1), None, DAY.limit)
         np.minimum.at(first, ids, days)
         np.maximum.at(last, ids, days)
-        remarks = pd.DataFrame(
+        issues = pd.DataFrame(
             {name: batch["remarks"].flatten().field(name).to_numpy() for name in ("source", "remark", "rows")}
         )
-        remarked.update(remarks.groupby(["source", "remark"])["rows"].sum().to_dict())
+        issue_counts.update(issues.groupby(["source", "remark"])["rows"].sum().to_dict())
     rows: list[tuple] = [("code", code, 0, people[code], first[code], last[code]) for code in np.flatnonzero(people)]
     rows += [("people", 0, claim, claimants[claim], 0, 0) for claim in np.flatnonzero(claimants)]
     for total, counts in {"day": events.reshape(len(Claim), -1), "spell": spells}.items():
         rows += [(total, day + DAY_ZERO, part, counts[part, day], 0, 0) for part, day in np.argwhere(counts)]
-    rows += [("remark", *key, count, 0, 0) for key, count in remarked.items()]
+    rows += [("remark", *key, count, 0, 0) for key, count in issue_counts.items()]
     frame = pd.DataFrame(rows, columns=TOTALS.names)
     return frame.astype(dict.fromkeys(["key", "part", "first_day", "last_day"], np.int32) | {"count": np.int64})
 

@@ -58,7 +58,7 @@ def standard_ndcs(codes: pd.Series, declared: pd.Series | bool) -> pd.Series:
 
 
 def _refuse_undeclared_icd(diagnoses: pd.DataFrame) -> None:
-    """As one local system, ICD-9 and ICD-10 would let a list of either go blind in October 2015."""
+    """Refuses ICD codes without a system, since an ICD-9 list would silently stop matching in October 2015."""
 
     def are_mostly(shape: str, late: bool) -> bool:
         rows = diagnoses[diagnoses["late"] == late]
@@ -72,7 +72,7 @@ def _refuse_undeclared_icd(diagnoses: pd.DataFrame) -> None:
 
 
 def _refuse_lost_zeros(spellings: pd.DataFrame) -> None:
-    """003.1 and 031 are different diagnoses, and the same number."""
+    """Refuses codes that were stored as numbers: 003.1 and 031 are different diagnoses, but both become 31."""
     at_risk = spellings[spellings["kind"].isin(["diagnosis", "procedure"])]
     at_risk = at_risk[~at_risk["system"].isin(CONCEPT_SYSTEMS) & at_risk["reason"].isna()]
     advice = "so their leading and trailing zeros are lost. Export them again as text."

@@ -15,12 +15,12 @@ from rxcohort.claims.intake.files.listing import File, Part, Version, file_at
 from rxcohort.claims.intake.files.parquet import named
 from rxcohort.locations import spark_path, without_wildcards
 
-#: These do nothing to a table but add and remove rows. After any other, earlier rows may read differently.
+#: These operations only add and remove rows. After any other, earlier rows may read differently.
 _ROW_OPERATIONS = {
     *("WRITE", "STREAMING UPDATE", "COPY INTO", "MERGE", "UPDATE", "DELETE"),
     *("OPTIMIZE", "VACUUM START", "VACUUM END"),
 }
-#: With more of its rows removed or rewritten, reading the whole table is as quick.
+#: If a larger share of a table was removed or rewritten, reading all of it is as quick.
 _MOST_REMOVED = 0.25
 
 
@@ -32,7 +32,7 @@ class RowChanges(NamedTuple):
 
 
 def row_changes(spark: SparkSession, table: Part, then: Version, now: Version) -> RowChanges | None:
-    """None if the table does not tell, or is not the one that had the version `then`."""
+    """The rows gained and lost from `then` to `now`. None if the history does not say, or the table was replaced."""
     if then.commit is None or now.commit is None or now.commit <= then.commit:
         return None
     find = _in_folder if table.format == "delta" else _in_catalog

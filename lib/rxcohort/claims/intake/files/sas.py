@@ -40,7 +40,7 @@ class SasPiece:
         return self.rows * 8 * len(self.types)
 
     def read(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
-        """One batch of `columns`, then one more that marks no row as broken. Dates stay days since 1960."""
+        """One batch: the arrays of `columns`, then `BROKEN`, which is all false. Dates stay days since 1960."""
         values, facts = _read(self.file, self.runs, usecols=list(columns), row_offset=self.start, row_limit=self.rows)
         if len(values[columns[0]]) != self.rows:
             raise UserError(f"{self.file.location} is cut short: it has fewer rows than its header says.")
@@ -59,7 +59,7 @@ class SasPiece:
 
 
 def sas_pieces(file: File) -> list[SasPiece]:
-    """At least one piece."""
+    """Splits a file into one or more pieces that can be read apart."""
     with _explained(file), file.open() as opened:
         pages = Pages.of(opened)
         index = index_pages(opened, pages)

@@ -71,7 +71,7 @@ class _Sizes(NamedTuple):
 
 
 def index_pages(file: pa.NativeFile, pages: Pages) -> PageIndex | None:
-    """Goes through the file once. None if its pages cannot be read apart from each other."""
+    """Indexes the pages in one pass over the file. None if they cannot be read apart from each other."""
     if (sizes := _sizes(pages, memoryview(pages.read(file, range(1))))) is None:
         return None
     rows, metadata, is_past_data = [], set(), False
@@ -115,7 +115,7 @@ def _pointers(pages: Pages, page: memoryview) -> np.ndarray:
 
 
 def _count_plain_rows(pages: Pages, page: memoryview, pointers: np.ndarray, row_bytes: int) -> int:
-    """A row that compression would not shorten is stored like metadata, but begins with no signature."""
+    """Counts the rows that were left uncompressed. They are stored like metadata, but begin with no signature."""
     starts = pointers["offset"][(pointers["flag"] > 0) & (pointers["length"] == row_bytes)].astype(int)
     first_bytes = np.frombuffer(page, np.uint8).take(starts[:, None] + np.arange(pages.word), mode="clip")
     words = first_bytes.view(np.dtype(f"i{pages.word}").newbyteorder(pages.order))

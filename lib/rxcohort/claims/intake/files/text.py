@@ -53,7 +53,7 @@ class TextPiece:
         return self.header.separator == "\t" and not _ATHENA_NAMES.isdisjoint(map(plain_name, self.header.names))
 
     def read(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
-        """Batches of `columns`, then one more: whether the row has the wrong number of fields. Skips empty rows."""
+        """Batches of `columns` and of `BROKEN`: whether a row has the wrong number of fields. Skips empty rows."""
         with _explained(self.file, self.encoding):
             for rows in self._streams():
                 yield from self._parse(rows, columns)
@@ -139,7 +139,7 @@ class TextPiece:
         return line.split("\t") if len(fields) < len(self.header.names) and self._has_stray_quotes else fields
 
     def _mend(self, lines: Sequence[str], positions: Sequence[int]) -> list[pa.Array]:
-        """Columns as `read` gives them. Spare separators at the end, or spaces before a quote, do no harm."""
+        """Parses the lines that Arrow refused. Spare separators at the end, or spaces before a quote, do no harm."""
         rows = [self._split(line) for line in lines]
         width = len(self.header.names)
         named = max(position for position, name in enumerate(self.header.names) if name) + 1
@@ -156,7 +156,7 @@ class TextPiece:
 
 
 def text_pieces(file: File, expected: Collection[str], encoding: str = "utf-8") -> list[TextPiece]:
-    """At least one piece. `expected` columns tell the header from a title above it."""
+    """Splits a file into one or more pieces. `expected` columns tell the header from a title above it."""
     encoding = known_encoding(encoding)
     with _explained(file, encoding), _as_utf8(file, encoding) as stream:
         header = find_header(stream.read(_HEAD_BYTES), expected, file.location)

@@ -35,7 +35,7 @@ class WorkbookPiece:
         return self.file.size * 5
 
     def read(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
-        """One batch of `columns`, then one more that marks no row as broken. Skips empty rows."""
+        """One batch: the arrays of `columns`, then `BROKEN`, which is all false. Skips empty rows."""
         positions = [self.names.index(name) for name in columns]
         rows = ([_cell(row[position]) for position in positions] for row in _rows(self.file)[self.first_row :])
         filled = [row for row in rows if any(cell is not None for cell in row)]
@@ -58,7 +58,7 @@ class WorkbookPiece:
 
 
 def workbook_piece(file: File, expected: Collection[str]) -> WorkbookPiece:
-    """`expected` columns tell the header from a title above it."""
+    """The whole sheet as one piece. `expected` columns tell the header from a title above it."""
     rows = _rows(file)
     headers = [tuple(str(cell).strip() for cell in row) for row in rows[:TITLE_LINES]]
     names = max(headers, key=lambda names: header_merit(names, expected))

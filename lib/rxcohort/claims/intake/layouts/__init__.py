@@ -7,7 +7,6 @@ from functools import partial
 
 from pyspark.sql import SparkSession
 
-from rxcohort.claims.intake.feeds import Feed, Layout
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.layouts.marketscan import marketscan
 from rxcohort.claims.intake.layouts.meds import meds
@@ -15,14 +14,15 @@ from rxcohort.claims.intake.layouts.omop import omop
 from rxcohort.claims.intake.layouts.pcornet import pcornet
 from rxcohort.claims.intake.layouts.sentinel import sentinel
 from rxcohort.claims.intake.layouts.synpuf import synpuf
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable
 from rxcohort.claims.intake.references import red_book
 from rxcohort.errors import UserError
 from rxcohort.settings.source import CoverageMapping, EventMapping, PersonMapping, SourceSettings
 
 
 def tables(settings: SourceSettings, shelf: Shelf) -> Layout:
-    feeds = [Feed("persons", PersonMapping()), Feed("events", EventMapping(end_date="end_date?"))]
-    return Layout([*feeds, *([Feed("coverage", CoverageMapping())] if shelf.has("coverage") else [])])
+    mapped = [MappedTable("persons", PersonMapping()), MappedTable("events", EventMapping(end_date="end_date?"))]
+    return Layout([*mapped, *([MappedTable("coverage", CoverageMapping())] if shelf.has("coverage") else [])])
 
 
 def layout_of(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
@@ -43,23 +43,28 @@ def layout_of(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> La
         "coverage": (CoverageMapping, [] if settings.derive_coverage else settings.coverage),
         "events": (EventMapping, settings.events),
     }
-    feeds: list[tuple[str, Feed]] = []
+    mapped: list[tuple[str, MappedTable]] = []
     for role, (sort, own) in roles.items():
         if own is None:
-            feeds += [(role, feed) for feed in layout.feeds if isinstance(feed.mapping, sort)]
+            mapped += [(role, table) for table in layout.tables if isinstance(table.mapping, sort)]
         else:
             labels = (", ".join(name.split("/")[-1] for name in each.table) for each in own)
-            feeds += [(role, Feed(label, each, is_users_own=True)) for label, each in zip(labels, own, strict=True)]
-    if not settings.derive_coverage and "coverage" not in dict(feeds):
-        shelf.find([name for _, feed in feeds for name in feed.mapping.table])
+            mapped += [
+                (role, MappedTable(label, each, is_users_own=True)) for label, each in zip(labels, own, strict=True)
+            ]
+    if not settings.derive_coverage and "coverage" not in dict(mapped):
+        shelf.find([name for _, table in mapped for name in table.mapping.table])
         raise UserError(
             f"{settings.path} has no coverage table, so new users cannot be told from new members. Add one, or set "
             "source.derive_coverage to true to take each person as covered from their first event to their last."
         )
-    # One table may feed several roles, and each has its own counts.
-    uses = Counter(label for label, _ in {(feed.label, role) for role, feed in feeds})
+    # One table may serve several roles, and each has its own counts.
+    uses = Counter(label for label, _ in {(table.label, role) for role, table in mapped})
     return replace(
         layout,
-        feeds=[replace(feed, label=f"{feed.label} ({role})") if uses[feed.label] > 1 else feed for role, feed in feeds],
+        tables=[
+            replace(table, label=f"{table.label} ({role})") if uses[table.label] > 1 else table
+            for role, table in mapped
+        ],
         names=[*layout.names, *([red_book(settings.redbook)] if settings.redbook else []), *(settings.names or ())],
     )

@@ -9,9 +9,9 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.layouts.derived import has_value, lacks
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.quality import NO_KIND
 from rxcohort.claims.intake.references import red_book
 from rxcohort.errors import UserError
@@ -70,27 +70,27 @@ def marketscan(settings: SourceSettings, shelf: Shelf) -> Layout:
     is_medicaid = _is_medicaid(tables["T"][0])
     cover = {"start_date": "DTSTART", "end_date": "DTEND", "where": {"DRUGCOVG" if is_medicaid else "RX": "1"}}
     duals = {"also in Medicare, whose claims are not seen": has_value("MEDICARE", "1")} if is_medicaid else {}
-    feeds = [
-        Feed("T", PersonMapping.model_validate({**person, "birth_year": "DOBYR", "sex": "SEX"})),
-        Feed("T", CoverageMapping.model_validate(person | cover), rejects=duals),
+    mapped = [
+        MappedTable("T", PersonMapping.model_validate({**person, "birth_year": "DOBYR", "sex": "SEX"})),
+        MappedTable("T", CoverageMapping.model_validate(person | cover), rejects=duals),
         *([_laboratory(tables["R"])] if "R" in tables else []),
     ]
     for letter, mapping in _EVENTS.items():
         if letter in tables:
             common = {"table": tables[letter], "person_id": "ENROLID", "date": "SVCDATE"}
-            feeds.append(Feed(letter, EventMapping.model_validate(common | mapping)))
+            mapped.append(MappedTable(letter, EventMapping.model_validate(common | mapping)))
         else:
             notes.append((letter, "table not supplied", 0))
     if settings.redbook or settings.names:
-        return Layout(feeds, notes=notes, sas_dates=True)
+        return Layout(mapped, notes=notes, sas_dates=True)
     books = list(filter(_RED_BOOK.match, names))
     if not books:
         raise UserError(f"{settings.path} has no table redbook, which names the drugs. Add it, or set source.redbook.")
-    return Layout(feeds, [red_book(books[0]).model_copy(update={"table": books})], notes=notes, sas_dates=True)
+    return Layout(mapped, [red_book(books[0]).model_copy(update={"table": books})], notes=notes, sas_dates=True)
 
 
 def delivered(shelf: Shelf, folder: str = "") -> Iterator[str]:
-    """The delivery's tables and RED BOOKs. Whatever looks like part of it and would be passed over is refused."""
+    """The delivery's tables and RED BOOKs. A file that looks like one of them but cannot be read is refused."""
     entries = shelf.entries(folder)
     for entry, table in entries.items():
         path, name = (f"{folder}/{each}".lstrip("/") for each in (entry, table))
@@ -147,7 +147,7 @@ def _is_medicaid(table: str) -> bool:
     return table.rpartition("/")[2].lower().startswith(_MEDICAID)
 
 
-def _laboratory(tables: list[str]) -> Feed:
+def _laboratory(tables: list[str]) -> MappedTable:
     def value(columns: Columns) -> Column:
         number = columns.one("RESULT").number()
         # RESULT holds 0 or a huge negative number where the result is a word.
@@ -156,7 +156,7 @@ def _laboratory(tables: list[str]) -> Feed:
 
     results = _codes("measurement", "LOINCCD", system={"value": "loinc"}, unit="RESUNIT?", result="RESLTCAT?")
     mapping = EventMapping(table=tables, person_id="ENROLID", date="SVCDATE", **results)
-    return Feed("R", computed(mapping, value=Computed("double", value)), rejects={NO_KIND: lacks("LOINCCD")})
+    return MappedTable("R", computed(mapping, value=Computed("double", value)), rejects={NO_KIND: lacks("LOINCCD")})
 
 
 def _with_century(year: str) -> str:

@@ -9,9 +9,9 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.layouts.derived import first_given
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.quality import NO_KIND
 from rxcohort.claims.intake.references import read_reference
 from rxcohort.claims.spelling import STANDARD_SYSTEMS, system_name
@@ -83,8 +83,8 @@ def meds(settings: SourceSettings, shelf: Shelf) -> Layout:
     references = [_DESCRIPTIONS] if shelf.has(_DESCRIPTIONS) else []
     return Layout(
         [
-            Feed("data", persons, only=Computed("boolean", is_about_person)),
-            Feed("data", _events(prefixes), only=Computed("boolean", lambda columns: ~is_about_person(columns))),
+            MappedTable("data", persons, only=Computed("boolean", is_about_person)),
+            MappedTable("data", _events(prefixes), only=Computed("boolean", lambda columns: ~is_about_person(columns))),
         ],
         describe=partial(_describe, shelf, prefixes),
         references=references,

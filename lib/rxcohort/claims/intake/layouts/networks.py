@@ -8,9 +8,9 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.layouts.derived import has_value, lacks
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.values import is_one_of
 from rxcohort.settings.source import EventMapping, PersonMapping, SourceSettings, Value
 
@@ -40,16 +40,16 @@ _SETTINGS = {
 }
 
 
-def layout_from(shelf: Shelf, feeds: list[Feed]) -> Layout:
-    """The feeds whose tables are there, under any of their usual names, which may end in a number."""
+def layout_from(shelf: Shelf, tables: list[MappedTable]) -> Layout:
+    """A layout of the `tables` that the source has, under any of their usual names, which may end in a number."""
     found, notes = [], []
-    for feed in feeds:
-        names = [name for name in shelf.names() if re.fullmatch(rf"(?i)({_TABLES[feed.label]})([_-]?\d+)*", name)]
-        if names or feed.label in _REQUIRED:
-            mapping = feed.mapping.model_copy(update={"table": names or [feed.label], "person_id": PERSON})
-            found.append(replace(feed, mapping=mapping))
+    for table in tables:
+        names = [name for name in shelf.names() if re.fullmatch(rf"(?i)({_TABLES[table.label]})([_-]?\d+)*", name)]
+        if names or table.label in _REQUIRED:
+            mapping = table.mapping.model_copy(update={"table": names or [table.label], "person_id": PERSON})
+            found.append(replace(table, mapping=mapping))
         else:
-            notes.append((feed.label, "table not supplied", 0))
+            notes.append((table.label, "table not supplied", 0))
     return Layout(found, notes=notes, sas_dates=True)
 
 
@@ -74,8 +74,8 @@ def setting(encounter_type: str) -> Value:
     return Value(column=encounter_type, map=_SETTINGS)
 
 
-def typed(label: str, mapping: EventMapping, code_type: str, by_date: bool = False) -> Feed:
-    """A feed whose codes each have a type. A code without one is rejected, or is ICD `by_date`."""
+def typed(label: str, mapping: EventMapping, code_type: str, by_date: bool = False) -> MappedTable:
+    """A table whose codes each have a type. A code without one is rejected, or is ICD `by_date`."""
     text = stated(code_type)
     system = computed(
         Value(map=_SYSTEMS | {"icd": "icd"}, value="other"),
@@ -83,31 +83,31 @@ def typed(label: str, mapping: EventMapping, code_type: str, by_date: bool = Fal
     )
     is_untyped = Computed("boolean", lambda columns: text.compute(columns).isNull())
     rejects = {} if by_date else {"no code type": is_untyped}
-    return Feed(label, mapping.model_copy(update={"system": system}), rejects=rejects)
+    return MappedTable(label, mapping.model_copy(update={"system": system}), rejects=rejects)
 
 
-def diagnoses(settings: SourceSettings, date: str | Computed, code_type: str, encounter_type: str) -> Feed:
+def diagnoses(settings: SourceSettings, date: str | Computed, code_type: str, encounter_type: str) -> MappedTable:
     principal = Value(column="pdx", map={"P": "yes"})
     mapping = events("diagnosis", date=date, code="dx", setting=setting(encounter_type), principal=principal)
     return typed("diagnosis", mapping, code_type, by_date=settings.icd)
 
 
-def procedures(date: str | Computed, code_type: str, encounter_type: str) -> Feed:
+def procedures(date: str | Computed, code_type: str, encounter_type: str) -> MappedTable:
     """A procedure that is coded as an NDC is a drug that was given."""
     mapping = events("procedure", date=date, code="px", setting=setting(encounter_type))
     kind = Value(column=code_type, map={"ND": "drug"}, value="procedure")
     return typed("procedure", mapping.model_copy(update={"kind": kind}), code_type)
 
 
-def encounters(date: str, end_date: str, encounter_type: str) -> Feed:
-    return Feed("encounter", events("visit", date=date, end_date=end_date, setting=setting(encounter_type)))
+def encounters(date: str, end_date: str, encounter_type: str) -> MappedTable:
+    return MappedTable("encounter", events("visit", date=date, end_date=end_date, setting=setting(encounter_type)))
 
 
-def demographics() -> Feed:
-    return Feed("demographic", PersonMapping(birth_date="birth_date"))
+def demographics() -> MappedTable:
+    return MappedTable("demographic", PersonMapping(birth_date="birth_date"))
 
 
-def deaths(settings: SourceSettings, date: str, imputed: str, confidence: str) -> Feed:
+def deaths(settings: SourceSettings, date: str, imputed: str, confidence: str) -> MappedTable:
     """An imputed date is cut back to its month, or to December of its year, which ingest takes for their last days."""
 
     def known_part(columns: Columns) -> Column:
@@ -118,4 +118,4 @@ def deaths(settings: SourceSettings, date: str, imputed: str, confidence: str) -
 
     mapping = computed(PersonMapping(birth_year="birth_year?", sex=Value()), death_date=Computed("string", known_part))
     rejects = {"death of poor confidence": has_value(confidence, "P"), "death without a date": lacks(date)}
-    return Feed("death", mapping, rejects=rejects)
+    return MappedTable("death", mapping, rejects=rejects)

@@ -7,10 +7,10 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed, matching_columns
-from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.layouts.omop_concepts import descendants, describe
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.values import is_one_of, translate
 from rxcohort.errors import UserError
 from rxcohort.settings.source import CoverageMapping, EventMapping, Join, PersonMapping, SourceSettings, Value
@@ -44,7 +44,7 @@ def omop(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
 
     setting = computed(Value(), column=_setting(spark, shelf))
 
-    def events(table: str, kind: str, prefix: str, date: str, **more: Any) -> Feed:
+    def events(table: str, kind: str, prefix: str, date: str, **more: Any) -> MappedTable:
         mapping = EventMapping(
             table=[table], kind=Value(value=kind), system=Value(value="omop"), code=[f"{prefix}_concept_id"], date=date
         )
@@ -52,7 +52,7 @@ def omop(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
             more["setting"] = [setting]
         elif kind != "drug" and _VISITS not in absent and has_column(table, "visit_occurrence_id"):
             more |= {"join": Join(table=[_VISITS], by=["person_id", "visit_occurrence_id"]), "setting": [setting]}
-        return Feed(table, mapping.model_copy(update=more))
+        return MappedTable(table, mapping.model_copy(update=more))
 
     absent = [table for table in _OPTIONAL if not shelf.has(table)]
     undated = [_VISITS] if _VISITS not in absent and not has_column(_VISITS, "visit_start_date") else []
@@ -87,13 +87,13 @@ def omop(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
         "observation": ("observation", "observation", "observation_date", measured),
         _VISITS: ("visit", "visit", "visit_start_date", {"end_date": "visit_end_date?"}),
     }
-    feeds = [Feed(mapping.table[0], mapping) for mapping in people if mapping.table[0] not in absent]
-    feeds += [
+    mapped = [MappedTable(mapping.table[0], mapping) for mapping in people if mapping.table[0] not in absent]
+    mapped += [
         events(table, *about, **more) for table, (*about, more) in tables.items() if table not in absent + undated
     ]
     notes = [(table, "table not supplied", 0) for table in absent]
     notes += [(table, "no visit_start_date, so it gives only the setting of other events", 0) for table in undated]
-    return Layout(feeds, describe=partial(describe, shelf), references=["concept", "concept_ancestor"], notes=notes)
+    return Layout(mapped, describe=partial(describe, shelf), references=["concept", "concept_ancestor"], notes=notes)
 
 
 def _setting(spark: SparkSession, shelf: Shelf) -> Computed:

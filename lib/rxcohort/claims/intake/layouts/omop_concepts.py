@@ -43,7 +43,10 @@ def describe(shelf: Shelf, spark: SparkSession, spellings: pd.DataFrame) -> pd.D
 
 
 def roll_up(spellings: pd.DataFrame, ancestry: pd.DataFrame) -> pd.DataFrame:
-    """`ancestry` has a row (id, above, and the `_CONCEPT` of that) for each concept, with itself and each ancestor."""
+    """Gives each spelling the name, ingredients and ancestors of its concept.
+
+    `ancestry` pairs each concept (`id`) with itself and each ancestor (`above`), and has the ancestor's `_CONCEPT`.
+    """
     ancestry = ancestry.sort_values(["id", "above", "name"]).drop_duplicates(["id", "above"])
     ids, concepts = spellings["id"], ancestry.drop_duplicates("above").set_index("above")
     names = concepts["name"].astype(object).where(concepts["name"].notna(), None)

@@ -9,11 +9,11 @@ from pyspark.sql import functions as F
 
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.layouts import networks
 from rxcohort.claims.intake.layouts.derived import first_given, lacks
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.quality import NO_KIND
 from rxcohort.settings.source import CoverageMapping, SourceSettings
 
@@ -53,23 +53,23 @@ def pcornet(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layo
         unit=networks.stated("result_unit?"),
         result=networks.stated("result_qual?"),
     )
-    feeds = [
+    tables = [
         networks.demographics(),
         networks.deaths(settings, "death_date", "death_date_impute?", "death_match_confidence?"),
         _coverage(settings.dates, tells_drug_cover),
-        Feed("dispensing", fills),
+        MappedTable("dispensing", fills),
         networks.diagnoses(settings, first_given("admit_date", "dx_date?"), "dx_type", "enc_type"),
         networks.procedures(first_given("px_date", "admit_date"), "px_type", "enc_type"),
         networks.encounters("admit_date", "discharge_date?", "enc_type"),
-        Feed("lab_result", results, rejects={NO_KIND: lacks("lab_loinc")}),
+        MappedTable("lab_result", results, rejects={NO_KIND: lacks("lab_loinc")}),
     ]
-    layout = networks.layout_from(shelf, feeds)
+    layout = networks.layout_from(shelf, tables)
     # A period's meaning depends on the person's other periods, so a new file of them cannot be read alone.
-    periods = [name for feed in layout.feeds if feed.label == "enrollment" for name in feed.mapping.table]
+    periods = [name for table in layout.tables if table.label == "enrollment" for name in table.mapping.table]
     return replace(layout, references=periods, cautions=cautions)
 
 
-def _coverage(dates: str | None, tells_drug_cover: Callable[[], bool]) -> Feed:
+def _coverage(dates: str | None, tells_drug_cover: Callable[[], bool]) -> MappedTable:
     """The days with both medical insurance (I) and drug cover (D), which are given as separate periods.
 
     Each overlap begins with one of its two periods. So every period is cut to the cover of the other sort that the
@@ -98,4 +98,4 @@ def _coverage(dates: str | None, tells_drug_cover: Callable[[], bool]) -> Feed:
 
     mapping = computed(CoverageMapping(start_date=_START), end_date=Computed("string", last_day))
     reason = "begins without both medical (I) and drug (D) cover"
-    return Feed("enrollment", mapping, rejects={reason: Computed("boolean", begins_alone)})
+    return MappedTable("enrollment", mapping, rejects={reason: Computed("boolean", begins_alone)})

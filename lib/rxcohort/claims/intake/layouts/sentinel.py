@@ -1,9 +1,9 @@
 """The Sentinel Common Data Model, version 8."""
 
-from rxcohort.claims.intake.feeds import Feed, Layout
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.layouts import networks
 from rxcohort.claims.intake.layouts.derived import first_given
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable
 from rxcohort.settings.source import CoverageMapping, SourceSettings
 
 _RESULT = {"value": "MS_Result_N", "unit": "MS_Result_unit?", "result": "MS_Result_C?"}
@@ -21,14 +21,14 @@ def sentinel(settings: SourceSettings, shelf: Shelf) -> Layout:
         also={"kind": "measurement", "system": {"value": "loinc"}, "code": "LOINC?", **_RESULT},
         **_RESULT,
     )
-    feeds = [
+    tables = [
         networks.demographics(),
         networks.deaths(settings, "DeathDt", "DtImpute?", "Confidence?"),
-        Feed("enrollment", coverage),
+        MappedTable("enrollment", coverage),
         networks.typed("dispensing", fills, "Rx_CodeType"),
         networks.diagnoses(settings, "ADate", "Dx_CodeType", "EncType"),
         networks.procedures("ADate", "PX_CodeType", "EncType"),
         networks.encounters("ADate", "DDate?", "EncType"),
-        Feed("lab_result", results),
+        MappedTable("lab_result", results),
     ]
-    return networks.layout_from(shelf, feeds)
+    return networks.layout_from(shelf, tables)

@@ -7,8 +7,8 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.feeds import Feed, Layout, computed
 from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.errors import UserError
 from rxcohort.settings.source import CoverageMapping, EventMapping, PersonMapping, SourceSettings, Value
 
@@ -58,16 +58,18 @@ def synpuf(settings: SourceSettings, shelf: Shelf) -> Layout:
         if not tables[short]:
             raise UserError(f"{settings.path} has no table {short}, nor one with {long} in its name.")
     persons = {"birth_date": "BENE_BIRTH_DT", "sex": "BENE_SEX_IDENT_CD", "death_date": "BENE_DEATH_DT"}
-    feeds = [Feed("bene", PersonMapping.model_validate({"table": tables["bene"], "person_id": _PERSON, **persons}))]
-    feeds += [_coverage(table, settings.dates) for table in tables["bene"]]
+    mapped = [
+        MappedTable("bene", PersonMapping.model_validate({"table": tables["bene"], "person_id": _PERSON, **persons}))
+    ]
+    mapped += [_coverage(table, settings.dates) for table in tables["bene"]]
     for short, mapping in _EVENTS.items():
-        feeds.append(
-            Feed(short, EventMapping.model_validate({"table": tables[short], "person_id": _PERSON, **mapping}))
+        mapped.append(
+            MappedTable(short, EventMapping.model_validate({"table": tables[short], "person_id": _PERSON, **mapping}))
         )
-    return Layout(feeds)
+    return Layout(mapped)
 
 
-def _coverage(table: str, dates: str | None) -> Feed:
+def _coverage(table: str, dates: str | None) -> MappedTable:
     """The files give a count of covered months, not which. So a year counts only if all of it, until death, is."""
     in_name = re.search(r"(?<!\d)20\d\d(?!\d)", table)
 
@@ -92,4 +94,4 @@ def _coverage(table: str, dates: str | None) -> Feed:
     mapping = computed(
         CoverageMapping(table=[table], person_id=_PERSON), start_date=day("-01-01"), end_date=day("-12-31")
     )
-    return Feed("bene", mapping, rejects=rejects)
+    return MappedTable("bene", mapping, rejects=rejects)

@@ -1,4 +1,4 @@
-"""What a layout comes down to: source tables, each with its mapping, and the tables that explain their codes."""
+"""A layout: the source's tables, each with its mapping, and the reference tables that explain their codes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,12 +14,14 @@ Mapping = TypeVar("Mapping", bound=MappingSection)
 
 
 @dataclass(frozen=True)
-class Feed:
+class MappedTable:
+    """A source table, with the mapping that says what its columns mean."""
+
     label: str
-    """Its name in `quality`. Feeds of one role may share it."""
+    """Its name in `quality`. Tables of one role may share it."""
     mapping: TableMapping
     only: Computed | None = None
-    """The rows that are this feed's, where several feeds divide a table between them."""
+    """Selects this mapping's rows, where several mappings share one source table."""
     rejects: dict[str, Computed] = field(default_factory=dict)
     """Further reasons to leave a row out."""
     is_users_own: bool = False
@@ -36,7 +38,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Layout:
-    feeds: Sequence[Feed]
+    tables: Sequence[MappedTable]
     names: Sequence[NameMapping] = ()
     describe: Callable[[SparkSession, pd.DataFrame], pd.DataFrame] | None = None
     """Rewrites the distinct spellings of codes, as `vocabulary.clean` takes them, by the layout's own vocabulary."""

@@ -1,4 +1,4 @@
-"""The one reader: applies a feed's mapping to a sheet, giving the columns of `STAGED` whatever the layout."""
+"""Applies a table's mapping to its rows, giving the columns of `STAGED` whatever the layout."""
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -6,8 +6,8 @@ from pyspark.sql import functions as F
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.details import NO_DETAILS
 from rxcohort.claims.intake.event_rows import event_values, one_row_a_code
-from rxcohort.claims.intake.feeds import Feed
 from rxcohort.claims.intake.files.reading import BROKEN, LOT
+from rxcohort.claims.intake.mapped_tables import MappedTable
 from rxcohort.claims.intake.row import SHORT_YEAR, Flag, Row, record, record_day
 from rxcohort.claims.intake.values import ABSENT, Field, is_one_of
 from rxcohort.settings.source import CoverageMapping, EventMapping, PersonMapping
@@ -16,12 +16,12 @@ _NO_CODE = [f"string(NULL) {name}" for name in ("kind", "system", "code", "name"
 _NO_CODE += ["false late", "'' number_column", "true leads", *(f"{null} {name}" for name, null in NO_DETAILS.items())]
 
 
-def read_rows(spark: SparkSession, row: Row, feed: Feed, source: int, people: DataFrame | None) -> DataFrame:
-    """With a column of `people`, the rows of others may be left out."""
-    mapping, columns = feed.mapping, row.columns
+def read_rows(spark: SparkSession, row: Row, table: MappedTable, source: int, people: DataFrame | None) -> DataFrame:
+    """The rows of one sheet, with the columns of `STAGED`. Given `people`, the rows of others may be left out."""
+    mapping, columns = table.mapping, row.columns
     person = columns.one(mapping.person_id)
     row.reject(F.col(BROKEN), "unreadable row: wrong number of fields")
-    for reason, rule in feed.rejects.items():
+    for reason, rule in table.rejects.items():
         row.reject(columns.one(rule).raw, reason)
     for name, allowed in mapping.where.items():
         is_allowed = F.coalesce(is_one_of(columns.one(name).word(), allowed), F.lit(False))
@@ -29,7 +29,7 @@ def read_rows(spark: SparkSession, row: Row, feed: Feed, source: int, people: Da
     row.reject(~person.is_given, "no person id")
     if person.type != "string":
         row.reject(person.integer().isNull(), "unreadable person id")
-    only = columns.one(feed.only).raw if feed.only else F.lit(True)
+    only = columns.one(table.only).raw if table.only else F.lit(True)
 
     codes: list[Field] = []
     if isinstance(mapping, EventMapping):
@@ -49,7 +49,7 @@ def read_rows(spark: SparkSession, row: Row, feed: Feed, source: int, people: Da
         "id_text": person.raw if person.type == "string" else person.text(),
         "reason": row.reason,
         "flags": row.flags,
-        "mapped": F.concat_ws("\n", *columns.map_entries) if feed.map_entries else F.lit(""),
+        "mapped": F.concat_ws("\n", *columns.map_entries) if table.map_entries else F.lit(""),
     }
     if people is not None:
         columns.prefer(person, values["id_number" if people.dtypes[0][1] == "bigint" else "id_text"], people)

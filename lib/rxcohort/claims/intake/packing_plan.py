@@ -1,4 +1,4 @@
-"""All that the census settles before packing: the codes, the type of the ids and the end of the data."""
+"""What the census decides before packing: the ids of the codes, the type of person ids and the end of the data."""
 
 from typing import NamedTuple, Self
 
@@ -13,13 +13,13 @@ from rxcohort.claims.intake.source import Source
 from rxcohort.claims.intake.totals import Claim
 
 
-class Survey(NamedTuple):
+class PackingPlan(NamedTuple):
     census: pd.DataFrame
-    """With cleaned codes."""
+    """The collected census, with cleaned codes."""
     codes: pd.DataFrame
     hierarchy: pd.DataFrame
     lookup: pd.DataFrame
-    """These three as in `Vocabulary`."""
+    """`codes`, `hierarchy` and `lookup` are the fields of `numbering.Vocabulary`."""
     id_type: str
     records: int
     last_day: int | None
@@ -33,7 +33,7 @@ class Survey(NamedTuple):
         spellings = source.clean_codes(census)
         census = counting.with_cleaned_codes(census, spellings)
         counting.refuse_unreadable(census, source.labels, source.settings.max_unreadable)
-        counting.refuse_ambiguous_supplies(census, source.labels, source.layout.feeds)
+        counting.refuse_ambiguous_supplies(census, source.labels, source.layout.tables)
         kept = census[census["reason"].isna()]
         id_type = "string" if kept["text_ids"].any() else "bigint"
         last_day = None if source.settings.derive_coverage else counting.end_of_data(kept)
@@ -43,7 +43,7 @@ class Survey(NamedTuple):
         return cls(census, codes, hierarchy, lookup, id_type, int(kept["records"].sum()), last_day, has_details)
 
     def keeps_ingredients(self, known_codes: pd.DataFrame) -> bool:
-        """Whether the known products that are still in use are made of the same drugs, which timelines repeat."""
+        """Whether each known product still has the same ingredients. If not, the stored timelines are out of date."""
         rows = zip(known_codes["ingredients"], self.codes["ingredients"], self.codes["claim"], strict=False)
         return all(list(old) == new for old, new, claim in rows if claim != Claim.OTHER)
 

@@ -9,7 +9,7 @@ from rxcohort.embedding.code_sets import CodeSets, threshold
 from rxcohort.embedding.companions import Companions
 from rxcohort.embedding.disproportionality import bin_cells, prior_of
 from rxcohort.embedding.history import Histories, Margins
-from rxcohort.embedding.pair_counts import FindContexts, merge_counts, partial_counts
+from rxcohort.embedding.pair_counts import count_in_memory
 from rxcohort.embedding.reference import Reference
 from rxcohort.embedding.shard import Layout, Shard
 from rxcohort.embedding.skipgrams import Skipgrams
@@ -29,7 +29,7 @@ def embed(
     from rxcohort.embedding.training import train
 
     vocabulary, companions = choose_vocabulary(codes, settings), companions_of(timelines, codes, settings)
-    counts = _count(_hashed(timelines, seed), Skipgrams(codes, vocabulary, settings))
+    counts = count_in_memory([_hashed(timelines, seed)], Skipgrams(codes, vocabulary, settings))
     shard = Shard.load((batch.rename_columns({"part": "fold"}) for batch in counts), Layout.of(vocabulary, settings))
     vectors, *_ = train(shard, settings, seed, companions.anchors(vocabulary))
     return vectors.merge(vocabulary, on="code_id"), companions.groups
@@ -52,7 +52,7 @@ def score_pairs(
     timelines: pa.RecordBatch, codes: pd.DataFrame, embeddings: pd.DataFrame, reference: Reference
 ) -> dict[str, np.ndarray]:
     """The scores that `evaluate` judges."""
-    history = _count(timelines, Histories(codes, DEFAULTS.days, strata=()))
+    history = count_in_memory([timelines], Histories(codes, DEFAULTS.days, strata=()))
     margins = Margins.of(pa.concat_batches(history), codes)
     bins = pa.Table.from_batches(bin_cells(history, margins)).to_pandas()
     prior = prior_of(bins.groupby(["observed", "expected"], as_index=False).sum())
@@ -62,7 +62,3 @@ def score_pairs(
 def _hashed(timelines: pa.RecordBatch, salt: int) -> pa.RecordBatch:
     """Hashes go by row, where Spark would hash each id."""
     return timelines.append_column("hash", pa.array(mix(np.arange(timelines.num_rows), salt % 2**32).view(np.int64)))
-
-
-def _count(timelines: pa.RecordBatch, find_contexts: FindContexts) -> list[pa.RecordBatch]:
-    return list(merge_counts(partial_counts([timelines], find_contexts), find_contexts.ids))

@@ -62,7 +62,7 @@ CONSTANTS = {
     "gathering for packing": "claims.intake.shuffle:TASK_RECORDS",
     "packing": "claims.intake.parts:RECORDS_AT_ONCE",
     "totals, and finding contexts": "claims.timelines:EVENTS_AT_ONCE",
-    "counting pairs": "embedding.pair_counts:MOST_CELLS",
+    "counting pairs": "embedding.pair_counts:MOST_BYTES",
     "a study's scans": "cohorts.batches:BATCH_BYTES",
     "matching": "study.bins:MAX_BLOCK_PEOPLE",
     "estimating": "study.bins:CHUNK_PEOPLE",

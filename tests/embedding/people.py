@@ -9,7 +9,6 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from rxcohort.embedding.history import Margins
-from rxcohort.embedding.pair_counts import merge_counts, partial_counts
 
 KINDS = ["drug", "drug", "drug", "diagnosis", "diagnosis", "diagnosis", "procedure", "procedure"]
 DRUG_A, DRUG_B, DRUG_C, COUGH, FEVER, RASH, SCAN, SWAB = range(8)
@@ -66,10 +65,6 @@ def starts(person):
         day = min(when for when, code in events if code == drug)
         if any(first + 365 <= day <= last for first, last in person.spells):
             yield day, drug, [(when, code) for when, code in events if when < day + (KINDS[code] == "diagnosis")]
-
-
-def count(batches, find_contexts):
-    return list(merge_counts(partial_counts(batches, find_contexts), find_contexts.ids))
 
 
 def cells(rows):

@@ -11,6 +11,7 @@ from scipy import integrate, stats
 
 from rxcohort.embedding.disproportionality import bin_cells, disproportionality, prior_of
 from rxcohort.embedding.history import RECENT, STRATA, Histories, Margins
+from rxcohort.embedding.pair_counts import count_in_memory
 from rxcohort.stats.shrinker import START, Prior, fit_prior, negative_log_likelihood, posterior
 from tests.embedding.people import (
     COUGH,
@@ -18,7 +19,6 @@ from tests.embedding.people import (
     DRUG_B,
     as_batch,
     codes_table,
-    count,
     margins_of,
     populations,
     starts,
@@ -52,7 +52,7 @@ def naive_tables(people, strata, first_day, days_back):
 def test_counts_match_naive_two_by_two_tables(people, strata, first_day):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rxcohort.embedding.events.HISTORY_AT_ONCE", 10)
-        rows = count([to_batch(people)], Histories(CODES, range(first_day, 9000), strata))
+        rows = count_in_memory([to_batch(people)], Histories(CODES, range(first_day, 9000), strata))
     margins = margins_of(rows, CODES)
     table = [row for batch in disproportionality(rows, margins, START, CODES) for row in batch.to_pylist()]
     found = {(row["drug_id"], row["code_id"]): (row["observed"], row["expected"]) for row in table}

@@ -11,6 +11,7 @@ from rxcohort.claims.intake.references import read_reference
 from rxcohort.embedding import evaluation
 from rxcohort.embedding.history import Histories
 from rxcohort.embedding.indications import rank_indications
+from rxcohort.embedding.pair_counts import count_in_memory
 from rxcohort.embedding.reference import COLUMNS, Reference, match_reference
 from rxcohort.embedding.sweep import agreement, variations
 from rxcohort.embedding.vectors import matrix, nearest, unit, vector_rows
@@ -26,7 +27,6 @@ from tests.embedding.people import (
     RASH,
     Person,
     codes_table,
-    count,
     margins_of,
     to_batch,
 )
@@ -150,7 +150,7 @@ def clinic():
     codes = codes_table().assign(group=["pills", "pills", *[None] * 6])
     people = [Person([(100, FEVER), (495, COUGH), (500, DRUG_A), (510, RASH)])] * 9
     people += [Person([(500, FEVER), (500, DRUG_B)])] * 9 + [Person([(490, RASH), (500, COUGH), (500, DRUG_A)])]
-    history = count([to_batch(people)], Histories(codes, range(9000), ()))
+    history = count_in_memory([to_batch(people)], Histories(codes, range(9000), ()))
     embeddings = vector_rows("indication", np.arange(8), np.ones((8, 4))).merge(codes)
     return codes, history, margins_of(history, codes), embeddings
 

@@ -3,12 +3,13 @@ from collections import Counter, defaultdict
 from datetime import date, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rxcohort.embedding import pair_counts
+from rxcohort.embedding.pair_counts import count_in_memory, merge_counts, partial_counts, repacked
 from rxcohort.embedding.skipgrams import ONE, Skipgrams
 from rxcohort.embedding.vocabulary import choose_vocabulary
 from rxcohort.errors import UserError
@@ -25,7 +26,6 @@ from tests.embedding.people import (
     Person,
     cells,
     codes_table,
-    count,
     populations,
     starts,
     to_batch,
@@ -41,7 +41,7 @@ def finder(**settings):
 
 def pairs(people, hashes=None, **settings):
     found = Counter()
-    for (_, code, label), n in cells(count([to_batch(people, hashes)], finder(**settings))).items():
+    for (_, code, label), n in cells(count_in_memory([to_batch(people, hashes)], finder(**settings))).items():
         found[code, label] += n / ONE
     return found
 
@@ -109,22 +109,32 @@ def test_a_draw_takes_one_event_a_period_and_one_window_a_start():
 @given(populations, st.sampled_from(["expected", "sampled"]), st.randoms(use_true_random=False))
 def test_counts_do_not_depend_on_order_batches_or_memory(people, mode, random):
     find = finder(skipgrams=mode)
-    whole = cells(count([to_batch(people)], find))
+    whole = cells(count_in_memory([to_batch(people)], find))
     order = random.sample(range(len(people)), len(people))
     shuffled = to_batch([people[row] for row in order], order)
     with pytest.MonkeyPatch.context() as patch:
-        for limit in ("MOST_WAITING_ENTRIES", "MOST_CELLS", "CELLS_A_BATCH"):
-            patch.setattr(pair_counts, limit, 3)
+        patch.setattr("rxcohort.embedding.pair_counts.MOST_BYTES", random.choice([3, 300, 30_000]))
+        patch.setattr("rxcohort.embedding.packed_cells.CELLS_A_BLOB", 3)
         patch.setattr("rxcohort.claims.timelines.EVENTS_AT_ONCE", 3)
         patch.setattr("rxcohort.embedding.events.HISTORY_AT_ONCE", 3)
-        assert cells(count([shuffled[:2], shuffled[2:]], find)) == whole
+        assert cells(count_in_memory([shuffled[:2], shuffled[2:]], find)) == whole
+
+
+@given(populations, populations, st.sampled_from(["expected", "sampled"]))
+def test_subtracting_old_timelines_and_adding_new_ones_equals_a_recount(old, new, mode):
+    find, ids = finder(skipgrams=mode), range(len(CODES))
+    # The same people are on both sides, under the same hashes.
+    changes = to_batch([*old, *old, *new], [*range(len(old))] * 2 + [*range(len(old), len(old) + len(new))])
+    changes = changes.append_column("sign", pa.array([-1] * len(old) + [1] * (len(old) + len(new))))
+    packed = [*repacked(count_in_memory([to_batch(old)], find), ids), *partial_counts([changes], find)]
+    assert cells(merge_counts(packed, find.parts, ids)) == cells(count_in_memory([to_batch([*old, *new])], find))
 
 
 @pytest.mark.parametrize(("sizes", "folds"), [([50], [0, 1, 1, 1, 1]), ([10, 50], [0, 1, 2, 3, 4])])
 def test_all_of_a_person_is_in_one_fold(sizes, folds):
     person = Person([(400, COUGH), (400, DRUG_A), (900, DRUG_B)])
     for key, fold in zip(range(-5, 0), folds, strict=True):
-        assert {part for part, *_ in cells(count([to_batch([person], [key])], finder(size=sizes)))} == {fold}
+        assert {part for part, *_ in cells(count_in_memory([to_batch([person], [key])], finder(size=sizes)))} == {fold}
 
 
 def test_the_largest_count_of_one_person_leaves_room_for_billions():

@@ -14,7 +14,7 @@ from rxcohort.claims.intake import changes as finding
 from rxcohort.claims.intake.census import collect_census
 from rxcohort.claims.timelines import person_hash
 from rxcohort.embedding.history import Histories
-from rxcohort.embedding.pair_counts import partial_counts
+from rxcohort.embedding.pair_counts import count_in_memory
 from rxcohort.embedding.skipgrams import Skipgrams
 from rxcohort.session import run_properties
 from rxcohort.settings import parse_settings
@@ -86,7 +86,7 @@ def assert_counts_are_those_of_a_recount(space, conf):
         ),
         (Histories(codes, conf.embedding.days, ["sex"]), collect_lists(space.read(HISTORY_COUNTS)).to_pandas()),
     ):
-        recount = pa.Table.from_batches(partial_counts([people], finder)).to_pandas()
+        recount = pa.Table.from_batches(count_in_memory([people], finder)).to_pandas()
         assert cells(stored) == cells(recount) and len(stored) == len(recount)
 
 

@@ -12,18 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 from pyspark.sql import DataFrame
-from scipy import sparse
 
 from rxcohort.claims.blobs import collect_lists
 from rxcohort.claims.starts import in_history
 from rxcohort.claims.timelines import EMBEDDED_KINDS, TIMELINE_COLUMNS, code_kinds
 from rxcohort.days import year_of
-from rxcohort.embedding.events import Events
-from rxcohort.embedding.pair_counts import Contexts, count_rows, one_hot
+from rxcohort.embedding.events import Events, Starts
+from rxcohort.embedding.pair_counts import Contexts, count_rows
 
 HISTORY_COLUMNS = (*TIMELINE_COLUMNS, "birth_year", "sex")
 EVER, RECENT = range(2)
-_DAYS_BACK = {EVER: 2**30, RECENT: 30}
+RECENT_DAYS = 30
 _FIRST_YEAR, _SEXES = 1900, ("F", "M", "U")
 _LEVELS = {"age": 10, "sex": len(_SEXES), "year": 400}
 STRATA = int(np.prod([*_LEVELS.values()]))
@@ -37,21 +36,26 @@ def history_ids(codes: pd.DataFrame) -> range:
 class Histories:
     """Finds the contexts in a batch of timelines: each start, with the distinct codes of its history."""
 
+    parts = 2
+
     def __init__(self, codes: pd.DataFrame, days: range, strata: Collection[str]) -> None:
         self.ids, self.kinds, self.days, self.strata = history_ids(codes), code_kinds(codes), days, strata
 
-    def __call__(self, batch: pa.RecordBatch) -> Iterator[Contexts]:
+    def events(self, batch: pa.RecordBatch) -> Events:
+        """The key of a start is its stratum."""
         events = Events.from_arrow(batch, self.kinds, self.kinds < len(EMBEDDED_KINDS), self.days)
-        for part, days_back in _DAYS_BACK.items():
-            for some in events.in_runs(days_back):
-                strata = one_hot(self._strata(batch, some), len(self.ids))
-                labels = strata + one_hot(some.codes[some.starts] + STRATA, len(self.ids))
-                offsets, codes = _distinct_codes(some, *some.spans(days_back), self.kinds)
-                history = sparse.csr_matrix((np.ones(len(codes), np.int64), codes + STRATA, offsets), strata.shape)
-                yield Contexts(part, history + strata, labels)
+        return events.with_starts(keys=self._strata(batch, events.starts).astype(np.int32))
 
-    def _strata(self, batch: pa.RecordBatch, events: Events) -> np.ndarray:
-        people, years = events.people[events.starts], year_of(events.days[events.starts])
+    def contexts(self, events: Events) -> Iterator[Contexts]:
+        for part, within in (EVER, events), (RECENT, events.since(RECENT_DAYS)):
+            for labels in events.starts.keys, events.starts.drugs + STRATA:
+                for positions, some in within.in_order_of(labels):
+                    offsets, columns = _distinct_codes(some, self.kinds)
+                    rows = positions.astype(np.int64) + part * len(self.ids)
+                    yield Contexts(rows, some.starts.signs, offsets, columns, np.ones(len(columns), np.int32))
+
+    def _strata(self, batch: pa.RecordBatch, starts: Starts) -> np.ndarray:
+        people, years = starts.keys, year_of(starts.days)
         levels = {
             "age": (years - batch["birth_year"].to_numpy()[people]) // 10,
             "sex": pc.index_in(batch["sex"], pa.array(_SEXES)).to_numpy()[people],
@@ -109,22 +113,22 @@ def margins_of(history_counts: DataFrame, codes: pd.DataFrame) -> Margins:
 
 
 @njit(cache=True)
-def _distinct_codes(
-    events: Events, firsts: np.ndarray, stops: np.ndarray, kinds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each start's history within its span of events: offsets, and the codes."""
-    most = 0
-    for start in range(len(firsts)):
-        most += min(stops[start] - firsts[start], len(kinds))
-    offsets, codes = np.zeros(len(firsts) + 1, np.int64), np.empty(most, np.int32)
-    listed_for = np.zeros(len(kinds), np.int64)
-    size = 0
-    for start in range(len(firsts)):
-        day = events.days[events.starts[start]]
-        for event in range(firsts[start], stops[start]):
-            code = events.codes[event]
-            if listed_for[code] <= start and in_history(events.days[event], kinds[code], day):
-                listed_for[code], codes[size] = start + 1, code
-                size += 1
+def _distinct_codes(events: Events, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each start's stratum and the distinct codes of its history: offsets, and their positions among `history_ids`."""
+    starts = events.starts
+    offsets = np.zeros(len(starts.days) + 1, np.int64)
+    columns = np.empty((starts.stops - starts.firsts + 1).sum(), np.uint32)
+    listed_for = np.full(len(kinds), -1, np.int32)
+    # Unsigned indices spare Numba a test for negative ones.
+    size = np.uint64(0)
+    for start, day in enumerate(starts.days):
+        columns[size] = starts.keys[start]
+        size += np.uint64(1)
+        for event in range(np.uint64(starts.firsts[start]), np.uint64(starts.stops[start])):
+            code = np.uint32(events.codes[event])
+            if in_history(events.days[event], kinds[code], day):
+                columns[size] = code + STRATA
+                size += np.uint64(listed_for[code] != start)
+                listed_for[code] = start
         offsets[start + 1] = size
-    return offsets, codes[:size]
+    return offsets, columns[:size]

@@ -8,12 +8,12 @@ import pyarrow as pa
 from numba import njit
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from scipy import sparse, special
+from scipy import special
 
 from rxcohort.claims.starts import in_history
-from rxcohort.claims.timelines import TIMELINE_COLUMNS, code_kinds, person_hash
+from rxcohort.claims.timelines import TIMELINE_COLUMNS, code_kinds, owners_of, person_hash
 from rxcohort.embedding.events import Events
-from rxcohort.embedding.pair_counts import Contexts, count_pairs, one_hot
+from rxcohort.embedding.pair_counts import Contexts, count_pairs
 from rxcohort.settings.embedding import EmbeddingSettings
 from rxcohort.stats.hashing import mix, uniform
 
@@ -31,7 +31,7 @@ class Skipgrams:
 
     def __init__(self, codes: pd.DataFrame, vocabulary: pd.DataFrame, settings: EmbeddingSettings) -> None:
         self.settings = settings
-        self.ids = range(len(codes))
+        self.ids, self.parts = range(len(codes)), stored_folds(settings)
         self.kinds = code_kinds(codes)
         self.weights = np.zeros(len(self.ids))
         self.weights[vocabulary["code_id"]] = vocabulary["people"].to_numpy(float) ** -settings.downsampling
@@ -40,28 +40,23 @@ class Skipgrams:
         periods = int(scale * special.erfcinv(0.5 / ONE)) // settings.period_days + 1
         self.reach = special.erfc(np.arange(periods * settings.period_days) / scale)
 
-    def __call__(self, batch: pa.RecordBatch) -> Iterator[Contexts]:
-        events = Events.from_arrow(batch, self.kinds, self.weights > 0, self.settings.days)
-        hashes = batch["hash"].to_numpy()
-        folds = np.minimum(hashes % self.settings.folds, stored_folds(self.settings) - 1)
-        for some in events.in_runs(len(self.reach) - 1):
-            people, codes, labels = self._starts(some, hashes)
-            for fold in np.unique(folds[people]).tolist():
-                rows = folds[people] == fold
-                yield Contexts(fold, codes[rows], labels[rows])
+    def events(self, batch: pa.RecordBatch) -> Events:
+        """The key of a start is its person's hash."""
+        events = Events.from_arrow(batch, self.kinds, self.weights > 0, self.settings.days).since(len(self.reach) - 1)
+        return events.with_starts(keys=batch["hash"].to_numpy()[events.starts.keys])
 
-    def _starts(self, events: Events, hashes: np.ndarray) -> tuple[np.ndarray, sparse.csr_matrix, sparse.csr_matrix]:
-        people, drugs = events.people[events.starts], events.codes[events.starts]
-        period_days = self.settings.period_days
-        firsts, stops = events.spans(len(self.reach) - 1)
-        offsets, codes, gaps, shares = _period_shares(events, firsts, stops, self.kinds, self.weights, period_days)
-        if self.settings.skipgrams == "expected":
-            counts = np.rint(ONE * shares * self.reach[gaps])
-        else:
-            keys = mix(hashes[people], drugs).repeat(np.diff(offsets))
-            counts = ONE * (_drawn(keys, gaps // period_days, shares) & (uniform(keys, 0) < self.reach[gaps]))
-        history = sparse.csr_matrix((counts.astype(np.int64), codes, offsets), (len(drugs), len(self.ids)))
-        return people, history, one_hot(drugs, len(self.ids))
+    def contexts(self, events: Events) -> Iterator[Contexts]:
+        folds = np.minimum(events.starts.keys % self.settings.folds, self.parts - 1)
+        periods = np.arange(len(self.reach), dtype=np.uint32) // self.settings.period_days
+        for rows, some in events.in_order_of(folds * len(self.ids) + events.starts.drugs):
+            offsets, codes, gaps, shares = _period_shares(some, self.kinds, self.weights, periods)
+            if self.settings.skipgrams == "expected":
+                counts = _expected(shares, gaps, self.reach)
+            else:
+                keys = mix(some.starts.keys, some.starts.drugs).repeat(np.diff(offsets))
+                is_drawn = _drawn(keys, offsets, periods[gaps], shares) & (uniform(keys, 0) < self.reach[gaps])
+                counts = ONE * is_drawn.astype(np.int32)
+            yield Contexts(rows, some.starts.signs, offsets, codes, counts)
 
 
 def count_skipgrams(
@@ -75,39 +70,49 @@ def count_skipgrams(
     return counts.select(F.lit(0).alias("task"), F.col("part").alias("fold"), "code_id", "labels", "counts")
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def _period_shares(
-    events: Events, firsts: np.ndarray, stops: np.ndarray, kinds: np.ndarray, weights: np.ndarray, period_days: int
+    events: Events, kinds: np.ndarray, weights: np.ndarray, periods: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each start's history: offsets into its codes, their days back, and their chances of standing for their period."""
-    most = 0
-    for start in range(len(firsts)):
-        most += stops[start] - firsts[start]
-    offsets = np.zeros(len(firsts) + 1, np.int64)
-    codes, gaps, shares = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.float64)
-    size = 0
-    for start in range(len(firsts)):
-        day, event = events.days[events.starts[start]], firsts[start]
-        while event < stops[start]:
-            last_day = day - (day - events.days[event]) // period_days * period_days
-            opened, total = size, 0.0
-            while event < stops[start] and events.days[event] <= last_day:
-                code = events.codes[event]
-                if in_history(events.days[event], kinds[code], day):
-                    codes[size], gaps[size], shares[size] = code, day - events.days[event], weights[code]
-                    total += weights[code]
-                    size += 1
-                event += 1
-            for entry in range(opened, size):
-                shares[entry] /= total
+    """Each start's history: offsets into its codes, their days back, and their chances of standing for their period.
+
+    `periods` has the period of each number of days back.
+    """
+    starts = events.starts
+    most = (starts.stops - starts.firsts).sum()
+    offsets, totals = np.zeros(len(starts.days) + 1, np.int64), np.zeros(len(periods))
+    codes, gaps, shares = np.empty(most, np.uint32), np.empty(most, np.uint32), np.empty(most, np.float64)
+    # Unsigned indices spare Numba a test for negative ones.
+    size = np.uint64(0)
+    for start, day in enumerate(starts.days):
+        first = size
+        for event in range(np.uint64(starts.firsts[start]), np.uint64(starts.stops[start])):
+            code, gap = np.uint32(events.codes[event]), np.uint32(day - events.days[event])
+            if in_history(events.days[event], kinds[code], day):
+                codes[size], gaps[size], shares[size] = code, gap, weights[code]
+                totals[periods[gap]] += weights[code]
+                size += np.uint64(1)
+        for entry in range(first, size):
+            shares[entry] /= totals[periods[gaps[entry]]]
+        if size > first:
+            totals[: periods[gaps[first]] + 1] = 0
         offsets[start + 1] = size
     return offsets, codes[:size], gaps[:size], shares[:size]
 
 
-def _drawn(keys: np.ndarray, periods: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Pick one entry from each run of equal keys and periods, in proportion to its share, by an exponential race."""
+@njit(cache=True)
+def _expected(shares: np.ndarray, gaps: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Each entry's chance of being drawn, in units of 1 / `ONE`."""
+    counts = np.empty(len(shares), np.int32)
+    for entry in range(len(shares)):
+        counts[entry] = np.rint(ONE * shares[entry] * reach[gaps[entry]])
+    return counts
+
+
+def _drawn(keys: np.ndarray, offsets: np.ndarray, periods: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Pick one entry from each period of each start, in proportion to its share, by an exponential race."""
     period_keys = mix(keys, periods + 1)
-    firsts = np.flatnonzero(np.diff(period_keys, prepend=~period_keys[:1]))
+    firsts = np.flatnonzero(np.diff(owners_of(offsets) << 32 | periods, prepend=-1))
     sizes = np.diff(firsts, append=len(keys))
     times = -np.log1p(-uniform(period_keys, np.arange(len(keys)) - firsts.repeat(sizes))) / shares
     return times == np.minimum.reduceat(times, firsts).repeat(sizes)

@@ -83,7 +83,7 @@ def _count(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace: W
     skipgrams = Skipgrams(workspace.collect(CODES), workspace.collect(VOCABULARY), settings)
     timelines, earlier = what_to_count(workspace, SKIPGRAMS, is_intact)
     workspace.write(SKIPGRAMS, count_skipgrams(timelines, skipgrams, seed, earlier))
-    if workspace.read(SKIPGRAMS).isEmpty():
+    if not workspace.count(SKIPGRAMS):
         raise TooFewPeople(
             "There are no starts to learn from: no first fill of a drug in the vocabulary has both "
             f"{WASHOUT_DAYS} days of coverage and a code of the vocabulary before it. Check the coverage, "

@@ -11,11 +11,12 @@ from rxcohort.errors import UserError
 from rxcohort.locations import names_below
 from rxcohort.outputs import PRIVATE, OutputFolder
 from rxcohort.report.folder import Folder
+from rxcohort.session import LazySession
 from rxcohort.settings import parse_settings
 
 NOW = datetime(2026, 3, 14)
 SCAN = "report_scan.csv"
-LAPTOP = SimpleNamespace(conf={"spark.master": "local"})
+LAPTOP = LazySession(SimpleNamespace(conf={"spark.master": "local"}))
 
 
 def contents(folder):
@@ -54,8 +55,8 @@ def test_an_export_is_refused_where_the_project_reads(settings, tmp_path, to):
 
 @pytest.mark.parametrize("to", [".", "data/results", "data2", "warehouse/out", "other"])
 def test_an_export_may_be_beside_what_the_project_reads(settings, tmp_path, to):
-    check_export(settings(), lambda: LAPTOP, f"{tmp_path}/{to}", ["events.csv"])
-    check_export(settings(), lambda: LAPTOP, f"{tmp_path}/data", ["estimates.csv"])
+    check_export(settings(), LAPTOP, f"{tmp_path}/{to}", ["events.csv"])
+    check_export(settings(), LAPTOP, f"{tmp_path}/data", ["estimates.csv"])
 
 
 @pytest.mark.parametrize("report", IN_A_TABLE)

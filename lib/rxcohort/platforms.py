@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -10,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from rxcohort.errors import UserError
 from rxcohort.locations import is_on_disk, on_databricks, spark_path, why_failed
-from rxcohort.session import is_connect, is_local
+from rxcohort.session import LazySession, is_connect, is_local
 
 #: Spark cannot be asked for a task on each executor, but spreads this many over them.
 _LOOKING_TASKS = 32
@@ -23,11 +25,15 @@ def require_shared(spark: SparkSession, locations: Iterable[str]) -> None:
         raise UserError(f"Spark's executors cannot see {unseen[0]}. Use {_SHARED_PLACES}.")
 
 
-def require_safe_warehouse(spark: SparkSession, location: str) -> None:
+@contextmanager
+def safe_warehouse(spark: LazySession, location: str) -> Iterator[None]:
     """Refuse a warehouse that is not one lasting place to both Python and Spark."""
     require_safe_output(spark, location, has_people=True)
-    if not is_on_disk(location):
-        return
+    with spark.before_use(partial(_require_same_folder, location)) if is_on_disk(location) else nullcontext():
+        yield
+
+
+def _require_same_folder(location: str, spark: SparkSession) -> None:
     if not is_local(spark) and not _shares_folder(spark, Path(location)):
         raise UserError(f"The warehouse {location} is on a disk that Spark's executors lack. Use {_SHARED_PLACES}.")
     # Unlike spark.conf, SET also knows Hadoop's own files of properties.
@@ -39,13 +45,13 @@ def require_safe_warehouse(spark: SparkSession, location: str) -> None:
         )
 
 
-def require_safe_output(spark: SparkSession, location: str, has_people: bool) -> None:
+def require_safe_output(spark: LazySession, location: str, has_people: bool) -> None:
     """Refuse a folder that ends with the cluster and, for patient-level rows, one that escapes Unity Catalog."""
     path = spark_path(location)
     if not on_databricks():
         if path.startswith("dbfs:"):
             raise UserError(f"Python can reach {location} only on Databricks itself. Use another location.")
-        if is_on_disk(location) and _driver_is_a_container(spark):
+        if is_on_disk(location) and not spark.is_deferred and _driver_is_a_container(spark()):
             raise UserError(f"{location} is on the driver's disk, which ends with this job. Use a cloud URI.")
     elif has_people and path.startswith(("file:", "dbfs:")) and not path.startswith("dbfs:/Volumes/"):
         raise UserError(

@@ -8,8 +8,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -54,16 +54,81 @@ _JVM_ENDINGS = {
 _launched: list[subprocess.Popen] = []
 
 
+class SparkUnavailable(UserError):
+    """Spark has not started, or cannot be used. No step is to blame, and none can run."""
+
+
+class LazySession:
+    """Gives a Spark session when it is called: the given one, else the running one, else a new one."""
+
+    def __init__(self, spark: "SparkSession | None" = None, properties: Mapping[str, str] | None = None) -> None:
+        """`properties` are those of a new session."""
+        self._given, self._properties = spark, properties or {}
+        self._started: SparkSession | None = None
+        self._waiting: list[Callable[[SparkSession], object]] = []
+
+    @classmethod
+    def of(cls, spark: "SparkSession | LazySession") -> "LazySession":
+        return spark if isinstance(spark, LazySession) else cls(spark)
+
+    def __call__(self) -> "SparkSession":
+        try:
+            if not (spark := self._given or running_session()):
+                spark = self._started = start_session(self._properties)
+            while self._waiting:
+                self._waiting[0](spark)
+                del self._waiting[0]
+        except UserError as error:
+            raise SparkUnavailable(str(error)) from None
+        return spark
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether there is no session yet, and a new one would be a local one. Only Spark can describe any other."""
+        is_remote = os.environ.get("SPARK_REMOTE") or "spark.remote" in self._properties
+        may_be_a_cluster = is_remote or os.environ.keys() & {*_MAY_NAME_A_CLUSTER, "PYSPARK_GATEWAY_PORT"}
+        is_local_master = _is_local_master(self._properties.get("spark.master", "local"))
+        return is_local_master and not (may_be_a_cluster or self._given or running_session())
+
+    @property
+    def is_local(self) -> bool:
+        return self.is_deferred or is_local(self())
+
+    @property
+    def version(self) -> str:
+        import pyspark
+
+        return pyspark.__version__ if self.is_deferred else self().version
+
+    @contextmanager
+    def before_use(self, action: Callable[["SparkSession"], object]) -> Iterator[None]:
+        """Apply `action` to the session now or, if the session is deferred, when the block first calls for it."""
+        if self.is_deferred:
+            self._waiting.append(action)
+        else:
+            action(self())
+        try:
+            yield
+        finally:
+            self._waiting = [other for other in self._waiting if other is not action]
+
+    @contextmanager
+    def run_properties(self) -> Iterator[None]:
+        """As the function `run_properties`, but without starting Spark."""
+        with ExitStack() as undo, self.before_use(lambda spark: undo.enter_context(run_properties(spark))):
+            yield
+
+    def close(self) -> None:
+        """Stop the session if this object started it."""
+        if self._started and _jvm_ending() is None:
+            self._started.stop()
+
+
 @contextmanager
 def spark_session(properties: Mapping[str, str]) -> Iterator["SparkSession"]:
     """The running session, else a new one with `properties`, which is stopped afterwards."""
-    found = running_session()
-    spark = found or start_session(properties)
-    try:
-        yield spark
-    finally:
-        if not found and _jvm_ending() is None:
-            spark.stop()
+    with closing(LazySession(properties=properties)) as spark:
+        yield spark()
 
 
 @contextmanager

@@ -12,7 +12,8 @@ import rxcohort
 from rxcohort.claims.intake.source import Source
 from rxcohort.embedding.horovod import pin_gpu
 from rxcohort.errors import UserError
-from rxcohort.platforms import require_safe_output, require_safe_warehouse
+from rxcohort.platforms import require_safe_output, safe_warehouse
+from rxcohort.session import LazySession
 from rxcohort.settings.source import SourceSettings
 from rxcohort.warehouse import Warehouse, locks
 from rxcohort.warehouse.stores import Folder, Schema
@@ -32,6 +33,11 @@ def session(master, default="file:///", shares_disk=True, mode="client"):
     spark.range.return_value.mapInArrow = run
     spark.read.load.side_effect = AnalysisException("[PATH_NOT_FOUND]")
     return spark
+
+
+def require_safe_warehouse(spark, location):
+    with safe_warehouse(LazySession(spark), location):
+        pass
 
 
 @pytest.fixture
@@ -88,14 +94,14 @@ def test_on_databricks_a_schema_a_volume_or_a_bucket_is_a_warehouse(databricks, 
 
 def test_on_databricks_a_report_may_be_anywhere_that_lasts(databricks, tmp_path):
     for place in "/Workspace/Users/a/report", "/dbfs/report", "/Volumes/c/s/v":
-        require_safe_output(databricks, place, has_people=False)
+        require_safe_output(LazySession(databricks), place, has_people=False)
     with pytest.raises(UserError, match="ends with the cluster"):
         rxcohort.open({"warehouse": "main.rx", "source": {"path": tmp_path}, "report": tmp_path}, databricks).run()
 
 
 def test_off_databricks_dbfs_is_not_taken_for_a_local_folder():
     with pytest.raises(UserError, match="only on Databricks"):
-        require_safe_output(session("local"), "dbfs:/Volumes/c/s/v", has_people=False)
+        require_safe_output(LazySession(session("local")), "dbfs:/Volumes/c/s/v", has_people=False)
 
 
 def test_a_volume_is_held_by_a_lease_and_written_by_spark(databricks, tmp_path, monkeypatch):

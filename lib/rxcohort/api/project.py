@@ -10,7 +10,7 @@ from rxcohort.api.analyses import Study, Subgroups
 from rxcohort.api.screens import Screen
 from rxcohort.errors import UserError
 from rxcohort.locations import expand_home, is_uri
-from rxcohort.session import explained_failures, running_session, start_session
+from rxcohort.session import LazySession, explained_failures, running_session
 from rxcohort.settings import Settings
 from rxcohort.settings.load import OpenSettings
 
@@ -31,7 +31,7 @@ class Project:
     def __init__(self, settings: Settings | OpenSettings, spark: "SparkSession | None" = None) -> None:
         self._opened = settings if isinstance(settings, OpenSettings) else None
         self._settings = settings.current() if isinstance(settings, OpenSettings) else settings
-        self._spark = spark
+        self._session = LazySession(spark, self._settings.spark)
         self._last_workshop: Workshop | None = None
 
     def __repr__(self) -> str:
@@ -50,7 +50,7 @@ class Project:
     @property
     def spark(self) -> "SparkSession":
         """The session given to `open`, else the running one, else a local one, started on first use."""
-        return self._spark or running_session() or start_session(self._settings.spark)
+        return self._session()
 
     def run(self, *stages: str) -> "Project":
         """Bring the named stages and all that they need up to date; by default all of them, and the report."""
@@ -100,7 +100,9 @@ class Project:
 
         check = partial(check_export, workshop.settings, workshop.spark)
         with explained_failures():
-            return export_tables(names, lambda name: workshop.published().read(name), os.fspath(to), format, check)
+            return export_tables(
+                names, lambda name: workshop.published().for_export(name), os.fspath(to), format, check
+            )
 
     def codes(self, text: str) -> "pd.DataFrame":
         """The codes that `text` would match in a code list (`listed`), then others whose name or code resembles it."""
@@ -171,7 +173,7 @@ class Project:
             self._opened.warn_if_edited()
         settings = self.settings
         if self._last_workshop is None or self._last_workshop.settings != settings:
-            self._last_workshop = Workshop(settings, lambda: self.spark)
+            self._last_workshop = Workshop(settings, self._session)
         return self._last_workshop
 
 
@@ -197,7 +199,7 @@ def simulate(
     if is_uri(os.fspath(out)):
         raise UserError(f"{out} must be a local or mounted folder, not a URI.")
     folder = expand_home(out)
-    session = spark or running_session() or start_session({})
+    session = LazySession(spark)()
     from rxcohort import simulator
     from rxcohort.api.workshop import show_progress
     from rxcohort.stages.progress import progress

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from rxcohort.claims.blobs import with_arrays
 from rxcohort.claims.frames import stack
 from rxcohort.errors import UserError, did_you_mean
+from rxcohort.export import has_plain_columns
 from rxcohort.stages.fingerprint import outdated_steps
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.stages.views import VIEWS
@@ -18,6 +20,9 @@ from rxcohort.tables.warehouse import RUNS
 from rxcohort.warehouse import Entry, Warehouse
 
 log = logging.getLogger(__name__)
+
+#: A table of at most this size is exported without Spark.
+_SMALL_BYTES = 64 << 20
 
 
 class Published:
@@ -60,6 +65,17 @@ class Published:
         if len({dict(part.dtypes).get("person_id") for part in parts}) > 1:  # analyses of different sources
             parts = [part.withColumn("person_id", part["person_id"].cast("string")) for part in parts]
         return stack(parts, fill_missing=True)
+
+    def for_export(self, name: str) -> DataFrame | pa.Table:
+        """The rows that `read` gives: on the driver if the table is small, local and of plain columns."""
+        stored = [entry for entry in self.entries if entry.table == name]
+        generations = [RUNS.name] if name == RUNS.name and self.entries else [entry.generation for entry in stored]
+        parts = [self._warehouse.load_if_local(each, _SMALL_BYTES // len(generations)) for each in generations]
+        plain = [part for part in parts if part is not None and has_plain_columns(part.schema)]
+        if len(plain) < len(parts) or len({part.schema for part in plain}) != 1:
+            return self.read(name)
+        self._warn_if_outdated(name, stored)
+        return pa.concat_tables(plain)
 
     def collect(self, table: Table) -> pd.DataFrame:
         """A small table, on the driver."""

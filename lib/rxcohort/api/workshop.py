@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from rxcohort.api.destinations import check_exact_report, check_report
 from rxcohort.api.lookup import Lookup
@@ -18,7 +18,7 @@ from rxcohort.embedding.shortlist import SHORTLIST
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.locations import resolve_output
 from rxcohort.report import Results
-from rxcohort.session import explained_failures, run_properties
+from rxcohort.session import LazySession, explained_failures, run_properties
 from rxcohort.settings import Settings
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stages import surveillance
@@ -43,7 +43,7 @@ REPORT, DEFINITIONS, SCREEN = "report", "definitions", "screen"
 
 
 class Workshop:
-    def __init__(self, settings: Settings, spark: Callable[[], SparkSession]) -> None:
+    def __init__(self, settings: Settings, spark: LazySession) -> None:
         self.settings, self.spark = settings, spark
         self._steps = plan(settings)
         self._lookup: Lookup | None = None
@@ -94,7 +94,7 @@ class Workshop:
         return self._with_report(lambda warehouse: None)
 
     def exact_report(self, to: str, is_updated_first: bool) -> str:
-        check_exact_report(self.settings, self.spark(), folder := resolve_output(to, Path()))
+        check_exact_report(self.settings, self.spark, folder := resolve_output(to, Path()))
         if is_updated_first:
             self.report()
         return write_exact_report(self._warehouse(), self.settings, self._steps, folder)
@@ -139,8 +139,8 @@ class Workshop:
 
     def screen_page(self, folder: str) -> str:
         """Write the page of a screen that is current."""
-        check_report(settings := self.settings.model_copy(update={"report": folder}), self.spark())
-        with explained_failures(), run_properties(self.spark()):
+        check_report(settings := self.settings.model_copy(update={"report": folder}), self.spark)
+        with explained_failures(), self.spark.run_properties():
             location = write_screen_page(self._warehouse(), settings, self._steps)
         assert location
         return location
@@ -188,7 +188,7 @@ class Workshop:
 
     def _with_report(self, work: Callable[[Warehouse], None]) -> str:
         """The report is written after a failure too, so that it keeps no earlier result of the study that failed."""
-        check_report(self.settings, self.spark())
+        check_report(self.settings, self.spark)
         with self._changing() as warehouse:
             try:
                 work(warehouse)
@@ -209,8 +209,10 @@ class Workshop:
     def _changing(self) -> Iterator[Warehouse]:
         show_progress()
         self.forget_lookup()
-        with explained_failures(), run_properties(self.spark()):
-            refuse_another_source(warehouse := self._warehouse(), self.settings.source)
+        with explained_failures(), self.spark.run_properties():
+            if not (warehouse := self._warehouse()).entries():
+                self.spark()  # A first run needs it, and should leave no warehouse if Spark cannot start.
+            refuse_another_source(warehouse, self.settings.source)
             yield warehouse
 
     def _warehouse(self) -> Warehouse:

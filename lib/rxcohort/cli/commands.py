@@ -2,6 +2,8 @@
 
 import json
 import shlex
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -93,8 +95,7 @@ def refresh(
     ] = False,
 ) -> None:
     """Take in what has changed at the source, at the cost of the change."""
-    project = api.open(conf)
-    with spark_session(project.settings.spark):
+    with _opened(conf) as project:
         from rxcohort.cli.summary import print_results
 
         print_results(project.refresh(accept_shrinkage), ())
@@ -111,16 +112,14 @@ def report(
     if exact is None:
         _run(conf, "report")
     else:
-        project = api.open(conf)
-        with spark_session(project.settings.spark):
+        with _opened(conf) as project:
             project.exact_report(exact)
 
 
 @app.command()
 def signals(conf: Conf) -> None:
     """Print each signal of surveillance once (status 3), and each test that is held (status 4), as lines of JSON."""
-    project = api.open(conf)
-    with spark_session(project.settings.spark):
+    with _opened(conf) as project:
         held, new = project.held_looks(), project.new_signals()  # Nothing may fail once a signal counts as given.
         for status, rows in ("signal", new), ("held", held):
             for row in rows[["study", "series", "outcome", "look", "data_through"]].to_dict("records"):
@@ -171,7 +170,8 @@ for _stage in STAGES.items():
 @app.command()
 def codes(conf: Conf, text: Annotated[str, typer.Argument(help="A code, a name, or part of one.")]) -> None:
     """Look up how the data spell a drug, diagnosis or procedure."""
-    _show(api.open(conf).codes(text))
+    with _opened(conf) as project:
+        _show(project.codes(text))
 
 
 @app.command()
@@ -182,7 +182,8 @@ def similar(
     kind: Annotated[str | None, typer.Option(help="List only drug, diagnosis or procedure codes.")] = None,
 ) -> None:
     """Look up the codes that lead to the same drugs as a code does."""
-    _show(api.open(conf).similar(code, count, kind))
+    with _opened(conf) as project:
+        _show(project.similar(code, count, kind))
 
 
 @app.command()
@@ -191,7 +192,8 @@ def indications(conf: Conf, drug: Drug = None, count: Count = 10) -> None:
     if drug is None:
         _run(conf, "indications")
     else:
-        _show(api.open(conf).indications(drug, count))
+        with _opened(conf) as project:
+            _show(project.indications(drug, count))
 
 
 @app.command()
@@ -207,7 +209,8 @@ def comparators(
     if drug is None:
         _run(conf, "comparators")
     else:
-        _show(api.open(conf).comparators(drug, count, check))
+        with _opened(conf) as project:
+            _show(project.comparators(drug, count, check))
 
 
 @app.command()
@@ -220,7 +223,8 @@ def write_study(
     to: Annotated[str | None, typer.Option(help="The new file. By default it is named after the study.")] = None,
 ) -> None:
     """Write the settings of a study of one pair of the screen."""
-    location = api.open(conf).write_study(drug, outcome, rank=rank, comparator=comparator, to=to)
+    with _opened(conf) as project:
+        location = project.write_study(drug, outcome, rank=rank, comparator=comparator, to=to)
     print(f"Wrote {location}. Have a clinician vet its negative controls. Then: rxcohort run {shlex.quote(location)}")
 
 
@@ -232,14 +236,20 @@ def export(
     format: Annotated[str, typer.Option(help="parquet or csv; for embeddings, also word2vec.")] = "parquet",
 ) -> None:
     """Write published tables as one file each. They are neither blinded nor suppressed."""
-    project = api.open(conf)
-    with spark_session(project.settings.spark):
+    with _opened(conf) as project:
         print(*project.export(*tables, to=to, format=format.lower()), sep="\n")
 
 
-def _run(conf: str, *stages: str) -> None:
+@contextmanager
+def _opened(conf: str) -> Iterator[api.Project]:
+    """The project of a settings file. If it starts Spark, Spark is stopped afterwards."""
     project = api.open(conf)
-    with spark_session(project.settings.spark):
+    with closing(project._session):
+        yield project
+
+
+def _run(conf: str, *stages: str) -> None:
+    with _opened(conf) as project:
         from rxcohort.cli.summary import print_results
 
         print_results(project.run(*stages), stages)

@@ -10,18 +10,23 @@ from rxcohort.claims.intake.columns import Columns
 from rxcohort.claims.intake.files.listing import Part, Shelf
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.platforms import require_shared
+from rxcohort.session import LazySession
 from rxcohort.settings.source import SourceSettings
 
 
 class SourceTables:
-    def __init__(self, spark: SparkSession, settings: SourceSettings) -> None:
-        self.spark, self.settings = spark, settings
+    def __init__(self, spark: SparkSession | LazySession, settings: SourceSettings) -> None:
+        self._session, self.settings = LazySession.of(spark), settings
         self._shelf = Shelf(settings.path, spark, settings.encoding)
         #: Sentences about the tables and columns that were needed and are missing.
         self.cautions: list[str] = []
         #: The number of rows of each of the user's tables.
         self.rows_read: dict[str, int] = {}
         self._opened: dict[str, DataFrame] = {}
+
+    @property
+    def spark(self) -> SparkSession:
+        return self._session()
 
     def parts(self, table: str) -> list[Part]:
         """The files of a table of the source, which may be none, or of one at a location."""

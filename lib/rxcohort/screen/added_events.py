@@ -7,8 +7,6 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.linear_model import PoissonRegressor
-from sklearn.preprocessing import StandardScaler, normalize
 
 from rxcohort.claims.timelines import list_array, list_offsets, list_values, owners_of
 from rxcohort.cohorts.batches import values
@@ -38,6 +36,8 @@ class Courses(NamedTuple):
     @classmethod
     def of(cls, starters: pa.RecordBatch, design: Design, embeddings: pd.DataFrame) -> "Courses":
         """For timelines with the `index_day` of the design's target."""
+        from sklearn.preprocessing import StandardScaler
+
         people, index_days = design.people(starters), values(starters, "index_day")
         deaths = starters["death_day"].fill_null(NEVER).to_numpy()
         last_days = np.minimum(last_end(on_days(index_days), people.spells), deaths)
@@ -69,6 +69,8 @@ class Courses(NamedTuple):
 
     def _rates(self, days: np.ndarray, is_case: np.ndarray) -> np.ndarray:
         """[course, period]: events a day, by Poisson regression. They predict as many cases as there are."""
+        from sklearn.linear_model import PoissonRegressor
+
         rates, (courses, periods) = np.zeros(days.shape), days.nonzero()
         if cases := is_case.sum():
             terms, usual = np.c_[self.traits[courses], 2 * np.eye(days.shape[1])[periods]], cases / days.sum()
@@ -82,6 +84,8 @@ class Courses(NamedTuple):
 
 def _traits(starters: pa.RecordBatch, vectors: pd.DataFrame, code_count: int) -> np.ndarray:
     """Age, sex, the date, and of the year up to the start the use of care and the main directions of its codes."""
+    from sklearn.preprocessing import normalize
+
     starts, owners = values(starters, "index_day"), owners_of(list_offsets(starters["codes"]))
     ago = starts[owners] - list_values(starters["days"])
     is_recent = (ago >= 0) & (ago <= _HISTORY_DAYS)

@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rxcohort.claims.code_entries import Spellings
 from rxcohort.claims.code_index import DRUGS, OUTCOMES, code_index
@@ -48,6 +47,8 @@ def score_known(listed: pd.DataFrame, codes: pd.DataFrame, store: Store) -> None
 
 
 def _scores(pairs: pd.DataFrame) -> dict[str, float]:
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
     is_harm, merit = pairs["harm"].to_numpy(bool), -pairs["rank"].astype(float).fillna(2**31)
     intervals, has_both = pairs[~is_harm].dropna(subset=["ci_low", "ci_high"]), 0 < is_harm.sum() < len(pairs)
     return {

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy
 from scipy.special import ndtr, ndtri
-from scipy.stats import false_discovery_control
 
 from rxcohort.cohorts.rows import Columns, Rows
 from rxcohort.errors import UserError
@@ -143,7 +143,7 @@ def ranking(tests: Rows) -> Callable[[pd.DataFrame], pd.DataFrame]:
     keys = counted.sum_by("key", limit=MOST_TESTS + 1)["key"].to_numpy()
     if len(keys) > MOST_TESTS:
         raise UserError(f"screen: over {MOST_TESTS:,} pairs have enough events. Choose fewer drugs or outcomes.")
-    q_values = np.append(false_discovery_control(_p_values(keys)) if len(keys) else [], 1)
+    q_values = np.append(scipy.stats.false_discovery_control(_p_values(keys)) if len(keys) else [], 1)
 
     def rank(rows: pd.DataFrame) -> pd.DataFrame:
         places = np.searchsorted(keys, own := _sort_keys(rows))

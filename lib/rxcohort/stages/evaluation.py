@@ -25,7 +25,7 @@ from rxcohort.embedding.ranks import train_on_spark
 from rxcohort.embedding.reference import COLUMNS, Reference, match_reference
 from rxcohort.embedding.skipgrams import Skipgrams, count_skipgrams
 from rxcohort.embedding.sweep import agreement, variations
-from rxcohort.session import tasks_may_be_capped
+from rxcohort.session import LazySession, tasks_may_be_capped
 from rxcohort.settings import Settings
 from rxcohort.stages.companions import companions_of
 from rxcohort.stages.ingest import training_timelines, what_to_count
@@ -50,7 +50,7 @@ def steps(settings: Settings) -> list[Step]:
     days, strata = settings.embedding.days, sorted(set(settings.disproportionality.strata))
     file = settings.evaluation.indications if settings.evaluation else None
 
-    def file_version(spark: SparkSession) -> str | None:
+    def file_version(spark: LazySession) -> str | None:
         return file and named_file(file).version(spark)
 
     counted = "ingest", "disproportionality", "train"

@@ -1,7 +1,7 @@
 """Reads what `atlas` and `table` definitions need into a step's workspace."""
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from rxcohort.claims.blobs import map_lists
 from rxcohort.claims.intake.files.reading import explained_failures
@@ -14,6 +14,7 @@ from rxcohort.definitions.gathering import gather
 from rxcohort.definitions.importing import describe_losses, import_rows, with_imported
 from rxcohort.definitions.source_tables import SourceTables
 from rxcohort.errors import UserError
+from rxcohort.session import LazySession
 from rxcohort.settings.definitions import form
 from rxcohort.settings.definitions.omop import is_omop
 from rxcohort.settings.source import SourceSettings
@@ -38,7 +39,7 @@ def import_needs(forms: tuple) -> list:
     return [sorted(map(str, names)), [pair for pair in imported_columns(forms).items() if is_omop(pair[0])]]
 
 
-def imports_version(forms: tuple, source: SourceSettings, spark: SparkSession) -> list[str]:
+def imports_version(forms: tuple, source: SourceSettings, spark: LazySession) -> list[str]:
     """Changes whenever a table that `write_imports` reads does."""
     names, tables = [*imported_columns(forms)], SourceTables(spark, source)
     names += VOCABULARY * any(map(is_omop, names))

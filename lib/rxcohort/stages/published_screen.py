@@ -1,9 +1,10 @@
 """Reads bounded parts of a published screen, whose tables can have tens of millions of rows, and writes its page."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import Any
 
 import pandas as pd
 from pyspark.sql import DataFrame, Window
@@ -12,7 +13,7 @@ from pyspark.sql import functions as F
 from rxcohort.outputs import SHARED
 from rxcohort.report.folder import Folder
 from rxcohort.report.screen.page import SCREEN_PAGE, page
-from rxcohort.report.screen.shown import TOTALS, Excerpt
+from rxcohort.report.screen.shown import Excerpt
 from rxcohort.report.screen.summary import LEADING_SIGNALS, Summary, summarise
 from rxcohort.report.small_counts import SmallCounts
 from rxcohort.settings import Settings
@@ -54,7 +55,8 @@ def write_screen_page(warehouse: Warehouse, settings: Settings, plan: Sequence[S
 
 
 def summary(space: Workspace, small: SmallCounts) -> Summary:
-    return summarise(leading_pairs(space, LEADING_SIGNALS, signal=True), _drugs(space), small)
+    signals = space.select(SCREEN, signal=True).sort_values("rank", ignore_index=True).head(LEADING_SIGNALS)
+    return summarise(signals, _drugs(space), small)
 
 
 def leading_pairs(space: Workspace, count: int, **values: object) -> pd.DataFrame:
@@ -80,25 +82,31 @@ def excerpt(space: Workspace) -> Excerpt:
     chosen = space.spark.createDataFrame(pairs[keys], "drug string, outcome string")
     estimates = space.read(SCREEN_ESTIMATES).join(F.broadcast(chosen), keys, "left_semi").toPandas()
     estimates = estimates.sort_values(list(SCREEN_ESTIMATES.key), ignore_index=True)
-    outcomes = _totals(rows, "outcome", "outcome_name", "level")
+    outcomes = _totals(space, "outcome", "outcome_name", "level")
     return Excerpt(pairs, estimates, space.collect(SCREEN_COMPARISONS), drugs, outcomes)
 
 
 def _pairs(space: Workspace) -> DataFrame:
-    """The rows of `screen`. Without a comparator, only a pair with an excess counts as labelled."""
-    rows = space.read(SCREEN)
-    return rows.withColumn(
-        "label", F.when((rows["comparators"] > 0) | (rows["self_controlled_low"] > 1), rows["label"])
-    )
+    """The rows of `screen`, with only the labels that count."""
+    return space.read(SCREEN).withColumn("label", F.when(_has_label(F.col), F.col("label")))
+
+
+def _has_label(column: Callable[[str], Any]) -> Any:
+    """Without a comparator, only a pair with an excess counts as labelled."""
+    return (column("label") != "") & ((column("comparators") > 0) | (column("self_controlled_low") > 1))
 
 
 def _drugs(space: Workspace) -> pd.DataFrame:
     drugs = space.collect(SCREEN_DRUGS)
-    totals = _totals(_pairs(space), "drug").set_index("drug").reindex(drugs["drug"], fill_value=0)
+    totals = _totals(space, "drug").set_index("drug").reindex(drugs["drug"], fill_value=0)
     return drugs.join(totals.astype(int), on="drug")
 
 
-def _totals(rows: DataFrame, *keys: str) -> pd.DataFrame:
-    conditions = F.lit(True), rows["signal"], ~rows["signal"] & rows["label"].isNotNull()
-    counts = (F.count_if(condition).alias(name) for name, condition in zip(TOTALS, conditions, strict=True))
-    return rows.groupBy(*keys).agg(*counts).toPandas()
+def _totals(space: Workspace, *keys: str) -> pd.DataFrame:
+    return space.count_by(
+        SCREEN,
+        *keys,
+        tested=lambda column: column("rank") > 0,
+        signals=lambda column: column("signal"),
+        labelled=lambda column: ~column("signal") & _has_label(column),
+    )

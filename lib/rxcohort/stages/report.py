@@ -60,7 +60,7 @@ def write_report(warehouse: Warehouse, settings: Settings, plan: Sequence[Step])
         return None
     folder, made_from = Folder(settings.report), _made_from(settings, entries)
     if not folder.is_of(made_from):
-        publish(_results(warehouse, settings, entries), folder, made_from, warehouse.spark.version)
+        publish(_results(warehouse, settings, entries), folder, made_from, warehouse.session.version)
     log.info("Report: %s/%s", folder.location, PAGE)
     return f"{folder.location}/{PAGE}"
 
@@ -69,7 +69,7 @@ def write_exact_report(warehouse: Warehouse, settings: Settings, plan: Sequence[
     """Write the edition that hides no count, and say where its page is."""
     entries, folder = _current_entries(warehouse, plan), Folder(location)
     results = replace(_results(warehouse, settings, entries), is_exact=True)
-    publish(results, folder, _made_from(settings, entries), warehouse.spark.version)
+    publish(results, folder, _made_from(settings, entries), warehouse.session.version)
     log.info("Exact edition, not for sharing: %s/%s", folder.location, EXACT_PAGE)
     return f"{folder.location}/{EXACT_PAGE}"
 

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from pyspark.sql import DataFrame
 
 from rxcohort.errors import TooFewPeople, UserError
-from rxcohort.session import raise_if_interrupted
+from rxcohort.session import SparkUnavailable, raise_if_interrupted
 from rxcohort.stages.fingerprint import Fingerprint, digest, needed_keys, with_needs
 from rxcohort.stages.guards import has_looks, refuse_shrinkage
 from rxcohort.stages.progress import progress
@@ -50,6 +50,8 @@ class Draft:
         began = time.perf_counter()
         try:
             yield
+        except SparkUnavailable:
+            raise
         except Exception as error:
             raise_if_interrupted(error)
             self.error = error
@@ -207,7 +209,7 @@ class Run:
     def wanted(self, step: Step, inputs: Sequence[Fingerprint]) -> Fingerprint:
         # Asked once a run: a source that changes meanwhile is the next run's business.
         if step.key not in self._outside:
-            self._outside[step.key] = step.outside(self.warehouse.spark) if step.outside else None
+            self._outside[step.key] = step.outside(self.warehouse.session) if step.outside else None
         return Fingerprint.of(step, inputs, digest(self._outside[step.key]))
 
     def workspace(self, drafted: Sequence[Entry], scope: str = "") -> Workspace:

@@ -2,14 +2,13 @@
 
 from functools import partial
 
-from pyspark.sql import SparkSession
-
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.intake.references import read_reference
 from rxcohort.cohorts.rows import Rows
 from rxcohort.cohorts.spark_rows import SparkRows
 from rxcohort.screen.injection import inject
 from rxcohort.screen.known import COLUMNS, score_known
+from rxcohort.session import LazySession
 from rxcohort.settings import Settings
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stages.step import Step, Workspace
@@ -25,7 +24,7 @@ def steps(settings: Settings) -> list[Step]:
     screen, planned = settings.screen, list[Step]()
     if screen and (file := screen.known):
 
-        def file_version(spark: SparkSession) -> str:
+        def file_version(spark: LazySession) -> str:
             return named_file(file).version(spark)
 
         planned.append(Step("known", STAGE, partial(_score, file), ("ingest", "screen"), file, file_version))

@@ -9,8 +9,10 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from rxcohort.session import LazySession
 from rxcohort.tables.table import Table
 from rxcohort.warehouse import Entry, Warehouse
+from rxcohort.warehouse.stores import Condition
 
 #: A name and a scope.
 Key = tuple[str, str]
@@ -81,6 +83,10 @@ class Workspace:
         """The rows that have these values, on the driver, in no order. The caller bounds their number."""
         return self._warehouse.select(self._generation(table), values)
 
+    def count_by(self, table: Table, *keys: str, **conditions: Condition) -> pd.DataFrame:
+        """For each value of `keys`, the number of rows that meet each condition, in no order."""
+        return self._warehouse.count_by(self._generation(table), keys, conditions)
+
     def reuse(self, make: Callable[[], _Made], *tables: Table) -> _Made:
         """What `make` builds from `tables`. Steps of one scope that follow each other in a run build it once."""
         key = self._scope, *(self._generation(table) for table in tables if self.has(table))
@@ -129,7 +135,7 @@ class Step:
     """The earlier steps whose tables it reads. A name alone is of its own scope or the common one."""
     settings: object = None
     """The settings that its result depends on, as anything that pydantic can turn into JSON."""
-    outside: Callable[[SparkSession], object] | None = None
+    outside: Callable[[LazySession], object] | None = None
     """Describes the present state of what it reads outside the warehouse, such as sizes and times of files."""
     scope: str = ""
     """The study or analysis that it belongs to."""

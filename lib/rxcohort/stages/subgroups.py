@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
-from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.reading import explained_failures
+from rxcohort.session import LazySession
 from rxcohort.settings import Settings
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.subgroups import SubgroupSettings
@@ -40,14 +40,14 @@ def steps(settings: Settings) -> list[Step]:
     ]
 
 
-def _version_of(settings: SubgroupSettings, source: SourceSettings) -> Callable[[SparkSession], object] | None:
+def _version_of(settings: SubgroupSettings, source: SourceSettings) -> Callable[[LazySession], object] | None:
     if settings.table:
         return partial(_table_version, settings.table)
     forms = settings.every_form()
     return partial(imports_version, forms, source) if has_imports(forms) else None
 
 
-def _table_version(location: str, spark: SparkSession) -> list[str]:
+def _table_version(location: str, spark: LazySession) -> list[str]:
     return [part.version(spark) for part in table_parts(location)]
 
 

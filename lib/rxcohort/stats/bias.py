@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 from rxcohort.stats.calibration import fit_null
 
@@ -33,7 +33,7 @@ class BiasLine(NamedTuple):
         """The corrected estimates and their 95% limits, all as logs."""
         corrected = log_ratios.values - self.slope * removed.values
         variance = _variances(self.slope, log_ratios, removed) + self.scatter + self.slope_variance * removed.values**2
-        margin = student.ppf(0.975, self.controls - 1) * np.sqrt(variance)
+        margin = stdtrit(self.controls - 1, 0.975) * np.sqrt(variance)
         return corrected, corrected - margin, corrected + margin
 
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
 from scipy.special import chdtri, erf, ndtr, ndtri, softmax
 
 #: The fewest estimates that a null is fitted to.
@@ -114,7 +114,7 @@ def fit_null(log_ratios: ArrayLike, errors: ArrayLike) -> Null:
     if peak > 0:
         # A search on the loss itself finds only half the digits, and the rest would vary with the order of sums.
         low, high = grid[peak - 1], grid[peak + 1]
-        sd = float(brentq(slope, low, high, xtol=1e-15) if slope(low) < 0 < slope(high) else grid[peak])
+        sd = float(scipy.optimize.brentq(slope, low, high, xtol=1e-15) if slope(low) < 0 < slope(high) else grid[peak])
     shares = softmax(np.log(grid) + np.log(mean_variances) / 2 - losses)
     kept = shares > 1e-16
     predictive = Mixture(shares[kept], means[kept], (grid**2 + mean_variances)[kept])

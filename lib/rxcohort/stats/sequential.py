@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import expit, logit
 
 #: A count lies within so many standard deviations of its mean, and so many events more, but for a chance under 1e-15.
@@ -54,7 +54,7 @@ class Events(NamedTuple):
         """The likeliest log hazard ratio if so many events are among targets; NaN if none or all are."""
         if not 0 < targets < self.total:
             return np.nan
-        return brentq(lambda log_ratio: self.under(log_ratio).expected - targets, -50, 50)
+        return scipy.optimize.brentq(lambda log_ratio: self.under(log_ratio).expected - targets, -50, 50)
 
     def llr(self, targets: int) -> float:
         """The log-likelihood ratio of the likeliest hazard ratio of 1 or more, against 1."""

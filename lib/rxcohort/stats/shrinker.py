@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 _QUANTILE_TOLERANCE = 1e-5
 # Most cells have small counts, and their log quantiles are read off a curve for each count, by log expected.
@@ -126,7 +127,7 @@ def fit_prior(observed: np.ndarray, expected: np.ndarray, cells: np.ndarray | in
     total = np.broadcast_to(cells, observed.shape).sum()
     if not total:
         return START
-    found = optimize.minimize(
+    found = scipy.optimize.minimize(
         lambda point: negative_log_likelihood(prior_at(point), observed, expected, cells) / total,
         [*np.log(START[:4]), special.logit(START.weight)],
         method="L-BFGS-B",

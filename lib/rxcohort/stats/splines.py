@@ -1,7 +1,7 @@
 """Cubic B-splines, which let a linear model bend along age, year or a count."""
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
 _DEGREE = 3
 
@@ -20,5 +20,5 @@ def spline_basis(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     identity = np.eye(len(knots) + _DEGREE - 1)
     if len(knots) == 1:
         return np.tile(identity[0], (len(values), 1))
-    splines = BSpline(np.pad(knots, _DEGREE, mode="edge"), identity, _DEGREE)
+    splines = scipy.interpolate.BSpline(np.pad(knots, _DEGREE, mode="edge"), identity, _DEGREE)
     return splines(np.clip(np.asarray(values, dtype=np.float64), knots[0], knots[-1]))

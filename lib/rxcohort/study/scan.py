@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy.special import ndtri
-from scipy.stats import false_discovery_control
 
 from rxcohort.stats.calibration import Null
 from rxcohort.study.calibration import fit_controls
@@ -57,7 +57,7 @@ def rank_signals(estimates: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame
         earlier_odds_ratio=np.exp(earlier["log_odds_ratio"]),
         likely_reason=least_before > np.log(REASON_ODDS_RATIO),
         rank=pd.Series(range(1, len(ranked) + 1), ranked),
-        q=pd.Series(false_discovery_control(p_values) if len(ranked) else [], excess.index, float),
+        q=pd.Series(scipy.stats.false_discovery_control(p_values) if len(ranked) else [], excess.index, float),
         signal=lambda rows: rows["q"] <= FALSE_DISCOVERY_RATE,
     ).query("role == 'scan'")
 

@@ -7,9 +7,9 @@ manifest publishes a stage's generations together. A generation may be an earlie
 import logging
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -23,13 +23,13 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from rxcohort.catalog_names import is_catalog_schema
 from rxcohort.errors import UserError
 from rxcohort.locations import is_on_disk
-from rxcohort.platforms import require_safe_warehouse
-from rxcohort.session import is_local
+from rxcohort.platforms import safe_warehouse
+from rxcohort.session import LazySession
 from rxcohort.tables.table import Table
 from rxcohort.tables.warehouse import IRREPLACEABLE, MANIFEST, RUNS
 from rxcohort.warehouse import amendments, locks
 from rxcohort.warehouse.amendments import Amended, stored_tables
-from rxcohort.warehouse.stores import Folder, Schema, Store
+from rxcohort.warehouse.stores import Condition, Folder, Schema, Store
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +71,9 @@ def as_void(entry: Entry) -> Entry:
 
 
 class Warehouse:
-    def __init__(self, spark: SparkSession | Callable[[], SparkSession], location: str) -> None:
-        """`location` is resolved. A function that gives the session is called only when Spark is needed."""
-        self._session = cache(spark) if callable(spark) else lambda: spark
+    def __init__(self, spark: SparkSession | LazySession, location: str) -> None:
+        """`location` is resolved."""
+        self.session = LazySession.of(spark)
         self.location = location
         self._collected: dict[str, pd.DataFrame] = {}
         self._held: dict[str, pa.Table] = {}
@@ -83,7 +83,7 @@ class Warehouse:
 
     @property
     def spark(self) -> SparkSession:
-        return self._session()
+        return self.session()
 
     def entries(self) -> list[Entry]:
         """What is published now."""
@@ -132,6 +132,11 @@ class Warehouse:
         with self._explained(generation):
             return self._nearest_store.select(generation, values)
 
+    def count_by(self, generation: str, keys: Sequence[str], conditions: Mapping[str, Condition]) -> pd.DataFrame:
+        """For each value of `keys` in a table of any size, the number of rows that meet each condition."""
+        with self._explained(generation):
+            return self._nearest_store.count_by(generation, keys, conditions)
+
     def damaged(self, entries: Iterable[Entry]) -> set[str]:
         """The generations of `entries` that are gone or cannot be read."""
         names = {entry.generation: stored_tables(entry.generation) for entry in entries}
@@ -161,6 +166,12 @@ class Warehouse:
                 rows = self._store.load(generation)
         self._hold(generation, rows)
         return rows
+
+    def load_if_local(self, generation: str, most_bytes: int) -> pa.Table | None:
+        """A generation as it is stored, if it is at most so large and can be read without Spark."""
+        with self._explained(generation):
+            is_near = self._store.is_local and self.bytes(generation) <= most_bytes
+        return self.load(generation) if is_near else None
 
     def _hold(self, generation: str, rows: pa.Table) -> None:
         self._held[generation] = rows
@@ -227,14 +238,15 @@ class Warehouse:
     @contextmanager
     def writing(self) -> Iterator[list[Entry]]:
         """Be the only writer, and yield what is published. A step with a damaged table is marked as void."""
-        require_safe_warehouse(self.spark, self.location)
-        lock = locks.file_lock(Path(self.location)) if is_on_disk(self.location) else locks.lease(self._store)
-        with lock as self._confirm_lock:
+        with safe_warehouse(self.session, self.location), self._lock() as self._confirm_lock:
             entries = self.entries()
             names = self._store.names()
             self._refuse_other_tables(names, bool(entries))
             self._sweep(names, {name for entry in entries for name in stored_tables(entry.generation)})
             yield self._to_repair(entries)
+
+    def _lock(self) -> AbstractContextManager[locks.Confirm]:
+        return locks.file_lock(Path(self.location)) if is_on_disk(self.location) else locks.lease(self._store)
 
     def _refuse_other_tables(self, names: list[str], has_manifest: bool) -> None:
         """Refuse to write over a table that is somebody else's, or over the remains of a warehouse."""
@@ -290,8 +302,8 @@ class Warehouse:
     @cached_property
     def _store(self) -> Store:
         if not is_catalog_schema(self.location):
-            return self._folder(is_local(self.spark))
-        if not (schema := Schema(self._session, self.location)).exists():
+            return self._folder(self.session.is_local)
+        if not (schema := Schema(self.session, self.location)).exists():
             raise UserError(f"There is no schema {self.location}. Create it, or write ./{self.location} for a folder.")
         return schema
 
@@ -303,7 +315,7 @@ class Warehouse:
 
     def _folder(self, by_delta_rs: bool) -> Store:
         if not by_delta_rs or not is_on_disk(self.location) or _BEYOND_DELTA_RS.search(self.location):
-            return Folder(self._session, self.location)
+            return Folder(self.session, self.location)
         from rxcohort.warehouse.local_folder import LocalFolder  # Only a warehouse on a disk loads delta-rs.
 
-        return LocalFolder(self._session, self.location)
+        return LocalFolder(self.session, self.location)

@@ -4,7 +4,7 @@ It holds the same Delta tables as any other, but delta-rs keeps their logs: a co
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
 import pyarrow as pa
@@ -18,10 +18,12 @@ from pyspark.sql.types import StructType
 from rxcohort.locations import spark_path, without_wildcards
 from rxcohort.tables.arrow import arrow_type
 from rxcohort.tables.table import Table
-from rxcohort.warehouse.stores import Folder, Mode
+from rxcohort.warehouse.stores import Condition, Folder, Mode
 
 
 class LocalFolder(Folder):
+    is_local = True
+
     def read(self, name: str) -> DataFrame:
         table = DeltaTable(self._path(name))
         schema = StructType.fromJson(json.loads(table.schema().to_json()))
@@ -56,6 +58,15 @@ class LocalFolder(Folder):
     def select(self, name: str, values: Mapping[str, object]) -> pd.DataFrame:
         wanted = pq.filters_to_expression([(column, "=", value) for column, value in values.items()])
         return self._dataset(name).to_table(filter=wanted).to_pandas()
+
+    def count_by(self, name: str, keys: Sequence[str], conditions: Mapping[str, Condition]) -> pd.DataFrame:
+        def sums(rows: pd.DataFrame) -> pd.DataFrame:
+            return rows.groupby([*keys], dropna=False, as_index=False).sum()
+
+        flags = {label: condition(ds.field).cast(pa.int64()) for label, condition in conditions.items()}
+        scan = self._dataset(name).scanner(columns={key: ds.field(key) for key in keys} | flags)
+        parts = [sums(batch.to_pandas()) for batch in scan.to_batches()] or [scan.head(0).to_pandas()]
+        return sums(pd.concat(parts)).astype(dict.fromkeys(conditions, "int64"))
 
     def load(self, name: str) -> pa.Table:
         return self._dataset(name).to_table()

@@ -3,9 +3,9 @@
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow as pa
@@ -22,12 +22,17 @@ from rxcohort.tables.table import Table
 _BYTES_AN_ITEM = 32
 
 Mode = Literal["error", "overwrite", "append"]
+#: Makes a condition on rows from a function that names columns, with only the operators that Spark and Arrow share.
+Condition = Callable[[Callable[[str], Any]], Any]
 
 _NO_SUCH_TABLE = re.compile(r"\[(PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_(PATH_DOES_NOT_EXIST|TABLE_NOT_FOUND))\]")
 
 
 class Store(ABC):
     """Tables by name. A mark is a name that holds nothing."""
+
+    #: Whether the driver reads a table without Spark.
+    is_local = False
 
     def __init__(self, session: Callable[[], SparkSession], location: str) -> None:
         self._session, self.location = session, location
@@ -84,6 +89,10 @@ class Store(ABC):
         for column, value in values.items():
             rows = rows.where(rows[column] == F.lit(value))
         return rows.toPandas()
+
+    def count_by(self, name: str, keys: Sequence[str], conditions: Mapping[str, Condition]) -> pd.DataFrame:
+        counts = (F.count_if(condition(F.col)).alias(label) for label, condition in conditions.items())
+        return self.read(name).groupBy(*keys).agg(*counts).toPandas()
 
     def bytes(self, name: str) -> int:
         """About how much memory the blobs and arrays of a table would take."""

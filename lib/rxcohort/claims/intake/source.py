@@ -20,14 +20,15 @@ from rxcohort.claims.intake.row import Row
 from rxcohort.claims.intake.staging import read_rows
 from rxcohort.errors import UserError
 from rxcohort.platforms import require_shared
+from rxcohort.session import LazySession
 from rxcohort.settings.source import Join, NameMapping, SourceSettings
 
 
 class Source:
-    def __init__(self, spark: SparkSession, settings: SourceSettings) -> None:
-        self._spark, self.settings = spark, settings
+    def __init__(self, spark: SparkSession | LazySession, settings: SourceSettings) -> None:
+        self._spark, self.settings = LazySession.of(spark), settings
         self._shelf = Shelf(settings.path, spark, settings.encoding)
-        self.layout = layout_of(settings, self._shelf, spark)
+        self.layout = layout_of(settings, self._shelf, self._spark)
         #: The label of each source number.
         self.labels = list(dict.fromkeys(table.label for table in self.layout.tables))
         if len(self.labels) > bits.SOURCE.limit:
@@ -41,7 +42,7 @@ class Source:
     def inventory(self) -> Inventory:
         """The files and tables of claims, as they are now."""
         rest = [self.labels, *(part.version(self._spark) for part in self._other_parts)]
-        return Inventory(self._spark, self._claim_parts, rest)
+        return Inventory(self._spark(), self._claim_parts, rest)
 
     def would_read(self, file: str) -> bool:
         """Whether a file at this location, if it were written, would be read as part of the source."""
@@ -83,21 +84,21 @@ class Source:
         spellings = spellings.astype(dict.fromkeys(["kind", "system", "name", "route"], object))
         spellings["label"] = [self.labels[source] for source in spellings.pop("source")]
         if self.layout.describe:
-            spellings = self.layout.describe(self._spark, spellings)
+            spellings = self.layout.describe(self._spark(), spellings)
         spellings = vocabulary.clean(spellings.reset_index(drop=True), self.settings.icd)
         for names in self.layout.names:
             table = references.read_reference(
-                self._spark, self._shelf.find(names.table), references.name_columns(names)
+                self._spark(), self._shelf.find(names.table), references.name_columns(names)
             )
             spellings = references.apply_names(spellings, table, names)
-        groups = [ccs.read_groups(self._spark, part) for part in self._shelf.find(self.settings.ccs or ())]
+        groups = [ccs.read_groups(self._spark(), part) for part in self._shelf.find(self.settings.ccs or ())]
         spellings = diagnoses.describe_icd(spellings, pd.concat(groups, ignore_index=True) if groups else None)
         if self.settings.gem:
             spellings = diagnoses.apply_gem(spellings, [named_file(gem) for gem in self.settings.gem])
         return spellings
 
     def _require_shared(self) -> None:
-        require_shared(self._spark, [part.location for part in self._claim_parts])
+        require_shared(self._spark(), [part.location for part in self._claim_parts])
 
     def _read(
         self, table: MappedTable, choose: Callable[[Part], Sequence[Part]], people: DataFrame | None = None
@@ -106,11 +107,11 @@ class Source:
         parts = [chosen for part in self._shelf.find(mapping.table) for chosen in choose(part)]
         if not parts:
             return []
-        joined = open_sheets(self._spark, self._shelf.find(join.table), join.by) if join else []
-        sheets = open_sheets(self._spark, parts, table.expected_columns)
+        joined = open_sheets(self._spark(), self._shelf.find(join.table), join.by) if join else []
+        sheets = open_sheets(self._spark(), parts, table.expected_columns)
         columns = (Columns(sheet, joined, join.by if join else ()) for sheet in sheets)
         rows = (Row(each, self.settings.dates, self.layout.sas_dates) for each in columns)
-        return [read_rows(self._spark, row, table, source, people) for row in rows]
+        return [read_rows(self._spark(), row, table, source, people) for row in rows]
 
     @property
     def _parts(self) -> list[Part]:

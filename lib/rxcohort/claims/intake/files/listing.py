@@ -22,6 +22,7 @@ from rxcohort.claims.intake.files.catalog import table_names, table_state
 from rxcohort.claims.intake.files.names import CODECS, COMPRESSED, extension, format_of, is_hidden, is_note, table_name
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.locations import file_system, is_uri, names_below, spark_path
+from rxcohort.session import LazySession
 
 #: How many files the driver looks into at once.
 THREADS = 16
@@ -116,11 +117,12 @@ class Part:
         pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
         return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value.strip() or None for name, value in pairs}
 
-    def version(self, spark: SparkSession) -> str:
+    def version(self, spark: SparkSession | LazySession) -> str:
         return self.present_version(spark).digest
 
-    def present_version(self, spark: SparkSession) -> Version:
-        return self.version_at(table_state(spark, self.location) if self.format == "catalog" else self.files)
+    def present_version(self, spark: SparkSession | LazySession) -> Version:
+        is_in_catalog = self.format == "catalog"
+        return self.version_at(table_state(LazySession.of(spark)(), self.location) if is_in_catalog else self.files)
 
     def version_at(self, state: object) -> Version:
         """`state` is its files, or what `table_state` gives."""
@@ -139,9 +141,9 @@ class Shelf:
     Under a schema, a name may also be a `catalog.schema.table`.
     """
 
-    def __init__(self, location: str, spark: SparkSession | None = None, encoding: str = "utf-8") -> None:
+    def __init__(self, location: str, spark: SparkSession | LazySession | None = None, encoding: str = "utf-8") -> None:
         self.location, self.encoding = location, encoding
-        self._catalog = spark if is_catalog_schema(location) else None
+        self._catalog = LazySession.of(spark)() if spark and is_catalog_schema(location) else None
 
     def names(self, folder: str = "") -> list[str]:
         """The tables and folders in `folder`, without extensions. Those that `find` would refuse are among them."""

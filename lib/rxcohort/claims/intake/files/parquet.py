@@ -52,6 +52,12 @@ def parquet_frames(spark: SparkSession, parts: Sequence[Part]) -> Iterator[tuple
         yield first.location if first.whole else first.files[0].location, _read(spark, group)
 
 
+def parquet_columns(files: Sequence[File]) -> set[str]:
+    """The names, in lower case, of the columns that any of the files has."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        return {name for schema in pool.map(_schema, files) for name, _ in schema}
+
+
 def named(column: str) -> Column:
     """The column of exactly this name, even if it has dots."""
     return F.col(quoted(column))

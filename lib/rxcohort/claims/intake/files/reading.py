@@ -15,11 +15,12 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.files.listing import LOTS, THREADS, File, Part
-from rxcohort.claims.intake.files.parquet import named, parquet_frames
+from rxcohort.claims.intake.files.parquet import named, parquet_columns, parquet_frames
 from rxcohort.claims.intake.files.sas import SasPiece, sas_pieces
 from rxcohort.claims.intake.files.text import TextPiece, text_pieces
 from rxcohort.claims.intake.files.workbook import WorkbookPiece, workbook_piece
 from rxcohort.errors import UserError
+from rxcohort.session import LazySession
 from rxcohort.settings.headers import plain_name
 
 #: The column that is true for a row with the wrong number of fields.
@@ -102,6 +103,19 @@ def open_sheets(spark: SparkSession, parts: Sequence[Part], expected: Collection
             sheets[part] = Sheet(part.location, part.format, dict(frame.dtypes), frame, lot=part.lot)
     frames = parquet_frames(spark, [part for part in parts if part.format == "parquet"])
     return [*sheets.values(), *(Sheet(location, "parquet", dict(frame.dtypes), frame) for location, frame in frames)]
+
+
+def column_names(spark: LazySession, parts: Sequence[Part], expected: Collection[str]) -> set[str]:
+    """The plain names of the columns of some tables. Only a Delta or catalog table needs Spark."""
+    names = {name for part in parts for file in part.files for name in part.partition(file)}
+    for part in parts:
+        if part.is_table:
+            names.update(part.read(spark()).columns)
+        elif part.format == "parquet":
+            names |= parquet_columns(part.files)
+        else:
+            names.update(name for file in part.files for name in _in_pieces(part, file, expected)[0])
+    return set(map(plain_name, names))
 
 
 @contextmanager

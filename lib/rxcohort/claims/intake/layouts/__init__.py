@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from pyspark.sql import SparkSession
-
 from rxcohort.claims.intake.files.listing import Shelf
 from rxcohort.claims.intake.layouts.marketscan import marketscan
 from rxcohort.claims.intake.layouts.meds import meds
@@ -17,6 +15,7 @@ from rxcohort.claims.intake.layouts.synpuf import synpuf
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable
 from rxcohort.claims.intake.references import red_book
 from rxcohort.errors import UserError
+from rxcohort.session import LazySession
 from rxcohort.settings.source import CoverageMapping, EventMapping, PersonMapping, SourceSettings
 
 
@@ -25,7 +24,7 @@ def tables(settings: SourceSettings, shelf: Shelf) -> Layout:
     return Layout([*mapped, *([MappedTable("coverage", CoverageMapping())] if shelf.has("coverage") else [])])
 
 
-def layout_of(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
+def layout_of(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
     if not shelf.names():
         raise UserError(f"source.path: {settings.path} is no folder or schema with tables in it.")
     built_in: dict[str, Callable[[SourceSettings, Shelf], Layout]] = {

@@ -3,16 +3,18 @@
 from functools import cache, partial
 from typing import Any
 
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from rxcohort.claims.intake.columns import Columns, Computed, matching_columns
+from rxcohort.claims.intake.columns import Columns, Computed
 from rxcohort.claims.intake.files.listing import Shelf
-from rxcohort.claims.intake.files.reading import open_sheets
+from rxcohort.claims.intake.files.reading import column_names
 from rxcohort.claims.intake.layouts.omop_concepts import descendants, describe
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.values import is_one_of, translate
 from rxcohort.errors import UserError
+from rxcohort.session import LazySession
+from rxcohort.settings.headers import plain_name
 from rxcohort.settings.source import CoverageMapping, EventMapping, Join, PersonMapping, SourceSettings, Value
 
 _SEXES = {"8507": "M", "8532": "F"}
@@ -31,7 +33,7 @@ _VISITS = "visit_occurrence"
 _OPTIONAL = ("death", "procedure_occurrence", "measurement", "observation", _VISITS)
 
 
-def omop(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
+def omop(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
     if shelf.has("person") and not shelf.has("concept_ancestor"):
         raise UserError(
             f"{settings.path} has no table concept_ancestor, without which no product has an ingredient and no "
@@ -39,8 +41,7 @@ def omop(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
         )
 
     def has_column(table: str, name: str) -> bool:
-        sheets = open_sheets(spark, shelf.find([table]), ["person_id", name])
-        return bool(matching_columns(sheets, f"{name}?"))
+        return plain_name(name) in column_names(spark, shelf.find([table]), ["person_id", name])
 
     setting = computed(Value(), column=_setting(spark, shelf))
 
@@ -96,10 +97,10 @@ def omop(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
     return Layout(mapped, describe=partial(describe, shelf), references=["concept", "concept_ancestor"], notes=notes)
 
 
-def _setting(spark: SparkSession, shelf: Shelf) -> Computed:
+def _setting(spark: LazySession, shelf: Shelf) -> Computed:
     @cache
     def settings() -> dict[str, str]:
-        below = descendants(spark, shelf, _SETTINGS)
+        below = descendants(spark(), shelf, _SETTINGS)
         # The vocabulary may put 9201 and 9203 below 262, which does not make them both settings.
         below[262] = {262} | (below[9201] & below[9203])
         return {str(id_): setting for concept, setting in _SETTINGS.items() for id_ in below[concept]}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from pyspark.sql import Column, SparkSession, Window
+from pyspark.sql import Column, Window
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake import records as bits
@@ -15,19 +15,20 @@ from rxcohort.claims.intake.layouts import networks
 from rxcohort.claims.intake.layouts.derived import first_given, lacks
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.quality import NO_KIND
+from rxcohort.session import LazySession
 from rxcohort.settings.source import CoverageMapping, SourceSettings
 
 _START, _END, _BASIS = "enr_start_date", "enr_end_date", "enr_basis"
 _NO_DRUG_COVER = "The source has no periods of drug cover (enr_basis D), so all insurance (I) is taken to cover drugs."
 
 
-def pcornet(settings: SourceSettings, shelf: Shelf, spark: SparkSession) -> Layout:
+def pcornet(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
     @cache
     def tells_drug_cover() -> bool:
-        for sheet in open_sheets(spark, shelf.find(periods), [_BASIS]):
+        for sheet in open_sheets(spark(), shelf.find(periods), [_BASIS]):
             columns = Columns(sheet)
             is_drug_cover = columns.one(_BASIS).word() == "d"
-            if not columns.read(spark).where(is_drug_cover).isEmpty():
+            if not columns.read(spark()).where(is_drug_cover).isEmpty():
                 return True
         return False
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from rxcohort.claims import icd
+from rxcohort.claims.code_index import CodeIndex, code_index
 from rxcohort.claims.comorbidity_lists import QUAN, SEVERE_FORMS, TABLE_ONE, WEIGHTS
 from rxcohort.claims.spelling import ICD_SYSTEMS
 
@@ -32,11 +33,16 @@ class Comorbidities:
     @classmethod
     def of(cls, codes: pd.DataFrame) -> Self:
         """`codes` has `code_id`, `kind`, `system` and `code`. Only diagnoses in ICD-9-CM or ICD-10 are read."""
-        diagnoses = codes[(codes["kind"] == "diagnosis") & codes["system"].isin(ICD_SYSTEMS)]
+        return cls._of_index(code_index(codes))
+
+    @classmethod
+    @lru_cache(maxsize=2)
+    def _of_index(cls, index: CodeIndex) -> Self:
         pairs = [
             (code_id, _POSITIONS[condition])
-            for code_id, system, code in diagnoses[["code_id", "system", "code"]].itertuples(index=False)
-            for condition in _conditions_of(system, code)
+            for code_id, code in index.column("code")
+            if index.kind[code_id] == "diagnosis" and index.system[code_id] in ICD_SYSTEMS
+            for condition in _conditions_of(index.system[code_id], code)
         ]
         code_ids, positions = np.array(sorted(pairs), np.int32).reshape(-1, 2).T
         return cls(code_ids.copy(), positions.astype(np.int16))

@@ -14,7 +14,6 @@ from rxcohort.cohorts.covariates import EVER, WINDOWS
 from rxcohort.cohorts.propensity import Sample
 from rxcohort.cohorts.summary_vectors import CodeVectors
 from rxcohort.stats.balance import Moments, arm_correlation
-from rxcohort.stats.matching import whitener
 
 PREDICTIVE_CODES = 60
 DIRECTIONS = 10
@@ -49,9 +48,9 @@ def fit_choice_space(sample: Sample, embedded: CodeVectors) -> ChoiceSpace:
     strengths = np.abs(arm_correlation(Moments(people, people, totals, totals)))
     chosen = np.argsort(-strengths, kind="stable")[:PREDICTIVE_CODES]
 
-    # Whitened first, so that the result does not depend on the axes that training happened to choose.
-    every_vector = embedded.vectors.astype(np.float64)
-    vectors = averaging[chosen] @ every_vector[embedded.row_of_code[codes]] @ whitener(every_vector.T @ every_vector)
+    shares = averaging[chosen]
+    used = np.unique(shares.indices)
+    vectors = shares[:, used] @ embedded.vectors[embedded.row_of_code[codes[used]]].astype(float) @ embedded.whitening
     sums = sample.indicators[:, columns[chosen]] @ vectors
     centred = sums - sums.mean(axis=0)
     directions = np.linalg.eigh(centred.T @ centred)[1].T[::-1][:DIRECTIONS]

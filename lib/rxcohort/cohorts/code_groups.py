@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from rxcohort.claims.timelines import EMBEDDED_KINDS
@@ -22,41 +23,72 @@ class CodeGroups(NamedTuple):
     """[code id, group]: whether the group holds the code."""
 
 
-def code_groups(
-    codes: pd.DataFrame,
-    is_covariate: np.ndarray,
-    conditions: pd.DataFrame,
-    hierarchy: pd.DataFrame | None,
-    learned: pd.DataFrame | None,
-) -> CodeGroups:
-    """The groups of the codes that are covariates. One that repeats a code or an earlier group is left out.
+class SourceGroups:
+    """The groups of the codes that are covariates, in any cohort. One that repeats a code or another is left out."""
 
-    `codes` has the `share` of the members with each code in their history. The counts of the whole source would let
-    what happens after an index date decide a covariate.
-    """
-    parts = [conditions.assign(system=CONDITION, code=conditions["name"]), _rare(codes)]
-    parts += [] if hierarchy is None else [_ancestors(codes, hierarchy)]
-    parts += [] if learned is None else [_learned(codes, learned[is_covariate[learned["code_id"]]])]
-    pairs = pd.concat([part[["code_id", *_LABELS]].astype({"code_id": int}) for part in parts], ignore_index=True)
-    pairs = pairs[is_covariate[pairs["code_id"]]].drop_duplicates(["code_id", "system", "code"])
+    def __init__(
+        self,
+        codes: pd.DataFrame,
+        is_covariate: np.ndarray,
+        conditions: pd.DataFrame,
+        hierarchy: pd.DataFrame | None,
+        learned: pd.DataFrame | None,
+    ) -> None:
+        self._codes, self._by_name = codes[["kind", *_LABELS]], np.lexsort([codes[n] for n in ("code", "system", "kind")])
+        self._kinds = {kind: is_covariate[: len(codes)] & (codes["kind"] == kind).to_numpy() for kind in EMBEDDED_KINDS}
+        parts = [conditions.assign(system=CONDITION, code=conditions["name"])]
+        parts += [] if hierarchy is None else [_ancestors(codes, hierarchy)]
+        parts += [] if learned is None else [_learned(learned[is_covariate[learned["code_id"]]], self._by_name)]
+        pairs = pd.concat([part[["code_id", *_LABELS]].astype({"code_id": int}) for part in parts], ignore_index=True)
+        pairs = pairs[is_covariate[pairs["code_id"]]].drop_duplicates(["code_id", "system", "code"])
 
-    # Sets of codes are equal just when the sums of their random tags are.
-    tags = np.random.default_rng(0).integers(2**40, size=len(codes))
-    by_group = pairs.assign(tag=tags[pairs["code_id"]]).sort_values("name").groupby(["system", "code"], as_index=False)
-    groups = by_group.agg(name=("name", "first"), size=("tag", "size"), tag=("tag", "sum"))
-    groups = groups.sort_values(
-        "system", key=lambda system: system.map({CONDITION: 0, LEARNED: 2, "rare": 3}).fillna(1), kind="stable"
-    )
-    groups = groups[(groups["system"] == CONDITION) | (groups["size"] > 1) & ~groups["tag"].duplicated()]
-    # One stray claim is enough to be in a group. Those who have its condition tend to collect several of its codes.
-    several = groups[groups["system"] == LEARNED].assign(least=2)
-    labels = pd.concat([groups.assign(least=1), several], ignore_index=True)
-    cells = pairs.merge(labels[["system", "code"]].reset_index(names="group"))
-    members = sparse.csr_array(
-        (np.ones(len(cells), np.float32), (cells["code_id"], cells["group"])), (len(is_covariate), len(labels))
-    )
-    labels["name"] = labels["name"].mask(labels["least"] > 1, labels["name"] + " (two or more)")
-    return CodeGroups(labels[[*_LABELS, "least"]].assign(kind=GROUP), members)
+        # Sets of codes are equal just when the sums of their random tags are.
+        self._tags = np.random.default_rng(0).integers(2**40, size=len(codes))
+        tagged = pairs.assign(tag=self._tags[pairs["code_id"]]).sort_values("name")
+        groups = tagged.groupby(["system", "code"], as_index=False).agg(
+            name=("name", "first"), size=("tag", "size"), tag=("tag", "sum")
+        )
+        groups = groups.sort_values(
+            "system", key=lambda system: system.map({CONDITION: 0, LEARNED: 2}).fillna(1), kind="stable"
+        )
+        groups = groups[(groups["system"] == CONDITION) | (groups["size"] > 1) & ~groups["tag"].duplicated()]
+        # One stray claim is enough to be in a group. Those who have its condition tend to collect several of its codes.
+        several = groups[groups["system"] == LEARNED].assign(least=2)
+        self._groups = pd.concat([groups.assign(least=1), several], ignore_index=True)
+        cells = pairs.merge(self._groups[["system", "code"]].reset_index(names="group"))
+        self._members = _membership(cells["code_id"], cells["group"], (len(is_covariate), len(self._groups)))
+
+    def in_cohort(self, shares: np.ndarray) -> CodeGroups:
+        """The groups of a cohort in which these `shares` of the members have each code in their history.
+
+        The counts of the whole source would let what happens after an index date decide a covariate.
+        """
+        labels, parts = [self._named(shares)], [self._members]
+        # No model could weigh the rare codes one by one, even if nothing else ties them together.
+        for kind, is_of_kind in sorted(self._kinds.items()):
+            ids = np.flatnonzero(is_of_kind & (shares > 0) & (shares < RARE_SHARE))
+            if len(ids) > 1 and self._tags[ids].sum() not in self._groups["tag"].to_numpy():
+                labels.append(pd.DataFrame([{"system": "rare", "code": kind, "name": f"Any rare {kind}", "least": 1}]))
+                parts.append(_membership(ids, 0 * ids, (self._members.shape[0], 1)))
+        members = sparse.csr_array(sparse.hstack(parts, format="csc"))
+        return CodeGroups(pd.concat(labels, ignore_index=True).assign(kind=GROUP), members)
+
+    def _named(self, shares: np.ndarray) -> pd.DataFrame:
+        """The labels of the groups. A learned one is named after its commonest code."""
+        labels = self._groups[[*_LABELS, "least"]].copy()
+        if len(learned := np.flatnonzero(labels["system"] == LEARNED)):
+            order, held = self._by_name[np.argsort(-shares[self._by_name], kind="stable")], self._members[:, learned]
+            commonest = self._codes.iloc[order[np.minimum.reduceat(np.argsort(order)[held.indices], held.indptr[:-1])]]
+            rows = zip(labels["name"][learned], labels["least"][learned], commonest.to_numpy(), strict=True)
+            labels.loc[learned, ["code", "name"]] = [
+                (f"{level}:{kind}:{system}:{code}", f"Codes like {name}" + " (two or more)" * (least > 1))
+                for level, least, (kind, system, code, name) in rows
+            ]
+        return labels
+
+
+def _membership(ids: ArrayLike, groups: ArrayLike, shape: tuple[int, int]) -> sparse.csc_array:
+    return sparse.csc_array((np.ones(np.size(ids), np.float32), (ids, groups)), shape)
 
 
 def _ancestors(codes: pd.DataFrame, hierarchy: pd.DataFrame) -> pd.DataFrame:
@@ -73,16 +105,8 @@ def _ancestors(codes: pd.DataFrame, hierarchy: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _rare(codes: pd.DataFrame) -> pd.DataFrame:
-    """The rare codes of each kind, which no model could weigh one by one, even if nothing else ties them together."""
-    rows = codes[codes["share"].between(0, RARE_SHARE, "neither") & codes["kind"].isin(EMBEDDED_KINDS)]
-    return rows[["code_id"]].assign(system="rare", code=rows["kind"], name="Any rare " + rows["kind"])
-
-
-def _learned(codes: pd.DataFrame, learned: pd.DataFrame) -> pd.DataFrame:
-    """A learned group is named after its commonest code."""
-    rows = learned.join(codes[["kind", "system", "code", "name", "share"]], on="code_id")
-    rows = rows.sort_values(["share", "kind", "system", "code"], ascending=[False, True, True, True])
-    first = rows.groupby(["level", "group"])[["kind", "system", "code", "name"]].transform("first")
-    code = rows["level"].astype(str) + ":" + first["kind"] + ":" + first["system"] + ":" + first["code"]
-    return rows[["code_id"]].assign(system=LEARNED, code=code, name="Codes like " + first["name"])
+def _learned(learned: pd.DataFrame, by_name: np.ndarray) -> pd.DataFrame:
+    """The `name` is the level. The `code` follows the names of a group's codes, since their ids depend on refreshes."""
+    ranks = pd.Series(np.argsort(by_name)[learned["code_id"]], learned.index)
+    first, levels = ranks.groupby([learned["level"], learned["group"]]).transform("min"), learned["level"].astype(str)
+    return learned[["code_id"]].assign(system=LEARNED, code=levels + ":" + first.map("{:08}".format).astype(str), name=levels)

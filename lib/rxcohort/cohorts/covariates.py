@@ -56,10 +56,10 @@ class Covariates:
         own = indicators(members, self.members.shape[0])
         if not len(self.least):
             return own
-        counts = own @ sparse.csr_array(sparse.kron(self.members, np.eye(len(WINDOWS), dtype=np.float32), "csr"))
-        counts.data = (counts.data >= self.least[counts.indices // len(WINDOWS)]).astype(np.float32)
-        counts.eliminate_zeros()
-        return sparse.csr_array(sparse.hstack([own, counts], format="csr"))
+        groups = self.members.indptr, self.members.indices, self.least
+        offsets, columns = _with_groups(own.indptr, own.indices, *groups)
+        shape = len(members), own.shape[1] + len(WINDOWS) * len(self.least)
+        return sparse.csr_array((np.ones(len(columns), np.float32), columns, offsets), shape)
 
     def matrix(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> sparse.csr_array:
         """[member, covariate]: all the `trait_covariates`, then the `indicators`."""
@@ -128,6 +128,31 @@ def _indicator_lists(
     return offsets, columns[:size].copy()
 
 
+@njit(cache=True, nogil=True)
+def _with_groups(
+    offsets: np.ndarray, columns: np.ndarray, group_offsets: np.ndarray, groups: np.ndarray, least: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's columns of `indicators`, and then those of the groups of which they have enough codes."""
+    windows, most = len(_DAYS), len(columns)
+    for column in columns:
+        most += group_offsets[column // windows + 1] - group_offsets[column // windows]
+    ends, found, size = np.zeros_like(offsets), np.empty(most, np.int32), 0
+    owner, counts = np.full(windows * len(least), -1, np.int32), np.zeros(windows * len(least), np.int32)
+    for person in range(len(offsets) - 1):
+        own = columns[offsets[person] : offsets[person + 1]]
+        found[size : size + len(own)] = own
+        size += len(own)
+        for column in own:
+            code, window = divmod(column, windows)
+            for place in range(group_offsets[code], group_offsets[code + 1]):
+                cell = windows * groups[place] + window
+                counts[cell], owner[cell] = counts[cell] * (owner[cell] == person) + 1, person
+                found[size] = windows * (len(group_offsets) - 1) + cell
+                size += counts[cell] == least[groups[place]]
+        ends[person + 1] = size
+    return ends, found[:size].copy()
+
+
 def _scores(history: History, design: Design) -> dict[str, np.ndarray]:
     if not (design.comorbidities and len(design.comorbidities.code_ids)):
         return dict.fromkeys(SCORES, np.zeros(history.people, np.float32))
@@ -144,7 +169,7 @@ def _count_runs(history: History, apart: int) -> np.ndarray:
 
 def named_columns(design: Design) -> np.ndarray:
     """The columns of `indicators` that hold the named covariates."""
-    return len(WINDOWS) * np.arange(len(design.kinds) - len(design.settings.covariates), len(design.kinds)) + EVER
+    return len(WINDOWS) * np.arange(len(design.kinds) - len(design.criteria["covariates"]), len(design.kinds)) + EVER
 
 
 def indicators(members: pa.RecordBatch, code_count: int) -> sparse.csr_array:
@@ -180,8 +205,10 @@ def in_name_order(codes: pd.DataFrame, columns: np.ndarray) -> np.ndarray:
 def indicator_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:
     """A distinct name for each column of `indicators`, such as `diagnosis icd9 4019 Hypertension, last year`."""
     rows, windows = codes.iloc[columns // len(WINDOWS)], np.array([*WINDOWS])[columns % len(WINDOWS)]
-    names = (" " + rows["name"]).where(rows["name"] != rows["code"], "")
-    return (rows["kind"] + " " + rows["system"] + " " + rows["code"] + names + ", " + windows).tolist()
+    return [
+        f"{kind} {system} {code}, {window}" if name == code else f"{kind} {system} {code} {name}, {window}"
+        for kind, system, code, name, window in zip(*(rows[n].tolist() for n in LABELS), windows.tolist(), strict=True)
+    ]
 
 
 def covariate_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:

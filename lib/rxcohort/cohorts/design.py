@@ -82,14 +82,16 @@ def resolve_design(
     bindings = Bindings.of([*settings.forms().values(), *every_fill, *imported], codes, concept_sets)
     if all(map(is_plain, arms)):
         _refuse_shared_drugs([code_list(each) for each in reversed(every_fill)], codes)
-    named = len(settings.covariates)
+    criteria = {group: settings.criteria(group) for group in CRITERIA}
+    criteria["covariates"] |= settings.earlier_events()
+    named = len(criteria["covariates"])
     design = Design(
         settings,
         kinds=np.append(code_kinds(codes), np.full(named, -1, np.int8)),
         is_covariate=np.append(~_excluded_covariates(settings).mask(codes, as_drugs=True), np.ones(named, bool)),
         arms=arms,
         bindings=bindings,
-        criteria={group: settings.criteria(group) for group in CRITERIA},
+        criteria=criteria,
         censors=tuple(settings.events("censor").values()),
         comorbidities=Comorbidities.of(codes),
     )
@@ -101,7 +103,8 @@ def resolve_design(
 def with_unseen(design: Design, codes: pd.DataFrame) -> Design:
     """The design, knowing its drugs as ingredients and OMOP concepts. An arm from a table could be any treatment."""
     index, ids = code_index(codes), set(design.drugs.tolist())
-    concepts = pd.to_numeric(codes["code"].str.split().str[0].where(codes["system"] == "omop"), errors="coerce")
+    of_omop = codes["code"][codes["system"] == "omop"]
+    concepts = pd.to_numeric(of_omop.str.split().str[0], errors="coerce").reindex(codes.index)
     is_treatment, listed = codes["kind"].isin(["drug", "product", "procedure"]), [np.empty(0)]
     imported = [source for arm in design.arms for source in form.sources(arm) if isinstance(source, form.Imported)]
     for rows in (rows for source in imported for rows in form.sources(source.events)):
@@ -140,9 +143,9 @@ def without_limits(codes: form.Codes) -> form.Codes:
     return replace(codes, settings=(), principal=False, limits=(), units=(), results=())
 
 
-def with_named_covariates(codes: pd.DataFrame, settings: StudySettings) -> pd.DataFrame:
+def with_named_covariates(codes: pd.DataFrame, design: Design) -> pd.DataFrame:
     """The `codes` table, and a row for each named covariate, which scores and balance treat as one more code."""
-    names = [*settings.covariates]
+    names = [*design.criteria["covariates"]]
     named = pd.DataFrame({"kind": "covariate", "system": "named", "code": names, "name": names})
     return pd.concat([codes, named], ignore_index=True) if names else codes
 

@@ -1,6 +1,7 @@
 """Health summary vectors: a person's history as the mean of its indication vectors."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from scipy import sparse
 from rxcohort.cohorts.covariates import name_order
 from rxcohort.cohorts.history import History
 from rxcohort.errors import UserError
+from rxcohort.stats.matching import whitener
 from rxcohort.tables.arrow import matrix
 from rxcohort.tables.embedding import INDICATION
 
@@ -18,6 +20,12 @@ class CodeVectors:
     row_of_code: np.ndarray
     """For each code id, its row of `vectors`, or -1."""
     vectors: np.ndarray
+
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """Whitened vectors do not depend on the axes that training happened to choose."""
+        vectors = self.vectors.astype(np.float64)
+        return whitener(vectors.T @ vectors)
 
 
 def code_vectors(embeddings: pd.DataFrame, is_covariate: np.ndarray) -> CodeVectors:
@@ -31,11 +39,12 @@ def code_vectors(embeddings: pd.DataFrame, is_covariate: np.ndarray) -> CodeVect
 
 def require_embedded_systems(codes: pd.DataFrame, embedded: CodeVectors, index_days: tuple[int, int]) -> None:
     """Refuse embeddings that would be blind to one of the diagnosis systems of a study across a change of coding."""
-    diagnoses = codes.assign(embedded=embedded.row_of_code >= 0).query("kind == 'diagnosis'")
+    rows = codes[["kind", "system", "people", "first_day", "last_day"]].assign(embedded=embedded.row_of_code >= 0)
+    diagnoses = rows[rows["kind"].to_numpy() == "diagnosis"]
     in_use = diagnoses[(diagnoses["first_day"] <= index_days[1]) & (diagnoses["last_day"] >= index_days[0])]
-    systems = in_use.groupby("system").agg(people=("people", "sum"), embedded=("embedded", "any"))
+    systems = in_use.groupby("system")[["people", "embedded"]].sum()
     # A few stray claims in a system do not put it in use.
-    missing = systems.index[~systems["embedded"] & (systems["people"] > 0.05 * systems["people"].sum())]
+    missing = systems.index[(systems["embedded"] == 0) & (systems["people"] > 0.05 * systems["people"].sum())]
     if len(missing) and diagnoses["embedded"].any():
         raise UserError(
             f"The embeddings hold no diagnosis of the system {missing[0]}, which is in use during the study. "

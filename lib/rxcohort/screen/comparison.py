@@ -24,12 +24,13 @@ _STEPS = {step.name: step.run for step in STEPS}
 
 def judge(study: Study, store: Store) -> dict[str, object]:
     """Runs the study as far as its balance. Gives the columns of `screen_comparisons` that say whether it is sound."""
-    for name in "cohort", "scores", "pairs":
+    for name in "cohort", "scores":
         _STEPS[name](study, store)
     sizes = arm_sizes(store.collect(tables.ENROLMENT))
-    if (equipoise := share_in_equipoise(store.rows(tables.MEMBER_WEIGHTS), sizes)) < MIN_EQUIPOISE:
+    if (equipoise := share_in_equipoise(store.rows(tables.PROFILES), sizes)) < MIN_EQUIPOISE:
         return {"equipoise": equipoise, "reason": "The two are not in equipoise."}
-    _STEPS["balance"](study, store)
+    for name in "pairs", "balance":
+        _STEPS[name](study, store)
     balance = store.collect(tables.BALANCE_CHECKS).iloc[-1]
     members = store.rows(tables.MEMBER_WEIGHTS).collect()
     is_matched = list_matrix(members["weights"])[:, -1] > 0

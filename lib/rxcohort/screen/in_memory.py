@@ -23,8 +23,7 @@ def screen_in_memory(
     seed: int = 0,
 ) -> MemoryStore:
     """A store with the screen's tables. `known` has `embeddings`, and any `code_groups` and `hierarchy`."""
-    store = MemoryStore()
-    store.tables = {TIMELINES.name: LocalRows(timelines), **{table.name: rows for table, rows in known.items()}}
+    store = MemoryStore({TIMELINES: LocalRows(timelines), **known})
 
     def in_rounds(rounds: Sequence[Callable[[], Rows]]) -> Rows:
         store.write(SCREEN_PARTS, LocalRows(pa.Table.from_batches([run().collect() for run in rounds])))

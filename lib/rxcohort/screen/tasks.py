@@ -1,8 +1,9 @@
 """Sends each drug's new users to the tasks that need them, and runs those tasks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,8 @@ class Screen:
     """The rows of `screen_outcomes`."""
     plan: Plan
     seed: int
+    shared: dict[tuple, Any] = field(default_factory=dict)
+    """As in a `Study`."""
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -100,12 +103,11 @@ class Screen:
         return with_bias(rows, rows[self._calibrates(rows) & (rows["standard_error"] < PRECISE)])
 
     def _compare(self, users: pa.RecordBatch, drug: int, other: int) -> pd.DataFrame:
-        store = MemoryStore()
-        store.tables = {TIMELINES.name: LocalRows(users), **{table.name: rows for table, rows in self.known.items()}}
+        store = MemoryStore({TIMELINES: LocalRows(users), **self.known})
         try:
             with one_blas_thread():
                 settings = self.settings.study(*self.plan.drugs["entry"][[drug, other]])
-                study = Study(settings, self.codes, self.seed, is_variant=True)
+                study = Study(settings, self.codes, self.seed, is_variant=True, shared=self.shared)
                 verdict = comparison.judge(study, store)
                 rows = pd.DataFrame() if verdict["reason"] else comparison.estimate(study, store, self.outcomes)
                 rows = with_bias(rows, usable(rows[self._calibrates(rows)])) if len(rows) else rows

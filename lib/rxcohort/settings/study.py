@@ -17,6 +17,8 @@ Named = dict[Text, Defined]
 #: The settings whose definitions are met or not on the index date, and those whose definitions give later events.
 CRITERIA, EVENTS = ("require", "exclude", "exact", "covariates"), ("outcomes", "negative_controls", "censor")
 _WATCHED_LAG_DAYS = 90
+#: For each look-back in days, the numbers of a recurrent outcome's earlier events that are covariates.
+_EARLIER_EVENTS = {365: (1, 2, 3, 5, 8, 13), None: (2, 4, 8, 16)}
 
 
 class Protocol(Section):
@@ -174,6 +176,19 @@ class StudySettings(Protocol):
         """One of `EVENTS`, compiled."""
         role = "any" if group == "censor" else "outcome"
         return {name: events_of(each, f"{group}.{name}", role) for name, each in getattr(self, group).items()}
+
+    def earlier_events(self) -> dict[str, form.Condition]:
+        """Covariates for how often a person has had each recurrent outcome, which predicts it better than all else."""
+        covariates: dict[str, form.Condition] = {}
+        last = form.Bound("start", False, "start", -self.index_day_at_risk)
+        for name in (name for name in self.outcomes if name in self.recurrent):
+            claims = form.Ended(events_of(self.outcomes[name], f"outcomes.{name}", "outcome"), (form.After("start"),))
+            for days, counts in _EARLIER_EVENTS.items():
+                bounds = (last, form.Bound("start", True, "start", -days)) if days else (last,)
+                for count in counts:
+                    label = f"{name}: {count} or more" + f" in {days} days" * bool(days)
+                    covariates[label] = form.Count(form.Merged(claims, self.recurrent[name]), bounds, form.Range(count))
+        return covariates
 
     def forms(self, settings: Sequence[str] = ("target", "comparator", *CRITERIA, *EVENTS)) -> dict[str, Any]:
         """The definitions under some settings, by default all, compiled and by their place."""

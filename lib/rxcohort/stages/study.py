@@ -84,6 +84,8 @@ def _step(step: StudyStep, name: str, settings: StudySettings, forms: tuple, see
     if given:
         reads = settings.model_dump(include={*reads, *given})
     also_reads = settings.model_dump(include={*step.also_reads, *changed})
+    if is_cohort and settings.recurrent:  # Their earlier events are covariates.
+        also_reads |= settings.model_dump(include={"recurrent": True, "outcomes": {*settings.recurrent}})
     return Step(
         step.name,
         "study",

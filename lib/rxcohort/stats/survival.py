@@ -37,9 +37,9 @@ class RiskTable(NamedTuple):
 
     @classmethod
     def of(cls, days: np.ndarray, sums: np.ndarray) -> "RiskTable":
-        """From `sums[day, total, arm]`."""
-        exits, events, *weights = np.ascontiguousarray(sums.transpose(1, 2, 0))
-        return cls(days.astype(np.int64), exits.astype(np.int64), events.astype(np.int64), *weights)
+        """From `sums[total, arm, day]`."""
+        sums = np.ascontiguousarray(sums)
+        return cls(days.astype(np.int64, copy=False), *sums[:2].astype(np.int64), *sums[2:])
 
     @property
     def at_risk(self) -> np.ndarray:
@@ -99,20 +99,22 @@ def risk_table(days: np.ndarray, event: np.ndarray, arm: np.ndarray, weight: np.
 def total_by_day(
     days: np.ndarray, exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, people: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The days on which any row with a weight leaves, and on each the `[total, arm]` of a `RiskTable`."""
-    sums = np.zeros((days.max() + 1 if len(days) else 0, 5, 2))
-    is_used = np.zeros(len(sums), np.bool_)
+    """The days on which any row with a weight leaves, and the `[total, arm, day]` of a `RiskTable`."""
+    is_used = np.zeros(days.max() + 1 if len(days) else 0, np.bool_)
+    for row, day in enumerate(days):
+        is_used[day] |= weight[row] != 0
+    used, places = np.flatnonzero(is_used), is_used.cumsum() - 1
+    sums = np.zeros((5, 2, len(used)))
     for row, day in enumerate(days):
         if weight[row] != 0:
-            is_used[day] = True
-            sums[day, 0, arm[row]] += people[row]
-            sums[day, 2, arm[row]] += weight[row]
+            sums[0, arm[row], places[day]] += people[row]
+            sums[2, arm[row], places[day]] += weight[row]
             if exits[row] == Exit.EVENT:
-                sums[day, 1, arm[row]] += people[row]
-                sums[day, 3, arm[row]] += weight[row]
+                sums[1, arm[row], places[day]] += people[row]
+                sums[3, arm[row], places[day]] += weight[row]
             elif exits[row] == Exit.DEATH:
-                sums[day, 4, arm[row]] += weight[row]
-    return np.flatnonzero(is_used), sums[is_used]
+                sums[4, arm[row], places[day]] += weight[row]
+    return used, sums
 
 
 @numba.njit(cache=True, nogil=True)
@@ -154,14 +156,32 @@ def fit_cox(table: RiskTable) -> CoxFit | None:
 
     None when it has no maximum: each arm needs an event on a day when the other still has somebody at risk.
     """
-    days = np.flatnonzero(table.event_weight.sum(axis=0) > 0)
-    at_risk, event_weight = (each.take(days, axis=1).astype(float) for each in (table.at_risk, table.event_weight))
-    if not ((event_weight > 0) & (at_risk[::-1] > 0)).any(axis=1).all():
+    days, at_risk, event_weight, ties, has_maximum = _event_days(table.exit_weight, table.event_weight, table.events)
+    if not has_maximum:
         return None
-    ties = table.events.take(days, axis=1).sum(axis=0, dtype=np.int64)
     log_ratio, information, trend, residuals = _solve_cox(at_risk, event_weight, ties)
-    of_ratio, of_trend = (Influence(table.days[days], each) for each in residuals)
+    steps = table.days[days]
+    of_ratio, of_trend = Influence(steps, residuals[0]), Influence(steps, residuals[1])
     return CoxFit(Estimate(log_ratio, of_ratio), information, Estimate(trend, of_trend))
+
+
+@numba.njit(cache=True, nogil=True)
+def _event_days(
+    exit_weight: np.ndarray, event_weight: np.ndarray, events: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+    """The days with events; the weights at risk and of events on them; their ties; and whether both arms inform."""
+    days = np.flatnonzero(event_weight[0] + event_weight[1] > 0)
+    at_risk, weights, ties = np.empty((2, len(days))), np.empty((2, len(days))), np.zeros(len(days), np.int64)
+    for arm in range(2):
+        later, counted_from = 0.0, exit_weight.shape[1]
+        for place in range(len(days) - 1, -1, -1):
+            while counted_from > days[place]:
+                counted_from -= 1
+                later += exit_weight[arm, counted_from]
+            at_risk[arm, place], weights[arm, place] = later, event_weight[arm, days[place]]
+            ties[place] += events[arm, days[place]]
+    has_maximum = ((weights[0] > 0) & (at_risk[1] > 0)).any() and ((weights[1] > 0) & (at_risk[0] > 0)).any()
+    return days, at_risk, weights, ties, has_maximum
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")

@@ -14,7 +14,7 @@ from rxcohort.cohorts.profiles import Embedder, profile_members
 from rxcohort.cohorts.propensity import Sample, choose_terms, fit_propensity
 from rxcohort.cohorts.rows import Rows
 from rxcohort.cohorts.sampling import sample_arms
-from rxcohort.cohorts.summary_vectors import CodeVectors, code_vectors, require_embedded_systems
+from rxcohort.cohorts.summary_vectors import CodeVectors, require_embedded_systems
 from rxcohort.study import balance, bins, match_check, matching, rebalancing, weights
 from rxcohort.study.adjustments import CRUDE, METHODS
 from rxcohort.study.chunks import NO_OUTCOME, Analysis, Cohort
@@ -30,7 +30,7 @@ def score_members(study: Study, store: Store) -> None:
     members, (covariates, labels), embedder = store.rows(tables.MEMBERS), study.covariates(store), None
     sample = Sample.of(_sample(study, store, members, *COVARIATE_COLUMNS), covariates)
     if store.has(EMBEDDINGS):
-        embedded = code_vectors(store.collect(EMBEDDINGS), study.design.is_covariate)
+        embedded = study.vectors(store)
         of_codes = CodeVectors(embedded.row_of_code[: len(study.codes)], embedded.vectors)
         require_embedded_systems(study.codes, of_codes, period_of(study, members)[:2])
         embedder = Embedder(study.design, embedded, fit_choice_space(sample, embedded))
@@ -119,7 +119,7 @@ def check_balance(study: Study, store: Store) -> None:
 
 
 def _check_match(study: Study, store: Store, sample: Sample) -> None:
-    terms, named = choose_terms(sample), np.zeros(len(study.settings.covariates), bool)
+    terms, named = choose_terms(sample), np.zeros(len(study.design.criteria["covariates"]), bool)
     masks = {
         name: np.append(CodeList(f"match_check.{name}", entries).mask(study.codes, as_drugs=True), named)
         for name, entries in study.settings.match_check.items()

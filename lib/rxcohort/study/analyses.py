@@ -7,6 +7,7 @@ needs those fits, and totals each matched set's influence on them. Both take one
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -30,6 +31,8 @@ from rxcohort.tables.study import ARMS
 _ANALYSES_AT_ONCE = 400
 _BY_DAY = {"analysis": "int", "days": "array<int>", "sums": "array<double>"}
 _A_DAY = len(RiskTable._fields) - 1, len(ARMS)
+#: `people` are those who reach a lag or a later period, and `everybody` is all. `days` are those at risk.
+TOTALS = ("people", "events", "days", "everybody", "weight", "event_weight", "weighted_days")
 _BY_ARM = ("squared_event_weight", *END_REASONS)
 
 
@@ -40,17 +43,7 @@ class Result(NamedTuple):
     estimates: dict[object, tuple[float, float]]
     """Each value with its variance, clustered on matched sets: `log_ratio`, `trend`, and (day, 0 to 2) of `risk_by`."""
     totals: dict[str, np.ndarray]
-    """For each arm, the `squared_event_weight`, and the people whose follow-up ended for each of `END_REASONS`."""
-
-    @property
-    def people(self) -> np.ndarray:
-        """The people of each arm; after a lag or in a later period, those who reach it."""
-        return self.table.exits @ self.analysis.reaches(self.table.days)
-
-    @property
-    def days_at_risk(self) -> np.ndarray:
-        """For each day of the table, the time that those who left on it had spent at risk."""
-        return self.analysis.days_at_risk(self.table.days)
+    """For each arm, the `TOTALS`, the `squared_event_weight`, and the people who left for each of `END_REASONS`."""
 
 
 def analyse(cohort: Cohort, analyses: Sequence[Analysis], in_depth: range = range(0)) -> Iterator[list[Result]]:
@@ -60,18 +53,28 @@ def analyse(cohort: Cohort, analyses: Sequence[Analysis], in_depth: range = rang
     """
     cohort = cohort.held()
     for first in range(0, len(analyses), _ANALYSES_AT_ONCE):
-        yield _analyse_together(cohort, analyses[first : first + _ANALYSES_AT_ONCE], in_depth)
+        batch = analyses[first : first + _ANALYSES_AT_ONCE]
+        if len(cohort.chunks) == 1:
+            yield [_analyse_whole(cohort.chunks[0], each, in_depth) for each in batch]
+        else:
+            yield _analyse_together(cohort, batch, in_depth)
 
 
 def risk_tables(cohort: Cohort, analyses: Sequence[Analysis]) -> list[RiskTable]:
     """The first pass: the totals by day of each analysis."""
-    if len(cohort.chunks) == 1:  # Nothing needs adding up.
-        return [RiskTable.of(*total_by_day(*cohort.chunks[0].observe(each)[:5])) for each in analyses]
     of_chunks = cohort.map(lambda chunk: _tally_days(chunk, analyses), _BY_DAY)
     rows = of_chunks.map_groups(["analysis"], _add_days, _BY_DAY).collect().sort_by("analysis")
     edges = list_offsets(rows["days"])[1:-1]
-    days, sums = list_values(rows["days"]), list_values(rows["sums"]).reshape(-1, *_A_DAY)
-    return list(map(RiskTable.of, np.split(days, edges), np.split(sums, edges)))
+    days, sums = list_values(rows["days"]), list_values(rows["sums"]).reshape(-1, *_A_DAY).transpose(1, 2, 0)
+    return list(map(RiskTable.of, np.split(days, edges), np.split(sums, edges, axis=2)))
+
+
+def _analyse_whole(chunk: Chunk, analysis: Analysis, in_depth: range) -> Result:
+    """Both passes at once, for a cohort of one chunk."""
+    rows = chunk.observe(analysis)
+    fit = fit_cox(table := RiskTable.of(*total_by_day(*rows[:5])))
+    estimates = _estimates(analysis, table, fit, in_depth)
+    return _result(analysis, table, fit, estimates, _tally_sets(chunk, rows, analysis, estimates, in_depth))
 
 
 def _analyse_together(cohort: Cohort, analyses: Sequence[Analysis], in_depth: range) -> list[Result]:
@@ -80,21 +83,44 @@ def _analyse_together(cohort: Cohort, analyses: Sequence[Analysis], in_depth: ra
     wanted = [_estimates(*each, in_depth) for each in zip(analyses, tables, fits, strict=True)]
 
     def tally(chunk: Chunk) -> Columns:
-        totals = np.concatenate([_tally_sets(chunk, *each, in_depth) for each in zip(analyses, wanted, strict=True)])
+        asked = zip(analyses, wanted, strict=True)
+        totals = np.concatenate([_tally_sets(chunk, chunk.observe(each[0]), *each, in_depth) for each in asked])
         return {"position": np.arange(len(totals)), "total": totals}
 
     totals = cohort.total(tally, ["position"], ["total"])["total"].to_numpy()
     parts = np.split(totals, np.cumsum([len(each) + len(ARMS) * len(_BY_ARM) for each in wanted])[:-1])
-    return [
-        Result(
-            analysis,
-            table,
-            fit,
-            {name: (each.value, variance) for (name, each), variance in zip(estimates.items(), part, strict=False)},
-            dict(zip(_BY_ARM, part[len(estimates) :].reshape(-1, len(ARMS)), strict=True)),
-        )
-        for analysis, table, fit, estimates, part in zip(analyses, tables, fits, wanted, parts, strict=True)
-    ]
+    return list(map(_result, analyses, tables, fits, wanted, parts))
+
+
+def _result(
+    analysis: Analysis, table: RiskTable, fit: CoxFit | None, estimates: dict[object, Estimate], tallied: np.ndarray
+) -> Result:
+    values = {name: (each.value, variance) for (name, each), variance in zip(estimates.items(), tallied, strict=False)}
+    summed = _over_days(*table[1:5], analysis.reaches(table.days), analysis.days_at_risk(table.days))
+    totals = zip(TOTALS + _BY_ARM, (*summed, *tallied[len(estimates) :].reshape(-1, len(ARMS))), strict=True)
+    return Result(analysis, table, fit, values, dict(totals))
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _over_days(
+    exits: np.ndarray,
+    events: np.ndarray,
+    exit_weight: np.ndarray,
+    event_weight: np.ndarray,
+    reaches: np.ndarray,
+    days: np.ndarray,
+) -> np.ndarray:
+    """[`TOTALS`, arm], from a `RiskTable` and the `days` at risk of those who leave on each of its days."""
+    totals = np.zeros((len(TOTALS), 2))
+    for arm in range(2):
+        people = person_days = weighted_days = 0.0
+        for day in range(len(days)):
+            people += exits[arm, day] * reaches[day]
+            person_days += exits[arm, day] * days[day]
+            weighted_days += exit_weight[arm, day] * days[day]
+        totals[:4, arm] = people, float(events[arm].sum()), person_days, float(exits[arm].sum())
+        totals[4:, arm] = exit_weight[arm].sum(), event_weight[arm].sum(), weighted_days
+    return totals
 
 
 def _estimates(analysis: Analysis, table: RiskTable, fit: CoxFit | None, in_depth: range) -> dict[object, Estimate]:
@@ -105,7 +131,8 @@ def _estimates(analysis: Analysis, table: RiskTable, fit: CoxFit | None, in_dept
 
 
 def _tally_days(chunk: Chunk, analyses: Sequence[Analysis]) -> Columns:
-    return _as_rows(np.arange(len(analyses)), [total_by_day(*chunk.observe(each)[:5]) for each in analyses])
+    tables = (total_by_day(*chunk.observe(each)[:5]) for each in analyses)
+    return _as_rows(np.arange(len(analyses)), [(days, sums.transpose(2, 0, 1)) for days, sums in tables])
 
 
 def _add_days(rows: pa.RecordBatch) -> Columns:
@@ -127,10 +154,11 @@ def _as_rows(numbers: np.ndarray, tables: Sequence[tuple[np.ndarray, np.ndarray]
     return {"analysis": numbers, **lists}
 
 
-def _tally_sets(chunk: Chunk, analysis: Analysis, estimates: dict[object, Estimate], in_depth: range) -> np.ndarray:
-    """The chunk's part of the variance of each estimate, and then of `Result.totals`."""
-    rows, totals = chunk.observe(analysis), np.zeros((len(_BY_ARM), len(ARMS)))
-    sets = chunk.sets(analysis.method)
+def _tally_sets(
+    chunk: Chunk, rows: Observed, analysis: Analysis, estimates: dict[object, Estimate], in_depth: range
+) -> np.ndarray:
+    """The chunk's part of the variance of each estimate, and then of the totals that no `RiskTable` holds."""
+    sets, totals = chunk.sets(analysis.method), np.zeros((len(_BY_ARM), len(ARMS)))
     sets = sets[rows.owners] if len(rows.owners) > len(sets) else sets
     variances = [each.influence.variance(*rows[:4], sets) for each in estimates.values()]
     totals[0] = squared_event_weights(*rows[1:4], rows.owners, len(chunk.treated))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy.special import expit
 
 from rxcohort.cohorts.batches import values
 from rxcohort.cohorts.propensity import equipoise_range
@@ -24,15 +25,15 @@ UNVETTED = "unvetted: "
 _WORST_FIRST = ["fail", "not_evaluated", "pass"]
 
 
-def share_in_equipoise(members: Rows, arm_sizes: tuple[int, int]) -> float:
-    """The share of both arms together, before matching, whose `propensity` allows either drug."""
+def share_in_equipoise(profiles: Rows, arm_sizes: tuple[int, int]) -> float:
+    """The share of both arms together, before matching, whose propensity score allows either drug."""
     low, high = equipoise_range(arm_sizes[1] / sum(arm_sizes))
 
     def tally(batch: pa.RecordBatch) -> Columns:
-        scores = values(batch, "propensity")
+        scores = expit(values(batch, "logit"))
         return {"is_within": [False, True], "people": np.bincount((low <= scores) & (scores <= high), minlength=2)}
 
-    counts = members.select("propensity").map(tally, {"is_within": "boolean", "people": "bigint"}).sum_by("is_within")
+    counts = profiles.select("logit").map(tally, {"is_within": "boolean", "people": "bigint"}).sum_by("is_within")
     return counts["people"].iloc[-1] / sum(arm_sizes)
 
 

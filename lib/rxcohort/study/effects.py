@@ -13,7 +13,7 @@ from rxcohort.stats.bias import e_values
 from rxcohort.stats.rates import rate_difference_interval, rate_interval, rate_ratio_interval
 from rxcohort.stats.survival import kaplan_meier
 from rxcohort.study.adjustments import CRUDE
-from rxcohort.study.analyses import Result
+from rxcohort.study.analyses import TOTALS, Result
 from rxcohort.study.strata import Stratum
 from rxcohort.tables.effects import CENSORING, RISKS, SURVIVAL
 from rxcohort.tables.study import ARMS
@@ -25,29 +25,33 @@ _Z = ndtri(0.975)
 def effects(results: Sequence[Result], outcomes: Outcomes, strata: Mapping[Stratum, tuple[str, str]]) -> pd.DataFrame:
     """One row a result: its `role`, stratum, period, counts, rates and uncalibrated hazard ratio."""
     analyses = [result.analysis for result in results]
-    table = pd.DataFrame([_name(result, outcomes) for result in results])
-    table["role"] = outcomes.roles[[each.outcome for each in analyses]]
-    table[["by", "stratum"]] = [strata[each.stratum] if each.stratum else (None, None) for each in analyses]
-    table[["first_day", "last_day"]] = [each.period for each in analyses]
-    counts = np.array([[r.people, r.table.events.sum(axis=1), r.table.exits @ r.days_at_risk] for r in results])
-    for arm, name in enumerate(ARMS):
-        table[[f"{name}_people", f"{name}_events", f"{name}_days"]] = counts[..., arm].astype(np.int64)
+    names = [(a.method, a.follow_up, outcomes.names[a.outcome], outcomes.roles[a.outcome]) for a in analyses]
+    within = [(*(strata[each.stratum] if each.stratum else (None, None)), *each.period) for each in analyses]
+    labels = ["method", "follow_up", "outcome", "role", "by", "stratum", "first_day", "last_day"]
+    totals = {name: np.array([r.totals[name] for r in results]).T for name in (*TOTALS, "squared_event_weight")}
+    counts = {
+        f"{name}_{what}": totals[what][arm].astype(np.int64)
+        for arm, name in enumerate(ARMS)
+        for what in ("people", "events", "days")
+    }
 
-    log_ratio, error = np.array([_log_ratio_and_error(result) for result in results]).T
+    log_ratio, error = _log_ratios_and_errors(results, totals)
     ratios = np.exp([log_ratio, log_ratio - _Z * error, log_ratio + _Z * error])
     trend, variance = np.array([result.estimates.get("trend", (np.nan, np.nan)) for result in results]).T
-    share = counts[:, 1].sum(axis=1) / counts[:, 0].sum(axis=1).clip(1)
+    share = totals["events"].sum(axis=0) / totals["people"].sum(axis=0).clip(1)
     share[[each.is_recurrent for each in analyses]] = 0  # A ratio of counts needs no conversion, however common.
     e_value, e_value_ci = e_values(ratios[0], ratios[1], ratios[2], share)
-    return table.assign(
+    figures = dict(
+        **counts,
         **dict(zip(["hazard_ratio", "ci_low", "ci_high"], ratios, strict=True)),
         standard_error=error,
         p=2 * ndtr(-np.abs(log_ratio) / error),
         proportionality_p=chdtrc(1, trend**2 / np.where(variance > 1e-12, variance, np.nan)),
         e_value=e_value,
         e_value_ci=e_value_ci,
-        **_rates(results),
+        **_rates(totals),
     )
+    return pd.DataFrame(map(tuple.__add__, names, within), columns=labels).join(pd.DataFrame(figures))
 
 
 def with_interaction(strata: pd.DataFrame) -> pd.DataFrame:
@@ -125,37 +129,34 @@ def _name(result: Result, outcomes: Outcomes) -> dict[str, str]:
 
 def _event_size(result: Result, arm: int) -> float:
     """The weight that counts for as much as one unweighted event does."""
-    return result.totals["squared_event_weight"][arm] / (result.table.event_weight[arm].sum() or 1)
+    return result.totals["squared_event_weight"][arm] / (result.totals["event_weight"][arm] or 1)
 
 
-def _log_ratio_and_error(result: Result) -> tuple[float, float]:
-    if result.fit is None:
-        return np.nan, np.nan
-    (log_ratio, variance), table = result.estimates["log_ratio"], result.table
-    model_variance = result.totals["squared_event_weight"].sum() / table.event_weight.sum() / result.fit.information
-    is_unweighted = result.analysis.method == CRUDE and (table.exits == table.exit_weight).all()
-    if is_unweighted and not result.analysis.is_recurrent:
-        variance = model_variance
-    elif table.events.sum(axis=1).min() < _FEW_EVENTS:
-        # The influence of a few events can cancel within their sets, which would pass for certainty.
-        variance = max(variance, model_variance)
-    return (log_ratio, np.sqrt(variance)) if variance > 1e-9 * model_variance else (np.nan, np.nan)
+def _log_ratios_and_errors(results: Sequence[Result], totals: dict[str, np.ndarray]) -> np.ndarray:
+    log_ratio, variance = np.array([r.estimates.get("log_ratio", (np.nan, np.nan)) for r in results]).T
+    information = np.array([r.fit.information if r.fit else np.nan for r in results])
+    with np.errstate(invalid="ignore"):
+        model_variance = totals["squared_event_weight"].sum(axis=0) / totals["event_weight"].sum(axis=0) / information
+    # The influence of a few events can cancel within their sets, which would pass for certainty.
+    variance = np.where(totals["events"].min(axis=0) < _FEW_EVENTS, np.maximum(variance, model_variance), variance)
+    variance = np.where([*map(_is_plain_cox, results)], model_variance, variance)
+    return np.where(variance > 1e-9 * model_variance, [log_ratio, np.sqrt(variance)], np.nan)
 
 
-def _rates(results: Sequence[Result]) -> dict[str, np.ndarray]:
+def _is_plain_cox(result: Result) -> bool:
+    """Whether everybody weighs 1 and has at most one event, so that the model's own variance holds."""
+    analysis, table = result.analysis, result.table
+    return analysis.method == CRUDE and not analysis.is_recurrent and (table.exits == table.exit_weight).all()
+
+
+def _rates(totals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Weighted rates. Intervals are exact without weights, and else those of a Poisson count of equal precision.
 
     That `count` and its `time` are given too, for each arm.
     """
-
-    def sums(result: Result) -> list[np.ndarray]:
-        table, squares = result.table, result.totals["squared_event_weight"]
-        events, weight, people = (each.sum(axis=1) for each in (table.event_weight, table.exit_weight, table.exits))
-        return [events, table.exit_weight @ result.days_at_risk, squares, weight, people]
-
-    events, days, squares, weight, people = np.array([*map(sums, results)]).transpose(1, 2, 0)
+    events, days = totals["event_weight"], totals["weighted_days"]
     with np.errstate(divide="ignore", invalid="ignore"):
-        scale = np.where(events > 0, squares / events, weight / people)
+        scale = np.where(events > 0, totals["squared_event_weight"] / events, totals["weight"] / totals["everybody"])
         events, time = np.nan_to_num(events / scale), days / scale / THOUSAND_YEARS
         rates = events / time
         both = events[1], time[1], events[0], time[0]

@@ -75,7 +75,7 @@ def estimate_effects(study: Study, store: Store) -> None:
         negative_control=table["role"] == "negative_control",
         is_primary=(table["method"] == settings.method) & (table["follow_up"] == settings.follow_up),
     )
-    equipoise = diagnostics.share_in_equipoise(store.rows(tables.MEMBER_WEIGHTS), arm_sizes(enrolment))
+    equipoise = diagnostics.share_in_equipoise(store.rows(tables.PROFILES), arm_sizes(enrolment))
     checks = diagnostics.diagnose(table, balance, equipoise, nulls)
     table["verdict"] = diagnostics.worst_verdicts(checks)
     is_period = (table["first_day"] != whole_period[0]) | (table["last_day"] != whole_period[1])

@@ -40,11 +40,9 @@ class InMemoryStudy:
         hierarchy: pd.DataFrame | None = None,
     ) -> None:
         _refuse_claims_lag(settings)
-        self.study, self._store, self._done = Study(settings, codes, seed), MemoryStore(), set[str]()
-        self._store.write(TIMELINES, LocalRows(timelines))
-        for table, rows in (EMBEDDINGS, embeddings), (CODE_GROUPS, code_groups), (HIERARCHY, hierarchy):
-            if rows is not None:
-                self._store.tables[table.name] = rows
+        known = {EMBEDDINGS: embeddings, CODE_GROUPS: code_groups, HIERARCHY: hierarchy}
+        self.study, self._done = Study(settings, codes, seed), set[str]()
+        self._store = MemoryStore({TIMELINES: LocalRows(timelines), **known})
 
     def table(self, table: Table) -> pd.DataFrame:
         """A table, in the order of its key. Those of surveillance are made by `look`."""

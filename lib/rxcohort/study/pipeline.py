@@ -118,7 +118,8 @@ def changed_steps(before: StudySettings, after: StudySettings) -> set[str]:
     for step in STEPS:
         # As JSON, since the order of outcomes and of criteria matters.
         old, new = (each.model_dump_json(include={*step.reads, *step.also_reads}) for each in (before, after))
-        if old != new or changed.intersection(step.needs):
+        has_other_covariates = step.name == "cohort" and before.earlier_events() != after.earlier_events()
+        if old != new or has_other_covariates or changed.intersection(step.needs):
             changed.add(step.name)
     return changed
 

@@ -1,19 +1,20 @@
 """What the steps of a study work with: its settings and codes, and the place where its tables are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pandas as pd
 
-from rxcohort.cohorts.code_groups import CodeGroups, code_groups
+from rxcohort.cohorts.code_groups import SourceGroups
 from rxcohort.cohorts.covariates import LABELS, Covariates, code_shares
 from rxcohort.cohorts.design import Design, resolve_design, with_named_covariates
 from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.cohorts.outcomes import Outcomes, first_day_at_risk, resolve_outcomes
 from rxcohort.cohorts.rows import Rows
+from rxcohort.cohorts.summary_vectors import CodeVectors, code_vectors
 from rxcohort.errors import UserError
 from rxcohort.settings.conflicts import searches_of
 from rxcohort.settings.definitions import form
@@ -23,9 +24,11 @@ from rxcohort.study.chunks import Cohort
 from rxcohort.study.strata import Clusters, Stratum, member_strata, stratum_names
 from rxcohort.tables.censoring import STAYING
 from rxcohort.tables.claims import HIERARCHY
-from rxcohort.tables.embedding import CODE_GROUPS
+from rxcohort.tables.embedding import CODE_GROUPS, EMBEDDINGS
 from rxcohort.tables.study import ADJUSTMENTS, COHORT, FOLLOW_UP, MEMBER_WEIGHTS, MEMBERS, without_study
 from rxcohort.tables.table import Table
+
+_Made = TypeVar("_Made")
 
 
 class Store(Protocol):
@@ -53,8 +56,8 @@ class Store(Protocol):
 class MemoryStore:
     """A `Store` that is a dictionary of tables by name."""
 
-    def __init__(self) -> None:
-        self.tables: dict[str, Any] = {}
+    def __init__(self, tables: Mapping[Table, Rows | pd.DataFrame | None] = {}) -> None:
+        self.tables: dict[str, Any] = {table.name: rows for table, rows in tables.items() if rows is not None}
 
     def has(self, table: Table) -> bool:
         return table.name in self.tables
@@ -124,8 +127,8 @@ class Study:
     """Whether only its primary estimates are wanted."""
     imported: Sequence[form.Imported] = field(default=())
     """For a variant, the `imported_forms` of its study."""
-    _groups: dict[tuple, CodeGroups] = field(default_factory=dict)
-    """By what they are made from, so that steps and variants make them once."""
+    shared: dict[tuple, Any] = field(default_factory=dict)
+    """What has been made from the source's codes and embeddings, which all studies of that source can use."""
 
     @cached_property
     def imported_forms(self) -> Sequence[form.Imported]:
@@ -142,14 +145,29 @@ class Study:
 
     def covariates(self, store: Store) -> tuple[Covariates, pd.DataFrame]:
         """The covariates, and the `LABELS` of each of their numbers."""
-        design, codes = self.design, self.codes.assign(share=code_shares(store.rows(MEMBERS), len(self.codes)))
-        if (key := (design.is_covariate.tobytes(), codes["share"].to_numpy().tobytes())) not in self._groups:
+        design = self.design
+
+        def source_groups() -> SourceGroups:
             known = (store.collect(table) if store.has(table) else None for table in (HIERARCHY, CODE_GROUPS))
             assert design.comorbidities
-            self._groups[key] = code_groups(codes, design.is_covariate, design.comorbidities.conditions, *known)
-        own = with_named_covariates(self.codes[LABELS], self.settings)
-        labels = [own, self._groups[key].labels[LABELS]]
-        return Covariates.of(design, self._groups[key]), pd.concat(labels, ignore_index=True)
+            return SourceGroups(self.codes, design.is_covariate, design.comorbidities.conditions, *known)
+
+        groups = self._once(source_groups).in_cohort(code_shares(store.rows(MEMBERS), len(self.codes)))
+        labels = [with_named_covariates(self.codes[LABELS], design), groups.labels[LABELS]]
+        return Covariates.of(design, groups), pd.concat(labels, ignore_index=True)
+
+    def vectors(self, store: Store) -> CodeVectors:
+        """The indication vectors of the covariates."""
+
+        def vectors() -> CodeVectors:
+            return code_vectors(store.collect(EMBEDDINGS), self.design.is_covariate)
+
+        return self._once(vectors)
+
+    def _once(self, make: Callable[[], _Made]) -> _Made:
+        if (key := (make.__name__, self.design.is_covariate.tobytes())) not in self.shared:
+            self.shared[key] = make()
+        return self.shared[key]
 
     def shown_methods(self, store: Store) -> list[str]:
         """The methods that get estimates, the crude one first."""

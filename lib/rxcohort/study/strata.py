@@ -54,7 +54,7 @@ def member_strata(members: Rows, design: Design, clusters: Mapping[str, Clusters
     def levels(batch: pa.RecordBatch) -> Columns:
         sex, has = values(batch, "sex"), indicators(batch, len(design.kinds))[:, named_columns(design)].toarray()
         known = {"sex": np.select([sex == "F", sex == "M"], [0, 1], -1), "age": values(batch, "age") >= OLDER_FROM}
-        known |= dict(zip(settings.covariates, has.T, strict=True))
+        known |= dict(zip(design.criteria["covariates"], has.T, strict=True))
         known |= {name: batch[f"cluster{number}"].fill_null(-1).to_numpy() for number, name in enumerate(searches)}
         strata = np.column_stack([known[by] for by in settings.effects_by]).astype(np.int32)
         return {"person_id": batch["person_id"], "strata": as_lists(strata)}

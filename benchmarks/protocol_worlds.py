@@ -245,6 +245,18 @@ def recurrent(people: Starters) -> Analyses:
     return {}, [Check("recurrent", 2, {"recurrent": dict.fromkeys(people.outcomes, 5)})]
 
 
+def earlier_events(people: Starters) -> Analyses:
+    """Nearly everybody has had the outcome, and those who have had it often are given the target, which is harmless."""
+    proneness, days = people.random.gamma(2, 0.5, PEOPLE), np.arange(-350, LAST_DAY, 10)
+    has = people.random.random((len(days), PEOPLE)) < 0.12 * proneness
+    people.treated = people.some(expit((has[days < 0].sum(axis=0) - 4) / 3))
+    otherwise, people.outcomes = people.random.random(PEOPLE), ["harm"]
+    for day, who in zip(days, has, strict=True):
+        people.claim("harm", day + 1, who)
+        people.claim("other", day, people.some(otherwise))
+    return {"recurrent": {"harm": 5}}, [Check("earlier events", 1, None, read_plain=None)]
+
+
 def strata(people: Starters) -> Analyses:
     people.harm(people.by_arm(np.where(people.is_female, 2.5, 1)[:, None]))
     people.harm(people.by_arm(2), "steady")
@@ -256,9 +268,8 @@ def strata(people: Starters) -> Analyses:
 
 
 _ENTRY, _TIME = (washout, monotherapy, earlier), (lag, index_day, stockpiling, gap, censor)
-WORLDS = {
-    each.__name__: each for each in (*_ENTRY, *_TIME, covariates, weights, trim, risks, periods, recurrent, strata)
-}
+_EFFECTS = risks, periods, recurrent, earlier_events, strata
+WORLDS = {each.__name__: each for each in (*_ENTRY, *_TIME, covariates, weights, trim, *_EFFECTS)}
 
 
 def analyse_cohort(world: str, seed: int, outcomes: int) -> pd.DataFrame:

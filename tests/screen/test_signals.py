@@ -7,15 +7,19 @@ from scipy.optimize import minimize_scalar
 
 from benchmarks.kernel_embedding import embed_for_studies
 from benchmarks.worlds import timelines_of
+from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.errors import UserError
 from rxcohort.screen import comparison, planning, within_person
 from rxcohort.screen.in_memory import screen_in_memory
 from rxcohort.screen.outcomes import outcome_groups
+from rxcohort.screen.pipeline import prepare
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.study.in_memory import InMemoryStudy
+from rxcohort.study.store import MemoryStore
+from rxcohort.tables.claims import TIMELINES
 from rxcohort.tables.effects import ESTIMATES
 from rxcohort.tables.embedding import EMBEDDINGS
-from rxcohort.tables.screen import SCREEN, SCREEN_COMPARISONS, SCREEN_DRUGS, SCREEN_ESTIMATES, SCREEN_PARTS
+from rxcohort.tables.screen import SCREEN, SCREEN_COMPARISONS, SCREEN_DRUGS, SCREEN_ESTIMATES
 
 PEOPLE, DAYS, COURSE = 8000, 1500, 240
 #: Three alternatives, the companion of the first, a drug of another kind, and one that few take.
@@ -75,6 +79,12 @@ def screen(world, **settings):
     return screen_in_memory(timelines, codes, {EMBEDDINGS: embeddings}, ScreenSettings(**settings))
 
 
+def parts(timelines, codes, embeddings, **settings):
+    store = MemoryStore({TIMELINES: LocalRows(timelines), EMBEDDINGS: embeddings})
+    prepared = prepare(ScreenSettings(**settings), codes, 0, store)
+    return prepared.run(store.rows(TIMELINES), [*prepared.plan.tasks()]).collect().to_pandas()
+
+
 @pytest.fixture(scope="module")
 def store(world):
     return screen(world, drugs=["a", "c", "lone", "rare"])
@@ -122,10 +132,8 @@ def test_the_self_controlled_ratio_maximises_a_likelihood_written_out_by_person(
     odds = COURSE / (DAYS - 364 - 61 - COURSE - 30)
     best = minimize_scalar(lambda b: len(cases) * np.log1p(odds * np.exp(b)) - sum(cases) * b + b**2 / 18).x
     monkeypatch.setattr(within_person, "_TRENDS", 1e-9)
-    found = screen_in_memory(
-        timelines, codes.assign(last_day=DAYS), {EMBEDDINGS: world[2]}, ScreenSettings(drugs="a", comparators="rare")
-    )
-    assert np.isclose(found.collect(SCREEN_PARTS)["log_ratio"], best, atol=1e-5).sum() == 1
+    found = parts(timelines, codes.assign(last_day=DAYS), world[2], drugs="a", comparators="rare")
+    assert np.isclose(found["log_ratio"], best, atol=1e-5).sum() == 1
 
 
 def own_ratios(kind):
@@ -147,7 +155,7 @@ def own_ratios(kind):
     )
     timelines, codes = timelines_of(persons, coverage, events[events["day"] <= end[events["person"]]])
     vectors = codes.query("kind == 'drug'").assign(role="new_drug", vector=[np.float32([1, 0])])
-    return screen((timelines, codes, vectors)).collect(SCREEN_PARTS).iloc[0]
+    return parts(timelines, codes, vectors).iloc[0]
 
 
 @pytest.mark.parametrize("kind", ["rises", "kills"])
@@ -192,6 +200,14 @@ def test_a_comparison_that_breaks_costs_no_other_and_its_text_is_not_kept(world,
         "",
     ]
     assert found.collect(SCREEN).loc[0, ["outcome", "comparator"]].tolist() == ["harm", "c"]
+
+
+def test_a_drug_whose_self_controlled_part_breaks_says_so_and_keeps_its_comparisons(world, monkeypatch):
+    monkeypatch.setattr(within_person.Cases, "of", None)
+    found = screen(world, drugs="a", comparators="b")
+    assert "no self-controlled estimates" in found.collect(SCREEN_DRUGS).set_index("drug")["reason"]["a"]
+    rows = found.collect(SCREEN).set_index("outcome")
+    assert rows["hazard_ratio"]["harm"] > 2 and not rows["signal"].any()
 
 
 def test_a_screen_with_nothing_to_screen_says_why(world):

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
+from benchmarks.protocol_worlds import analyse_cohort
+from rxcohort.cohorts.covariates import indicators, named_columns
 from rxcohort.errors import UserError
 from rxcohort.tables.effects import ESTIMATES, STRATUM_ESTIMATES, VARIANT_ESTIMATES
 from rxcohort.tables.study import ADJUSTMENTS, FOLLOW_UP, MEMBER_WEIGHTS, SCORES
@@ -117,3 +119,20 @@ def test_a_stratum_without_people_has_no_estimate_and_does_not_pass(people):
     assert women["hazard_ratio"] == run.table(ESTIMATES).query("is_primary")["hazard_ratio"].item()
     assert men[["hazard_ratio", "interaction_p", "largest_smd"]].isna().all()
     assert (men["target_people"], men["verdict"]) == (0, "not_evaluated")
+
+
+def test_earlier_events_of_a_recurrent_outcome_are_covariates_and_later_ones_are_not():
+    claims = [(day, "bleed") for day in (10, 100, 104, 110, 200, 400, 450, 500)]
+    people = person((400, "t"), *claims), person((400, "c"), *claims[-2:])
+    for at_risk, counts in (False, ["1", "2", "3"]), (True, ["1", "2"]):
+        run = study(*people, recurrent={"bleed": 7}, index_day_at_risk=at_risk)
+        design = run.study.design
+        has = indicators(members(run), len(design.kinds))[:, named_columns(design)].toarray() > 0
+        expected = [*(f"bleed: {n} or more in 365 days" for n in counts), "bleed: 2 or more"]
+        expected += ["bleed: 4 or more"] * (not at_risk)
+        assert [list(np.array([*design.criteria["covariates"]])[row]) for row in has] == [expected, []]
+
+
+def test_a_drug_given_to_those_with_many_earlier_events_does_not_seem_to_cause_more():
+    rows = pd.concat(analyse_cohort("earlier_events", seed, 1) for seed in range(4))
+    assert abs(np.log(rows["estimate"]).mean()) < 0.04

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numba import njit
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -29,8 +30,19 @@ def map_batches(
 def users_of(timelines: pa.RecordBatch, drugs: np.ndarray) -> pa.RecordBatch:
     """The people who have any of these code ids."""
     is_drug = np.bincount(drugs, minlength=drugs.max(initial=0) + 2) > 0  # Its last stands for all higher ids.
-    fills = np.flatnonzero(is_drug.take(timelines["codes"].flatten().to_numpy(), mode="clip"))
-    return timelines.take(np.unique(np.searchsorted(list_offsets(timelines["codes"]), fills, "right") - 1))
+    has = _has_any(list_offsets(timelines["codes"]), timelines["codes"].flatten().to_numpy(), is_drug)
+    return timelines if has.all() else timelines.filter(pa.array(has))
+
+
+@njit(cache=True, nogil=True)
+def _has_any(offsets: np.ndarray, codes: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
+    has = np.zeros(len(offsets) - 1, np.bool_)
+    for person in range(len(has)):
+        for code in codes[offsets[person] : offsets[person + 1]]:
+            if is_wanted[min(code, len(is_wanted) - 1)]:
+                has[person] = True
+                break
+    return has
 
 
 def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

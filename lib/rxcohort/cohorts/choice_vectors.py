@@ -51,9 +51,9 @@ def fit_choice_space(sample: Sample, embedded: CodeVectors) -> ChoiceSpace:
     shares = averaging[chosen]
     used = np.unique(shares.indices)
     vectors = shares[:, used] @ embedded.vectors[embedded.row_of_code[codes[used]]].astype(float) @ embedded.whitening
-    sums = sample.indicators[:, columns[chosen]] @ vectors
-    centred = sums - sums.mean(axis=0)
-    directions = np.linalg.eigh(centred.T @ centred)[1].T[::-1][:DIRECTIONS]
+    has = sample.indicators[:, columns[chosen]].astype(float)
+    covariance = (has.T @ has).toarray() - np.outer(*[totals.sum(axis=0)[chosen]] * 2) / len(treated)
+    directions = np.linalg.eigh(vectors.T @ covariance @ vectors)[1].T[::-1][:DIRECTIONS]
     loadings = np.zeros((len(chosen), DIRECTIONS), np.float32)
     loadings[:, : len(directions)] = vectors @ directions.T
     return ChoiceSpace(columns[chosen], loadings)

@@ -34,7 +34,8 @@ class SourceGroups:
         hierarchy: pd.DataFrame | None,
         learned: pd.DataFrame | None,
     ) -> None:
-        self._codes, self._by_name = codes[["kind", *_LABELS]], np.lexsort([codes[n] for n in ("code", "system", "kind")])
+        self._codes = codes[["kind", *_LABELS]]
+        self._by_name = np.lexsort([codes["code"], codes["system"], codes["kind"]])
         self._kinds = {kind: is_covariate[: len(codes)] & (codes["kind"] == kind).to_numpy() for kind in EMBEDDED_KINDS}
         parts = [conditions.assign(system=CONDITION, code=conditions["name"])]
         parts += [] if hierarchy is None else [_ancestors(codes, hierarchy)]
@@ -109,4 +110,5 @@ def _learned(learned: pd.DataFrame, by_name: np.ndarray) -> pd.DataFrame:
     """The `name` is the level. The `code` follows the names of a group's codes, since their ids depend on refreshes."""
     ranks = pd.Series(np.argsort(by_name)[learned["code_id"]], learned.index)
     first, levels = ranks.groupby([learned["level"], learned["group"]]).transform("min"), learned["level"].astype(str)
-    return learned[["code_id"]].assign(system=LEARNED, code=levels + ":" + first.map("{:08}".format).astype(str), name=levels)
+    code = levels + ":" + first.astype(str).str.zfill(8)
+    return learned[["code_id"]].assign(system=LEARNED, code=code, name=levels)

@@ -63,7 +63,8 @@ class Covariates:
 
     def matrix(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> sparse.csr_array:
         """[member, covariate]: all the `trait_covariates`, then the `indicators`."""
-        return prepend_columns(trait_covariates(members, TRAITS), indicators)
+        traits = np.column_stack([*trait_covariates(members, TRAITS).values()]).astype(np.float32)
+        return sparse.hstack([sparse.csr_array(traits), indicators], format="csr")
 
     @property
     def is_excluded(self) -> np.ndarray:
@@ -216,8 +217,3 @@ def covariate_names(codes: pd.DataFrame, columns: np.ndarray) -> list[str]:
     is_trait = columns < len(TRAIT_NAMES)
     traits = [TRAIT_NAMES[column] for column in columns[is_trait]]
     return traits + indicator_names(codes, columns[~is_trait] - len(TRAIT_NAMES))
-
-
-def prepend_columns(columns: dict[str, np.ndarray], matrix: sparse.csr_array) -> sparse.csr_array:
-    dense = np.array([*columns.values()], np.float32).reshape(len(columns), matrix.shape[0]).T
-    return sparse.hstack([sparse.csr_array(dense), matrix], format="csr")

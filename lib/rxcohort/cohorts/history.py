@@ -10,7 +10,7 @@ from rxcohort.cohorts.design import Design
 
 
 class History(NamedTuple):
-    """One entry an event: whose it is, its code, the days from it to that person's index date, and its `care`."""
+    """One entry an event, in the order of people: its owner, its code, its days before the index date, its `care`."""
 
     people: int
     owners: np.ndarray
@@ -24,7 +24,8 @@ class History(NamedTuple):
 
     def sizes(self, events: np.ndarray | None = None) -> np.ndarray:
         """Each person's number of events, or of some of them."""
-        return np.bincount(self.owners, events, self.people).astype(np.int32)
+        owners = self.owners if events is None else self.owners[events]
+        return np.diff(np.searchsorted(owners, np.arange(self.people + 1, dtype=owners.dtype))).astype(np.int32)
 
 
 def history_of(timelines: pa.RecordBatch, index_days: np.ndarray, design: Design) -> History:

@@ -15,7 +15,6 @@ from rxcohort.cohorts.covariates import (
     covariate_names,
     in_name_order,
     indicator_names,
-    prepend_columns,
 )
 from rxcohort.cohorts.traits import TRAITS, months, trait_covariates
 from rxcohort.errors import UserError
@@ -60,8 +59,9 @@ class Terms:
             terms |= {f"{trait}: spline {number}": column for number, column in enumerate(basis.T, 1)}
         return terms
 
-    def matrix(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> sparse.csr_array:
-        return prepend_columns(self.smooth(members), indicators[:, self.columns])
+    def matrix(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> sparse.csc_array:
+        smooth = np.array([*self.smooth(members).values()], np.float32).reshape(-1, len(members))
+        return sparse.hstack([sparse.csr_array(smooth).T, indicators[:, self.columns].tocsc()], format="csc")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,12 @@ class Model:
     coefficients: np.ndarray
 
     def logits(self, members: pa.RecordBatch, indicators: sparse.csr_array) -> np.ndarray:
-        return self.intercept + self.terms.matrix(members, indicators) @ self.coefficients
+        smooth, of_indicators = self.terms.smooth(members).values(), np.zeros(indicators.shape[1])
+        of_indicators[self.terms.columns] = self.coefficients[len(smooth) :]
+        logits = self.intercept + indicators @ of_indicators
+        for coefficient, column in zip(self.coefficients, smooth, strict=False):
+            logits += coefficient * column
+        return logits
 
     def leading_columns(self, sample: Sample) -> np.ndarray:
         """The columns of `indicators` that add most to the spread of the logit, those of named covariates first."""
@@ -92,10 +97,9 @@ def choose_terms(sample: Sample) -> Terms:
     """Splines with knots at the targets' quantiles, and the indicators that at least one in 1,000 people has."""
     members, covariates, indicators = sample
     treated, people = values(members, "treated"), indicators.sum(axis=0)
-    knots = {
-        name: quantile_knots(values(members, name)[treated], _KNOTS) for name in covariates.traits if name != "sex"
-    }
-    if knots.pop("year", None) is not None:  # A drug can gain much ground within a year.
+    curved = (name for name in covariates.traits if name not in ("sex", "year"))
+    knots = {name: quantile_knots(values(members, name)[treated], _KNOTS) for name in curved}
+    if "year" in covariates.traits:  # A drug can gain much ground within a year.
         knots["index_day"] = quantile_knots(values(members, "index_day")[treated], _DATE_KNOTS)
     is_common = people >= max(_MIN_PEOPLE, _MIN_SHARE * len(members))
     is_common[covariates.named] = people[covariates.named] >= _MIN_PEOPLE
@@ -104,10 +108,8 @@ def choose_terms(sample: Sample) -> Terms:
 
 def fit_model(sample: Sample, terms: Terms, labels: np.ndarray) -> tuple[Model, np.ndarray]:
     """A relaxed elastic net for a label, and each row's held-out logit."""
-    matrix, is_named = (
-        terms.matrix(sample.members, sample.indicators).tocsc(),
-        np.isin(terms.columns, terms.covariates.named),
-    )
+    matrix = terms.matrix(sample.members, sample.indicators)
+    is_named = np.isin(terms.columns, terms.covariates.named)
     factors = np.append(np.ones(matrix.shape[1] - len(terms.columns)), ~is_named)
     fit = fit_logistic(matrix, labels, np.arange(len(labels)) % _FOLDS, penalty_factors=factors)
     fit = relax(matrix, labels, fit, factors)

@@ -52,7 +52,10 @@ _POPULATIONS = {"overlap": _EITHER_DRUG, "att": "new users of {target}"}
 _POPULATIONS |= dict.fromkeys(["ate", "stratified"], "the new users of both drugs together")
 _DIRECTIONS = {"above 1": "higher", "below 1": "lower"}
 _AGREEMENTS = {
-    "agree": "The self-controlled case series agrees with the cohort's as-treated estimate.",
+    "agree": (
+        "The self-controlled case series agrees with the cohort's as-treated estimate. "
+        "A bias that the two designs share would not show."
+    ),
     "disagree": (
         "The self-controlled case series disagrees with the cohort's as-treated estimate. At least one of them is "
         "biased, or the effect differs between the people whom they study."

@@ -154,6 +154,7 @@ def _score(study: Study) -> str:
         f"{settings.sample_per_arm:,} people an arm. Its terms were sex, age, year, {terms} in the month, the year and "
         f"all the time up to the index date. {same_day}",
         settings.covariates and f"The score always held {_criteria(settings.covariates, 'and')}, without a penalty.",
+        settings.recurrent and "How often a person had had each recurrent outcome was in the score, without a penalty.",
         settings.exclude_covariates
         and f"These were kept out of scores and vectors, and their balance was not judged: "
         f"{listed(settings.exclude_covariates)}.",

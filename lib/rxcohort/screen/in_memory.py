@@ -1,17 +1,15 @@
 """A screen of timelines that are in memory, with no Spark and no warehouse."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 
 import pandas as pd
 import pyarrow as pa
 
 from rxcohort.cohorts.local_rows import LocalRows
-from rxcohort.cohorts.rows import Rows
 from rxcohort.screen.pipeline import prepare, run_screen
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.study.store import MemoryStore
 from rxcohort.tables.claims import TIMELINES
-from rxcohort.tables.screen import SCREEN_PARTS
 from rxcohort.tables.table import Table
 
 
@@ -24,10 +22,5 @@ def screen_in_memory(
 ) -> MemoryStore:
     """A store with the screen's tables. `known` has `embeddings`, and any `code_groups` and `hierarchy`."""
     store = MemoryStore({TIMELINES: LocalRows(timelines), **known})
-
-    def in_rounds(rounds: Sequence[Callable[[], Rows]]) -> Rows:
-        store.write(SCREEN_PARTS, LocalRows(pa.Table.from_batches([run().collect() for run in rounds])))
-        return store.rows(SCREEN_PARTS)
-
-    run_screen(prepare(settings, codes, seed, store), store, in_rounds)
+    run_screen(prepare(settings, codes, seed, store), store)
     return store

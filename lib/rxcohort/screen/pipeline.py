@@ -1,8 +1,8 @@
 """A whole screen, from timelines to ranked signals. It runs on any `Store`, and so on either executor."""
 
 import logging
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 #: The tasks run in rounds of about so many events, each with a scan of its own. A killed run keeps the finished ones.
 EVENTS_A_ROUND, MOST_ROUNDS = 250_000_000, 10
-#: Runs each round, or finds it done, and gives all their rows from where they are stored.
-InRounds = Callable[[Sequence[Callable[[], Rows]]], Rows]
+#: Runs the round of some number, or finds it done, and gives its rows from where they are stored.
+Checkpoint = Callable[[int, Callable[[], Rows]], Rows]
 _TESTS = {"drug_id": "int", "comparator_id": "int", "outcome_id": "int", "score": "double"} | {
     column.name: column.type
     for column in tables.SCREEN.columns
@@ -42,12 +42,17 @@ def prepare(settings: ScreenSettings, codes: pd.DataFrame, seed: int, store: Sto
     return Screen(settings, codes, known, groups, plan, seed)
 
 
-def run_screen(screen: Screen, store: Store, in_rounds: InRounds) -> None:
+def run_screen(screen: Screen, store: Store, checkpoint: Checkpoint = lambda _, run: run()) -> None:
     plan, rounds = screen.plan, _rounds([*screen.plan.tasks()])
     if not rounds:
         raise UserError(f"screen: no drug of screen.drugs has the {screen.settings.min_starts:,} starts of min_starts.")
     log.info("screen: %d comparisons of %d drugs", plan.pairs["reason"].isna().sum(), plan.drugs["is_screened"].sum())
-    parts = in_rounds([partial(screen.run, store.rows(TIMELINES), tasks) for tasks in rounds])
+
+    def run(number: int) -> Rows:
+        log.info("screen: round %d of %d", number + 1, len(rounds))
+        return screen.run(store.rows(TIMELINES), rounds[number])
+
+    parts = reduce(lambda done, more: done.union(more), (checkpoint(n, partial(run, n)) for n in range(len(rounds))))
     drugs, outcomes = (
         plan.drugs[["drug", "drug_name"]],
         screen.groups[["outcome", "outcome_name", "level", "is_ranked"]],
@@ -91,5 +96,7 @@ def _write_verdicts(plan: Plan, verdicts: pd.DataFrame, store: Store) -> None:
     sound = np.bincount(pairs["drug_id"], pairs["reason"].isna(), len(plan.drugs)).astype(int)
     nearest = "It has no sound comparator. Of the nearest: " + pairs.groupby("drug_id")["reason"].first().dropna()
     reasons = plan.drugs["reason"].where(plan.drugs["reason"].notna() | (sound > 0), nearest)
+    failed = verdicts[verdicts["comparator_id"] == NO_COMPARATOR].set_index("drug_id")["reason"]
+    reasons.update("It has no self-controlled estimates, and so can give no signal. " + failed)
     drugs = plan.drugs.assign(comparators=sound, reason=reasons)
     store.write(tables.SCREEN_DRUGS, drugs[drugs["is_asked"] | drugs.index.isin(pairs["comparator_id"])])

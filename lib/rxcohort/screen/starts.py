@@ -32,7 +32,7 @@ class Fills(NamedTuple):
     def first(self, people: np.ndarray, drug: int) -> np.ndarray:
         """The day of each person's first fill of a drug, or `NEVER`."""
         wanted = self._keys(people, drug, _FIRST_DAY)
-        found = np.append(self.keys, -1)[np.searchsorted(self.keys, wanted)]
+        found = (self.keys if len(self.keys) else np.array([-1])).take(np.searchsorted(self.keys, wanted), mode="clip")
         return np.where(found >> _DAY_BITS == wanted >> _DAY_BITS, found % 2**_DAY_BITS + _FIRST_DAY, NEVER)
 
     def starts(self, timelines: pa.RecordBatch, washout_days: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

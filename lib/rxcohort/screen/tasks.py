@@ -48,7 +48,7 @@ class Screen:
     """The rows of `screen_outcomes`."""
     plan: Plan
     seed: int
-    shared: dict[tuple, Any] = field(default_factory=dict)
+    shared: dict[tuple, Any] = field(default_factory=dict, kw_only=True)
     """As in a `Study`."""
 
     @cached_property
@@ -77,16 +77,24 @@ class Screen:
     def _work(self, people: pa.RecordBatch, task: Task) -> pd.DataFrame:
         fills, found = Fills.of(people.select(TIMELINE_COLUMNS), self.plan.drugs_of_code), []
         owners, drugs, days = sampled_starts(people, fills, self.plan, self.settings.washout_days, self.seed)
-        for other in task.comparators:
+
+        def work(other: int) -> pd.DataFrame:
             if other == NO_COMPARATOR:
                 starters = people.take(owners[drugs == task.drug])
                 columns, names = [*starters.columns, days[drugs == task.drug]], [*starters.schema.names, "index_day"]
-                rows = self._within_people(pa.record_batch(columns, names), task.drug)
-            else:
-                # Only the first of the two drugs may bring somebody in, or switchers would be sampled more often.
-                is_first = days <= np.minimum(fills.first(owners, task.drug), fills.first(owners, other))
-                users = people.take(np.unique(owners[is_first & np.isin(drugs, [task.drug, other])]))
-                rows = self._compare(users, task.drug, other)
+                return self._within_people(pa.record_batch(columns, names), task.drug)
+            # Only the first of the two drugs may bring somebody in, or switchers would be sampled more often.
+            is_first = days <= np.minimum(fills.first(owners, task.drug), fills.first(owners, other))
+            users = people.take(np.unique(owners[is_first & np.isin(drugs, [task.drug, other])]))
+            return self._compare(users, task.drug, other)
+
+        for other in task.comparators:
+            try:
+                with one_blas_thread():
+                    rows = work(other)
+            except Exception as error:  # One failure must not cost the rest. Another error's text could quote rows.
+                reason = str(error) if isinstance(error, UserError) else f"It failed with a {type(error).__name__}."
+                rows = pd.DataFrame([{"outcome_id": NO_OUTCOME, "reason": reason}])
             found.append(rows.assign(drug_id=task.drug, comparator_id=other))
         return pd.concat(found, ignore_index=True).reindex(columns=SCREEN_PARTS.names).astype({"reason": object})
 
@@ -104,16 +112,11 @@ class Screen:
 
     def _compare(self, users: pa.RecordBatch, drug: int, other: int) -> pd.DataFrame:
         store = MemoryStore({TIMELINES: LocalRows(users), **self.known})
-        try:
-            with one_blas_thread():
-                settings = self.settings.study(*self.plan.drugs["entry"][[drug, other]])
-                study = Study(settings, self.codes, self.seed, is_variant=True, shared=self.shared)
-                verdict = comparison.judge(study, store)
-                rows = pd.DataFrame() if verdict["reason"] else comparison.estimate(study, store, self.outcomes)
-                rows = with_bias(rows, usable(rows[self._calibrates(rows)])) if len(rows) else rows
-        except Exception as error:  # One comparison must not cost the others. Another error's text could quote rows.
-            reason = str(error) if isinstance(error, UserError) else f"It failed with a {type(error).__name__}."
-            verdict, rows = {"reason": reason}, pd.DataFrame()
+        settings = self.settings.study(*self.plan.drugs["entry"][[drug, other]])
+        study = Study(settings, self.codes, self.seed, is_variant=True, shared=self.shared)
+        verdict = comparison.judge(study, store)
+        rows = pd.DataFrame() if verdict["reason"] else comparison.estimate(study, store, self.outcomes)
+        rows = with_bias(rows, usable(rows[self._calibrates(rows)])) if len(rows) else rows
         return pd.concat([pd.DataFrame([verdict | {"outcome_id": NO_OUTCOME}]), rows], ignore_index=True)
 
     def _calibrates(self, rows: pd.DataFrame) -> np.ndarray:

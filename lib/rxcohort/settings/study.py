@@ -18,7 +18,7 @@ Named = dict[Text, Defined]
 CRITERIA, EVENTS = ("require", "exclude", "exact", "covariates"), ("outcomes", "negative_controls", "censor")
 _WATCHED_LAG_DAYS = 90
 #: For each look-back in days, the numbers of a recurrent outcome's earlier events that are covariates.
-_EARLIER_EVENTS = {365: (1, 2, 3, 5, 8, 13), None: (2, 4, 8, 16)}
+_EARLIER_EVENTS = {365: (1, 2, 3, 4, 6, 8, 12, 18), None: (2, 4, 8, 16)}
 
 
 class Protocol(Section):

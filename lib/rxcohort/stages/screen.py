@@ -1,12 +1,9 @@
 """The screen stage."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from typing import cast
 
-from pyspark.sql import DataFrame
-
-from rxcohort.claims.frames import stack
 from rxcohort.cohorts.rows import Rows
 from rxcohort.cohorts.spark_rows import SparkRows
 from rxcohort.screen.pipeline import prepare, run_screen
@@ -16,8 +13,6 @@ from rxcohort.stages.step import Step, Workspace
 from rxcohort.stages.study_store import StudyStore
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.screen import SCREEN_PARTS
-
-log = logging.getLogger(__name__)
 
 
 def steps(settings: Settings) -> list[Step]:
@@ -30,14 +25,8 @@ def steps(settings: Settings) -> list[Step]:
 
 def _screen(settings: ScreenSettings, seed: int, space: Workspace) -> None:
     store = StudyStore(space, "")
-    run_screen(prepare(settings, space.collect(CODES), seed, store), store, partial(_in_rounds, space))
+    run_screen(prepare(settings, space.collect(CODES), seed, store), store, partial(_checkpoint, space))
 
 
-def _in_rounds(space: Workspace, rounds: Sequence[Callable[[], Rows]]) -> Rows:
-    def run(number: int) -> DataFrame:
-        log.info("screen: round %d of %d", number + 1, len(rounds))
-        rows = rounds[number]()
-        assert isinstance(rows, SparkRows)
-        return rows.frame
-
-    return SparkRows(stack([space.checkpoint(SCREEN_PARTS, n, partial(run, n)) for n in range(len(rounds))]))
+def _checkpoint(space: Workspace, number: int, run: Callable[[], Rows]) -> Rows:
+    return SparkRows(space.checkpoint(SCREEN_PARTS, number, lambda: cast(SparkRows, run()).frame))

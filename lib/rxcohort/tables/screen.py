@@ -72,7 +72,7 @@ SCREEN_DRUGS = Table(
         Column("starts", "bigint", "Its new users."),
         Column("sampled", "double", "The share of them that the screen uses."),
         Column("comparators", "int", "Its sound comparators."),
-        Column("reason", "string", "Why it has no sound comparator, or was not screened at all; else null."),
+        Column("reason", "string", "Why it was not screened, or lacks a sound comparator or design; else null."),
     ),
 )
 

@@ -56,13 +56,11 @@ class Fit(NamedTuple):
     intercept: float
     coefficients: np.ndarray
     logits: np.ndarray
+    slopes: np.ndarray
+    """How steeply the loss lately fell along each column without a coefficient. It only hints at which may move."""
 
     def towards(self, other: "Fit", share: float) -> "Fit":
-        return Fit(
-            self.intercept + share * (other.intercept - self.intercept),
-            self.coefficients + share * (other.coefficients - self.coefficients),
-            self.logits + share * (other.logits - self.logits),
-        )
+        return Fit(*(ours + share * (theirs - ours) for ours, theirs in zip(self, other, strict=True)))
 
 
 def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -80,8 +78,8 @@ def solve(columns: Columns, labels: np.ndarray, training: np.ndarray, penalty: P
         return loss + (sizes * (penalty.lasso + penalty.ridge * sizes / 2)).sum()
 
     fit = start
-    for _ in range(_MOST_STEPS):
-        proposal, gain = _newton_step(columns, labels, shares, penalty, fit)
+    for step in range(_MOST_STEPS):
+        proposal, gain = _newton_step(columns, labels, shares, penalty, fit, is_hinted=step == 0)
         if np.abs(proposal.logits - fit.logits).max() > _TRUSTED_CHANGE:
             value = objective(fit)
             for _ in range(_MOST_HALVINGS):
@@ -89,13 +87,13 @@ def solve(columns: Columns, labels: np.ndarray, training: np.ndarray, penalty: P
                     break
                 proposal = fit.towards(proposal, 0.5)
         fit = proposal
-        if _INEXACTNESS * gain < _TOLERANCE:  # so this step was solved to the full tolerance
+        if step and _INEXACTNESS * gain < _TOLERANCE:  # so it tried every column, and to the full tolerance
             break
     return fit
 
 
 def _newton_step(
-    columns: Columns, labels: np.ndarray, shares: np.ndarray, penalty: Penalty, fit: Fit
+    columns: Columns, labels: np.ndarray, shares: np.ndarray, penalty: Penalty, fit: Fit, is_hinted: bool
 ) -> tuple[Fit, float]:
     """The optimum of the loss's quadratic approximation at `fit`, and the largest gain on the way there."""
     chances = 0.5 + 0.5 * np.tanh(fit.logits / 2)
@@ -103,7 +101,8 @@ def _newton_step(
     total_weight = weights.sum()
     shift = residuals.sum() / total_weight
     residuals -= shift * weights
-    moving = np.flatnonzero((np.abs(column_products(columns, residuals)) > penalty.lasso) | (fit.coefficients != 0))
+    slopes = fit.slopes if is_hinted else column_products(columns, residuals, fit.coefficients == 0)
+    moving = np.flatnonzero((np.abs(slopes) >= penalty.lasso) | (fit.coefficients != 0))
     moments = np.empty((2, len(moving)))
     _fill_moments(columns, moving, weights, moments)
     sums, squares = moments
@@ -119,7 +118,7 @@ def _newton_step(
     coefficients, logits = fit.coefficients.copy(), fit.logits + shift
     coefficients[moving] = moved
     _add_product(columns, moving, change, logits)
-    return Fit(fit.intercept + shift, coefficients, logits), gain
+    return Fit(fit.intercept + shift, coefficients, logits, slopes), gain
 
 
 class _Quadratic(NamedTuple):
@@ -137,11 +136,11 @@ _kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"rea
 
 
 @_kernel
-def column_products(columns: Columns, vector: np.ndarray) -> np.ndarray:
-    """Each column's dot product with `vector`. SciPy would first copy the matrix to double precision."""
+def column_products(columns: Columns, vector: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
+    """The dot products of some columns with `vector`, and 0 for the rest. SciPy would copy the matrix to doubles."""
     starts, rows, values = columns
-    products = np.empty(len(starts) - 1)
-    for column in range(len(products)):
+    products = np.zeros(len(starts) - 1)
+    for column in np.flatnonzero(is_wanted):
         product = 0.0
         for entry in range(starts[column], starts[column + 1]):
             product += vector[rows[entry]] * values[entry]

@@ -88,10 +88,8 @@ def relax(
     terms, factors = features[:, used], penalty_factors.astype(np.float64)
     information = precisions @ terms.power(2) - (precisions @ terms) ** 2 / precisions.sum()
     factors[used] *= np.exp(-(model.coefficients[used] ** 2) * information / _RELAXED_AT).clip(_LEAST_FACTOR)
-    unit, start = (
-        Penalty(l1_ratio * factors, (1 - l1_ratio) * factors),
-        Fit(model.intercept, model.coefficients, logits),
-    )
+    unit = Penalty(l1_ratio * factors, (1 - l1_ratio) * factors)
+    start = Fit(model.intercept, model.coefficients, logits, np.zeros(len(factors)))
     fit = next(fit_path(Columns.of(features), labels, np.ones(len(labels), bool), unit, [model.penalty], start))
     return model._replace(intercept=float(fit.intercept), coefficients=fit.coefficients)
 
@@ -105,8 +103,8 @@ class _Trial(NamedTuple):
 
 def penalty_path(columns: Columns, labels: np.ndarray, unit: Penalty) -> np.ndarray:
     """Falling multiples of the `unit` penalty, from the one at which the first coefficient is about to leave zero."""
-    slopes = column_products(columns, labels - labels.mean())
     penalised = unit.lasso > 0
+    slopes = column_products(columns, labels - labels.mean(), penalised)
     first = (np.abs(slopes[penalised]) / unit.lasso[penalised]).max(initial=1) / len(labels)
     return first * _PATH_RATIO ** np.arange(_PATH_STEPS)
 
@@ -123,7 +121,7 @@ def fit_path(
     ones, zeros = labels[training].sum(), (1 - labels[training]).sum()
     # Half a person of each kind keeps the odds finite where there is one kind only, and so nothing to learn.
     log_odds = np.log((ones + 0.5) / (zeros + 0.5))
-    fit = Fit(log_odds, np.zeros(len(unit.lasso)), np.full(len(labels), log_odds))
+    fit = Fit(log_odds, np.zeros(len(unit.lasso)), np.full(len(labels), log_odds), np.zeros(len(unit.lasso)))
     start = start or fit
     for strength in strengths:
         if ones and zeros:

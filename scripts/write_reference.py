@@ -14,6 +14,8 @@ from rxcohort import tables
 from rxcohort.settings import Settings
 from rxcohort.settings.definitions.language import Definition
 from rxcohort.settings.section import Section, sections_in
+from rxcohort.settings.source import Value
+from rxcohort.settings.study import Variant
 from rxcohort.tables.table import BLOB_ITEMS, Table
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -31,14 +33,10 @@ def settings_reference() -> str:
     for path, section in _sections("", Settings):
         places.setdefault(section, []).append(f"`{path}`" if path else "Top level")
     for section, paths in places.items():
-        lines += [
-            "",
-            f"## {', '.join(paths)}",
-            "",
-            *([" ".join(section.__doc__.split()), ""] if section.__doc__ else []),
-        ]
-        lines += ["| setting | default | meaning |", "|---|---|---|"]
-        lines += [_row(f"`{name}`", _default(field), _meaning(field)) for name, field in section.spellings().items()]
+        lines += ["", f"## {', '.join(paths)}", *(["", " ".join(section.__doc__.split())] if section.__doc__ else [])]
+        if section is not Variant:  # Its settings are those of a study.
+            lines += ["", "| setting | default | meaning |", "|---|---|---|"]
+            lines += [_row(f"`{name}`", _default(each), _meaning(each)) for name, each in section.spellings().items()]
     return "\n".join(lines) + "\n"
 
 
@@ -84,6 +82,10 @@ def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     value = field.get_default(call_default_factory=True)
+    if isinstance(value, list) and value and isinstance(value[0], Value):
+        value = value[0]
+    if isinstance(value, Value):
+        value = value.column
     return "" if isinstance(value, Section) or value in (None, [], {}) else f"`{json.dumps(to_jsonable_python(value))}`"
 
 

@@ -60,6 +60,7 @@ def test_dates_with_the_year_first_are_read(load, spelling):
         (STUDY + "    target: other", "line 7: 'target' is set twice"),
         (STUDY + "    Target: other", "'target' is set twice"),
         (STUDY + "    outcomes: {a: [*gliflozin]}", "line 7.*in quotes"),
+        (STUDY + "\tmin_age: 18", "line 7.*Indent with spaces"),
         (STUDY + "    outcomes:\n      bleed:\n", "outcomes.bleed"),
         (STUDY + "    min_age: 60\n    max_age: 50", "min_age is above max_age"),
         (STUDY + "\tseed: 1", "line 7"),

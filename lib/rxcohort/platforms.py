@@ -84,7 +84,7 @@ def _shares_folder(spark: SparkSession, folder: Path) -> bool:
 
 
 def _unseen(spark: SparkSession, paths: list[str]) -> list[str]:
-    """Those of `paths` that some executor lacks."""
+    """The `paths` that some executor cannot see."""
     if not paths or is_local(spark):
         return []
 

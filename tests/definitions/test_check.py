@@ -6,7 +6,7 @@ import pytest
 
 import rxcohort
 from rxcohort.errors import UserError
-from rxcohort.settings.definitions.reading_aloud import in_words
+from rxcohort.settings.definitions.wording import in_words
 
 STUDY = {"target": "t", "comparator": "c"}
 NEAR = {"codes": "t", "with": {"codes": "x", "window": [0, 30]}}

@@ -171,7 +171,7 @@ def test_every_method_is_reported_with_its_own_attrition(plain, method, outcomes
     results = in_memory(study=own)
     shown = Findings(results).study("study")
     exact = own.table(ATTRITION).query("arm == 'target'").sort_values("step")["people"]
-    assert np.abs(shown.attrition["target_people"][1 : len(exact) + 1].to_numpy(int) - exact).max() <= 7
+    assert np.abs(shown.cohort.attrition["target_people"][1 : len(exact) + 1].to_numpy(int) - exact).max() <= 7
     assert ("After matching" in page_of(results)) == METHODS[method].is_matching
     assert ("Matching was exact" in " ".join(study_methods(shown))) == METHODS[method].is_matching
     with pytest.raises(UserError, match=r"no strata or variants|no outcome"):
@@ -368,9 +368,9 @@ def test_a_study_of_format_2_is_described_as_it_was_run(plain, results):
     assert not re.search(
         "tilted|rescaled within|group of codes|E-value|proportional|could have been given either drug, and", html
     )
-    assert shown.attrition["reason"].iloc[-1].endswith("Matched, in a set in which nobody had it")
+    assert shown.cohort.attrition["reason"].iloc[-1].endswith("Matched, in a set in which nobody had it")
     matched = plain.table(MATCHING).set_index("method").loc["embedding_caliper", "matched_targets"]
-    assert abs(shown.described_people["after_target"] - matched) <= 7
+    assert abs(shown.cohort.described_people["after_target"] - matched) <= 7
 
 
 def test_groups_of_codes_have_readable_names():

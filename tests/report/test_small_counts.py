@@ -60,7 +60,9 @@ def test_rates_and_their_limits():
 
 @given(rules, st.integers(0, 500))
 def test_a_running_count_is_read_off_where_its_rounding_tells_no_more(rule, total):
-    marks = rule.marks(total)
-    assert (np.diff(marks, prepend=0) >= rule.threshold).all() and (len(marks) > 0) == (total >= rule.threshold)
-    assert (np.nan_to_num(rule.rounded(marks - 1)) < rule.rounded(marks)).all()
-    assert EXACT.marks(total).tolist() == [*range(1, total + 1)]
+    breakpoints = rule.breakpoints(total)
+    assert (np.diff(breakpoints, prepend=0) >= rule.threshold).all() and (len(breakpoints) > 0) == (
+        total >= rule.threshold
+    )
+    assert (np.nan_to_num(rule.rounded(breakpoints - 1)) < rule.rounded(breakpoints)).all()
+    assert EXACT.breakpoints(total).tolist() == [*range(1, total + 1)]

@@ -78,7 +78,7 @@ def numbers(text):
 
 def test_attrition_starts_from_everybody_and_puts_each_loss_beside_its_own_rule(run, study):
     rows = run.table(ATTRITION).fillna({"outcome": ""}).query("outcome in ['', 'bleed', 'pancreatitis']")
-    shown = study.attrition.fillna({"outcome": ""})
+    shown = study.cohort.attrition.fillna({"outcome": ""})
     assert shown["reason"][0] == "Everybody in the data" and rows["dropped"].between(1, 10).any()
     for arm in ARMS:
         both = rows[rows["arm"] == arm].merge(shown, on=["outcome", "reason"])
@@ -175,7 +175,7 @@ def assert_curve_is_true(steps, days, values):
 def test_kaplan_meier_as_drawn(run, study):
     steps = run.table(exact.SURVIVAL).query("method == 'overlap' and follow_up == 'as_treated' and outcome == 'bleed'")
     axes, at_risk = drawn(effects.kaplan_meier(study, "bleed"))
-    exits = study._results.read(TALLIES, "study").query("figure == 'exits' and label == 'bleed'")
+    exits = study._exact.results.read(TALLIES, "study").query("figure == 'exits' and label == 'bleed'")
     for n, (arm, line) in enumerate(zip(ARMS, axes.lines, strict=True)):
         days, values = line.get_xydata()[study.small.is_exact * 1 :].T
         assert_curve_is_true(steps[steps["arm"] == arm], days, values)
@@ -238,12 +238,14 @@ def by_name(rows):
 
 
 def test_table_one_and_the_balance_describe_the_people_of_the_estimate(run, study, primary):
-    balance, table = run.table(BALANCE), study.table_one
+    balance, table = run.table(BALANCE), study.cohort.table_one
     assert_counts(
-        study, study.described_people[["after_target", "after_comparator"]], primary[[f"{a}_people" for a in ARMS]]
+        study,
+        study.cohort.described_people[["after_target", "after_comparator"]],
+        primary[[f"{a}_people" for a in ARMS]],
     )
     windows = np.where(table["kind"].isin(["mean", "share"]), "", "ever")
-    for shown in table.assign(window=windows), study.balance:
+    for shown in table.assign(window=windows), study.cohort.balance:
         for time, method in ("before", "crude"), ("after", "overlap"):
             rows = by_name(balance[balance["method"] == method])
             rows = rows.loc[pd.MultiIndex.from_frame(shown[["covariate", "code", "window"]])]
@@ -255,7 +257,7 @@ def test_table_one_and_the_balance_describe_the_people_of_the_estimate(run, stud
     assert numbers(" ".join(printed[f"{row.covariate} ({row.code})"][:3])) == pytest.approx([*shares, row.before_smd])
 
     female = run.table(SUBSET_BALANCE).query("stratum == 'F' and covariate == 'age'")
-    shown = study.subset_balance.query("stratum == 'F' and covariate == 'Age'")
+    shown = study.cohort.subset_balance.query("stratum == 'F' and covariate == 'Age'")
     assert_near(shown["target"], female["target_mean"], shown["target_unit"])
     assert {"Female", "Male", "Among those analysed for pancreatitis"} <= cells(
         text_tables.subset_balance(study)
@@ -266,7 +268,7 @@ def test_table_one_has_a_main_confounder_that_a_group_has_displaced(passed):
     displaced = altered(
         passed, lambda n, rows: rows[~rows["covariate"].str.contains("E11")] if n == "table_one" else rows
     )
-    assert world.DIABETES in Findings(displaced).study("study").table_one["code"].tolist()
+    assert world.DIABETES in Findings(displaced).study("study").cohort.table_one["code"].tolist()
 
 
 def test_the_balance_plot_has_the_largest_difference_though_an_arm_has_few_such_people(run, passed):
@@ -303,10 +305,12 @@ def test_the_overlap_of_scores_and_its_auc(run, study):
     scores = run.rows(SCORES).collect().to_pandas()
     odds = scores["propensity"] / (1 - scores["propensity"]) * (~scores["treated"]).sum() / scores["treated"].sum()
     counts = np.histogram((odds / (1 + odds))[scores["treated"]], 20, (0, 1))[0]
-    assert_counts(study, study.preference.query("arm == 'target'")["people"], counts)
+    assert_counts(study, study.cohort.preference.query("arm == 'target'")["people"], counts)
     heights = drawn(cohort.propensity_overlap(study))[0].patches[1].get_data().values
     np.testing.assert_allclose(heights * counts.sum() / 20, counts, atol=study.small.threshold, rtol=0.01)
-    assert study.propensity_auc == pytest.approx(roc_auc_score(scores["treated"], scores["propensity"]), abs=0.015)
+    assert study.cohort.propensity_auc == pytest.approx(
+        roc_auc_score(scores["treated"], scores["propensity"]), abs=0.015
+    )
 
 
 def test_the_sequential_test_as_drawn(passed):

@@ -47,7 +47,7 @@ def refuse_other_revision(index: CodeIndex, entry: Entry, ids: set[int], stated:
 
 
 def refuse_category(index: CodeIndex, entry: Entry, ids: set[int], listed: set[int]) -> None:
-    """Refuse an ICD entry without a `*` that leaves out longer diagnoses, which more people have than have its `ids`.
+    """Refuse an ICD entry such as `410` if more people have its longer codes, which only `410*` would match.
 
     Real claims hold a few codes that are cut short, and a few that are too long.
     """
@@ -125,7 +125,7 @@ def _stem(entry: Entry) -> str:
 
 
 def _is_diagnosis(system: str, stem: str) -> bool:
-    """Whether a revision has a diagnosis that begins so."""
+    """Whether an ICD revision has a diagnosis that begins with `stem`."""
     return any(icd.is_official("diagnosis", system, stem + ending) for ending in ("", "0", "00"))
 
 

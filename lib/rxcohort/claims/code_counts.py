@@ -13,13 +13,13 @@ from rxcohort.claims.timelines import list_offsets, list_values, owners_of, slic
 
 
 def people_by_code(owners: np.ndarray, codes: np.ndarray, code_count: int) -> np.ndarray:
-    """From the person and the code of each event."""
+    """The number of people with each code id, given the person and the code of each event."""
     pairs = np.sort(owners << 32 | codes)
     return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0].astype(np.int32), minlength=code_count)
 
 
 def count_codes(timelines: DataFrame, code_count: int, days: range = range(-(2**30), 2**30)) -> pd.DataFrame:
-    """By code id: the `events` on `days`, and the `people` who have them."""
+    """For each code id, the number of its `events` within `days`, and of the `people` who have them."""
 
     def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         events, people = np.zeros((2, code_count), np.int64)

@@ -54,7 +54,7 @@ class Entry:
         return bool({"*", "?"} & set(self.pattern))
 
     def is_well_formed(self, kinds: Collection[str]) -> bool:
-        """Whether it could be a sound code, prefix or range of one of `kinds`, which merely never occurs."""
+        """Whether the entry could be a valid code, prefix or range of one of `kinds`, which merely never occurs."""
         if self.lacks_zeros:
             return False
         if self.system == "atc" or re.fullmatch(r"\d{3,}", self.pattern):
@@ -78,7 +78,7 @@ class Entry:
 
     @property
     def stated_system(self) -> str:
-        """The system that it names, or that alone has diagnoses spelt so; else empty."""
+        """The system that the entry names, or the only ICD revision with diagnoses spelt like it; else empty."""
         return self.system or (min(self.revisions) if len(self.revisions) == 1 else "")
 
     @property
@@ -87,7 +87,7 @@ class Entry:
 
     @property
     def ndc_readings(self) -> list[str]:
-        """Patterns of 11 digits that it could stand for. The first is the one to take if no other occurs."""
+        """The 11-digit NDC patterns that the entry could stand for, the likeliest first."""
         if product := re.fullmatch(r"(\d{4,5})-(\d{3,4})(?:-?[*%])?", self.body):
             return [f"{product[1]:0>5}{product[2]:0>4}??"] if len(self.body) > 8 else []
         if not re.fullmatch(r"\d{5,10}", digits := self.pattern) or self.system not in ("", "ndc"):
@@ -97,7 +97,10 @@ class Entry:
 
 
 def parse_entry(text: str, systems: Collection[str]) -> Entry:
-    """`systems` are those of the data. Other text before a colon is part of the code."""
+    """Splits an entry into its qualifiers and its pattern. `systems` are the code systems of the data.
+
+    Text before a colon that is no known qualifier is part of the code.
+    """
     rest, qualifiers, spelt = text.strip().casefold().removeprefix("!").strip(), dict[str, str](), ""
     while ":" in rest:
         earlier = dict(qualifiers)
@@ -136,7 +139,9 @@ def _span(text: str) -> tuple[str, str] | None:
 
 
 def _pattern(text: str) -> str:
-    if re.match(r"[-\u2013\u2212~^<>=\u00ac\u2260]|.*!|ccs\W*\d+\.\d", text):  # These marks mean something.
+    if re.match(
+        r"[-\u2013\u2212~^<>=\u00ac\u2260]|.*!|ccs\W*\d+\.\d", text
+    ):  # Such signs may mean "not", so they are never dropped.
         return text
     text = re.sub(r"^([a-z]\d[\dab]\.[\da-z]+)-$", r"\1*", text)
     if re.fullmatch(r"[a-z]?\d+\.\d*(x+|-\*?)|[a-z]\d[ab]\.\d*(x+|-\*?)", text):  # 410.x and I21.-, as in papers

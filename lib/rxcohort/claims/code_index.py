@@ -20,7 +20,7 @@ _STRAY_SHARE, _UNKNOWN_SHARE = 0.01, 0.1
 
 
 class Kinds(NamedTuple):
-    """The kinds of code that a list may hold, and those that an entry means unless it shows another."""
+    """The kinds of code that a list may hold, and the kinds that an entry without a qualifier means."""
 
     allowed: Sequence[str]
     usual: Sequence[str]
@@ -34,7 +34,7 @@ OUTCOMES = Kinds(KINDS, ("diagnosis", "observation"))
 
 
 def code_index(codes: pd.DataFrame) -> "CodeIndex":
-    """A study matches dozens of lists, so copies of a table share their index."""
+    """The index of a `codes` table. It is cached, since a study matches dozens of lists."""
     # The bytes of a column of objects are their addresses. Copies share the objects, and the cache keeps those alive.
     columns = {name: codes[name].to_numpy(copy=True) for name in (*_INDEXED, *_OF_PRODUCTS) if name in codes}
     return _cached_index(_Table(tuple((name, column.tobytes()) for name, column in columns.items()), columns))
@@ -52,7 +52,10 @@ def _cached_index(table: _Table) -> "CodeIndex":
 
 
 class CodeIndex:
-    """A product counts as a drug here. A *leaf* is a code as the source gave it: any but a product's ingredient."""
+    """Searches the `codes` table. A product counts as a drug here.
+
+    A *leaf* is a code as the source gave it, and not an ingredient that was derived from a product.
+    """
 
     def __init__(self, codes: pd.DataFrame) -> None:
         self._codes = codes
@@ -74,7 +77,7 @@ class CodeIndex:
         return parse_entry(text, self.systems)
 
     def find(self, entry: Entry, kinds: Kinds) -> set[int]:
-        """A drug's name stands for its systemic forms if it has any, but in an exclusion or after a route."""
+        """The code ids of an entry. A drug's name means its systemic forms, except in an exclusion or after a route."""
         ids, is_named = self._in_any_form(entry, kinds)
         leaves = self.leaves(ids)
         if entry.route and entry.route != ANY_ROUTE:
@@ -91,7 +94,7 @@ class CodeIndex:
         return {drug for id_ in ids for drug in self.ingredients.get(id_, (id_,))}
 
     def narrowed(self, ids: set[int], leaves: set[int]) -> set[int]:
-        """What `ids` hold of `leaves`. An ingredient among `ids` stands for its products if all of them remain."""
+        """`ids`, restricted to `leaves`. An ingredient stays if all its products do, or else gives way to them."""
         whole = {id_ for id_ in ids if id_ in self._products and self._products[id_] <= leaves}
         return whole | (self.leaves(ids) & leaves) - self.leaves(whole)
 
@@ -114,11 +117,11 @@ class CodeIndex:
         return {name for entry, ids in found.items() if not entry.is_excluded for name in self._systems_of(entry, ids)}
 
     def of_kinds(self, ids: set[int], kinds: Collection[str]) -> set[int]:
-        """A procedure that gives a drug is of both kinds."""
+        """The `ids` that are of one of `kinds`. A procedure that gives a drug is of both kinds."""
         return {id_ for id_ in ids if self.kind[id_] in kinds or ("drug" in kinds and id_ in self.ingredients)}
 
     def of_system(self, ids: set[int], entry: Entry) -> set[int]:
-        """Codes without a system may be of any that the data do not have, but for ICD, whose revisions clash."""
+        """The `ids` of the entry's system. Local codes stand for any other system but ICD, whose revisions clash."""
         systems = {entry.system} if entry.system in (*self.systems, *ICD_SYSTEMS) else {entry.system, LOCAL}
         return {id_ for id_ in ids if self.system[id_] in systems} if entry.system else ids
 
@@ -132,12 +135,12 @@ class CodeIndex:
 
     @cached_property
     def translations(self) -> list[tuple[str, str, int]]:
-        """(system, code) that is equivalent to a code id of another system."""
+        """Each (system, code, code id) in which the code is equivalent to that id's code of another system."""
         return [(*text.split(":", 1), code_id) for code_id, text in self._items("translations")]  # type: ignore[misc]
 
     @cached_property
     def by_class(self) -> Spellings:
-        """Of leaves alone: a class holds its own products, and not the other products of their ingredients."""
+        """The members of each class: its own products, and not the other products of their ingredients."""
         pairs = ((name, id_) for id_, name in self._items("classes") if id_ not in self._products)
         return Spellings(pairs, lambda name: [words(name.removeprefix("icd9:").removeprefix("icd10:"))])
 
@@ -154,7 +157,7 @@ class CodeIndex:
             is_distinct = not ids and not (entry.revisions and "diagnosis" in wanted)
             ids |= self.of_kinds(concepts | spelt if is_distinct else concepts, kinds.allowed)
         named = self._by_name(entry, wanted, may_be_any=all(self.kind[id_] == "drug" for id_ in ids))
-        if entry.reach == "only":  # Of an ingredient's code, the fills that name no product.
+        if entry.reach == "only":  # For an ingredient, only the fills that name no product count.
             ids = {id_ for id_ in ids if id_ not in self._products}
         is_named = bool(named) or any(self.kind[id_] == "drug" and id_ not in self.ingredients for id_ in ids)
         return ids | named | self.of_kinds(members, wanted), is_named

@@ -68,9 +68,8 @@ def _find(index: CodeIndex, entries: Sequence[str], kinds: Kinds) -> dict[Entry,
     for entry, ids in found.items() if "diagnosis" in kinds.usual else ():
         code_checks.refuse_category(index, entry, ids, excluded if entry.is_excluded else included | excluded)
     absent = [entry for entry, ids in found.items() if not ids]
-    if unsound := [entry for entry in absent if not code_checks.may_be_absent(index, entry, kinds)] or absent * (
-        not included
-    ):
+    malformed = [entry for entry in absent if not code_checks.may_be_absent(index, entry, kinds)]
+    if unsound := malformed or ([] if included else absent):
         texts = ", ".join(repr(entry.text) for entry in unsound[:5]) + (" or the rest" if len(unsound) > 5 else "")
         what = (
             "drug"
@@ -109,7 +108,7 @@ def require_every_system(
 
 
 def diagnosis_groups(codes: pd.DataFrame) -> pd.Series:
-    """By code id: the `group` if it has one, else the ICD category, else the name. Null for other kinds."""
+    """Each diagnosis's `group`, else its ICD category, else its name, by code id. Other kinds get null."""
     is_external_cause = (codes["system"] == "icd9") & codes["code"].str.startswith("E")
     category = codes["system"] + ":" + codes["code"].str[:3].mask(is_external_cause, codes["code"].str[:4])
     fallback = category.where(codes["system"].isin(ICD_SYSTEMS), codes["name"])
@@ -117,7 +116,7 @@ def diagnosis_groups(codes: pd.DataFrame) -> pd.Series:
 
 
 def drug_classes(codes: pd.DataFrame) -> pd.Series:
-    """By code id: the therapeutic group. Null if unknown, and for other kinds."""
+    """The therapeutic group of each drug, by code id. It is null if unknown, and for other kinds."""
     return _groups(codes).where(codes["kind"] == "drug", None)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rxcohort.claims.spelling import words
+from rxcohort.claims.spelling import without_brand, words
 
 # A slash also stands in strengths (5 mg/ml, 20 mEq / 1000 mL, 70/30) and in "w/".
 _BETWEEN_INGREDIENTS = re.compile(
@@ -88,7 +88,6 @@ _STRENGTH = re.compile(
     rf"(?:(?: ?/ ?| per )(?:{_NUMBER} ?)?{_either(_MEASURES)}\b|/(?:mg|g|gm)\b)?",
     re.IGNORECASE,
 )
-_BRAND = re.compile(r"\[[^\]]*\]")
 
 
 def ingredients(name: str) -> list[str]:
@@ -121,12 +120,12 @@ def drug_terms(name: str) -> set[str]:
 
 def form_in(name: str) -> str | None:
     """The dose form as a product's name writes it, such as `Extended Release Oral Tablet`; of several, the longest."""
-    return max(_FORM.findall(_BRAND.sub(" ", name).replace("_", " ")), key=len, default=None)
+    return max(_FORM.findall(without_brand(name).replace("_", " ")), key=len, default=None)
 
 
 def strength_in(name: str) -> str | None:
     """The strength of each ingredient as a product's name writes it, such as `325 MG / 5 MG`."""
-    return " / ".join(_STRENGTH.findall(_BRAND.sub(" ", name))) or None
+    return " / ".join(_STRENGTH.findall(without_brand(name))) or None
 
 
 def _may_name(word: str) -> bool:

@@ -1,4 +1,4 @@
-"""What Spark's DataFrame lacks."""
+"""Stacks Spark DataFrames, and streams one to the driver."""
 
 from collections.abc import Iterable, Iterator
 from functools import reduce

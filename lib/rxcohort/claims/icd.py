@@ -185,7 +185,7 @@ def _native_groups(level: str) -> tuple[str, Mapping[str, str]]:
 
 
 def _best(groups: Sequence[str | None]) -> str | None:
-    """The group of at least half of a code's equivalents. Of two halves, the first."""
+    """The group that holds at least half of a code's equivalents. A tie goes to the first."""
     group = groups[0] if len(groups) == 1 else Counter(groups).most_common(1)[0][0]
     return group if 2 * groups.count(group) >= len(groups) else None
 
@@ -200,7 +200,7 @@ def _icd10_lineage(code: str) -> Sequence[Ancestor]:
 
 @cache
 def _lineages() -> dict[tuple[str, str], tuple[Ancestor, ...]]:
-    """Each category, block and chapter of ICD-10-CM, followed by those above it."""
+    """Each category, block and chapter of ICD-10-CM, followed by the groups above it."""
     chains = [(_category_ancestor("icd10", category), *parents) for category, parents in _tabular().parents.items()]
     return {(each.level, each.code): chain[at:] for chain in chains for at, each in enumerate(chain)}
 
@@ -221,7 +221,7 @@ def _starting_with(prefix: str, in_order: Sequence[str]) -> Sequence[str]:
 
 @cache
 def _official_codes(kind: str, system: str) -> list[str]:
-    """In text order. AHRQ's lists add the diagnoses that have been retired."""
+    """All official codes, in text order. AHRQ's lists add the diagnoses that have been retired."""
     if (kind, system) == ("diagnosis", "icd10"):
         return sorted(_tabular().names | _ccsr())
     if (kind, system) == ("diagnosis", "icd9"):
@@ -231,7 +231,7 @@ def _official_codes(kind: str, system: str) -> list[str]:
 
 @cache
 def _equivalents() -> dict[str, dict[str, list[str]]]:
-    """By system and code, the equivalents in the other revision; first those that the opposite GEM confirms."""
+    """Each code's equivalents in the other revision, by system. Any that the opposite GEM confirms come first."""
     forward, backward = _gem("icd9toicd10cmgem.csv"), _gem("icd10cmtoicd9gem.csv")
     found = {}
     for system, own, opposite in (("icd9", forward, backward), ("icd10", backward, forward)):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rxcohort.claims.spelling import words
+from rxcohort.claims.spelling import without_brand, words
 
 LOCAL_ROUTES = ("topical", "ophthalmic", "otic", "nasal", "inhaled", "vaginal", "dental", "intrauterine", "irrigation")
 SYSTEMIC_ROUTES = ("oral", "injection", "transdermal", "rectal", "implant")
@@ -110,7 +110,6 @@ _ABSORBED = _any_of(
     r"|midazolam|diazepam|loxapine|levodopa|metoclopramide|desmopressin|calcitonin|nafarelin|glucagon|insulin"
     r"|cyanocobalamin|testosterone|nitroglycerin|glyceryl trinitrate|etonogestrel|segesterone|\w+flurane"
 )
-_BRAND = re.compile(r"\[[^\]]*\]")
 _BETWEEN_PRODUCTS = re.compile(r";|\) / ")
 
 
@@ -130,7 +129,7 @@ def route_of(text: str) -> str | None:
 def route_in(text: str) -> str | None:
     """The route that a product's name or dose form tells, or None. A pack with a systemic product is systemic."""
     # A brand may name the complaint, as in "Oral Tablet [Nasal Care]".
-    routes = [_product_route(words(part)) for part in _BETWEEN_PRODUCTS.split(_BRAND.sub(" ", text))]
+    routes = [_product_route(words(part)) for part in _BETWEEN_PRODUCTS.split(without_brand(text))]
     return _first(routes, SYSTEMIC_ROUTES) or _first(routes, LOCAL_ROUTES)
 
 

@@ -38,6 +38,11 @@ def icd_revisions(code: str) -> set[str]:
     return {system for system, shape in shapes.items() if re.fullmatch(shape, words(code))}
 
 
+def without_brand(name: str) -> str:
+    """A product's name without the brand that RxNorm puts in square brackets."""
+    return re.sub(r"\[[^\]]*\]", " ", name)
+
+
 def with_route(text: str, route: str) -> str:
     """The code or name of a local form, where its ingredient has other forms too."""
     return f"{text} ({route})"

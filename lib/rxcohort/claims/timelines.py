@@ -21,7 +21,7 @@ EVENTS_AT_ONCE = 250_000
 
 
 class Care(IntEnum):
-    """Bits of an event's `care`. The same bit, shifted by `PRINCIPAL_SHIFT`, marks the principal position there."""
+    """Bits of an event's `care`. Shifted by `PRINCIPAL_SHIFT`, a bit says that it was principal in that setting."""
 
     INPATIENT = 1
     OUTPATIENT = 2
@@ -63,7 +63,7 @@ class Timelines(NamedTuple):
 
 #: The columns that `Timelines.from_arrow` reads.
 TIMELINE_COLUMNS = ("days", "codes", "spell_starts", "spell_ends")
-#: The columns that finding new users has no need of.
+#: The columns that the scan for new users does not read.
 UNSCANNED = ("details", "remarks", "digest", "source_rows")
 
 

@@ -35,7 +35,7 @@ def coverage(timelines: DataFrame) -> DataFrame:
 
 
 def events(timelines: DataFrame, codes: DataFrame) -> DataFrame:
-    """A local form has its ingredient's code here, and its route."""
+    """The `events` table. A local form appears under its ingredient's code, with its route."""
     plain = F.when(F.col("acts_locally"), F.expr("replace(code, concat(' (', route, ')'))")).otherwise(F.col("code"))
     named = codes.where(~F.col("kind").isin("product", "visit")).select(
         "code_id", "kind", "system", plain.alias("code")

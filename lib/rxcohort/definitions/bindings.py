@@ -40,7 +40,7 @@ class Bindings:
 
     @classmethod
     def of(cls, forms: Iterable, codes: pd.DataFrame | None, concept_sets: pd.DataFrame | None = None) -> "Bindings":
-        """From the tables `codes` and `concept_sets`. Each is needed only by forms that use it."""
+        """Binds `forms` to the tables `codes` and `concept_sets`. A table may be None if no form uses it."""
         forms = tuple(forms)
         lists = form.nodes(forms, form.Codes)
         code_ids = {each: np.array(sorted(code_list(each).ids(codes)), np.int32) for each in lists}

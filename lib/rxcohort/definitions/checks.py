@@ -29,7 +29,7 @@ def restricted_lists(forms: tuple) -> list[form.Codes]:
 
 
 def count_records(batch: pa.RecordBatch, lists: Sequence[form.Codes], bindings: Bindings) -> pd.DataFrame:
-    """Counts events by what is recorded of them. Those of codes that `lists` lack count under the code id -1."""
+    """Counts events by what is recorded of them. Events of codes outside `lists` count under the code id -1."""
     codes, care = list_values(batch["codes"]), care_of(list_values(batch["care"]))
     is_listed = np.isin(codes, np.concatenate([bindings.code_ids[each] for each in lists]))
     has, units = (list_values(batch["supplies"]) > 0) * _HAS["days_supply"], np.full(len(codes), "", object)

@@ -66,7 +66,7 @@ def union(parts: Sequence[Events]) -> Events:
 
 
 def first(events: Events, from_the_end: bool = False) -> Events:
-    """Each person's first event; or the first of those that start on their last day."""
+    """Each person's first event; with `from_the_end`, their first event on the last day that has any."""
     if not from_the_end:
         return events.at(_run_starts(events.person))
     keys = events.keys

@@ -16,7 +16,7 @@ _REMEMBERED = 16
 
 
 class People(ABC):
-    """With `last_days`, each person's record is as it stood on their day: nothing later can change any answer."""
+    """A batch of people in whom definitions are found. With `last_days`, each record is cut at that person's day."""
 
     birth_years: np.ndarray
     """NaN where unknown."""

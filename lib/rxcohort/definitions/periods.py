@@ -18,7 +18,7 @@ from rxcohort.settings.definitions import form
 
 
 def pack_periods(batch: pa.RecordBatch, finders: Sequence[form.Finder], bindings: Bindings) -> pa.RecordBatch:
-    """Rows of `packed_periods`, one a person. The first holds the tallies of the whole batch."""
+    """Rows of `packed_periods`, one a person. The first row also holds the incidence counts of the whole batch."""
     at_risk: dict[People, TimeAtRisk] = {}
     periods, tallies = [], []
     for number, (people, found) in enumerate(_find(TimelinePeople(batch, bindings), finders)):

@@ -26,7 +26,7 @@ class Unseen(NamedTuple):
 
 
 class TimelinePeople(People):
-    """The batch needs only those columns of `timelines` and `imported_rows` that its definitions look at."""
+    """People as timelines. The batch needs only the columns of `timelines` and `imported_rows` that are looked at."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class TimelinePeople(People):
         return Events.of(owners_of(list_offsets(starts)), list_values(starts), list_values(ends))
 
     def fills_by_drug(self, wanted: form.Codes) -> dict[tuple[int, ...], Events]:
-        """The events of a list of exposures, by the code ids of their ingredients. A procedure is its own."""
+        """The events of a list of exposures, by the code ids of their ingredients, or else by their own."""
         positions, drugs = self._positions[wanted], dict[tuple[int, ...], int]()
         ids, id_of_fill = np.unique(self._flat("codes")[positions], return_inverse=True)
         numbers = [drugs.setdefault(self._bindings.ingredients.get(id_, (id_,)), len(drugs)) for id_ in ids.tolist()]

@@ -1,4 +1,4 @@
-"""The report: exact `results` become what is `shown`, which is put into words, tables and `charts`, on one `page`."""
+"""The report. `shown` blinds and rounds the exact `results`, and the page's words, tables and charts use only that."""
 
 from rxcohort.report.results import Results
 

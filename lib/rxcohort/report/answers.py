@@ -206,7 +206,7 @@ def _sequential_test(study: Study, row: Any, looks: pd.DataFrame) -> Iterator[st
 
 
 def _estimate(study: Study, row: Any) -> str:
-    """The one ratio of the answer."""
+    """The sentence that gives the answer's one hazard ratio."""
     if pd.isna(row.hazard_ratio):
         return "The hazard ratio is not estimable, as happens when an arm has no events."
     (target, comparator), prefix = study.drugs.values(), words.preferred(row)
@@ -221,7 +221,7 @@ def _estimate(study: Study, row: Any) -> str:
 
 
 def _population(study: Study, row: Any) -> str:
-    target, share = study.drugs["target"], study.share_of_targets(row.outcome)
+    target, share = study.drugs["target"], study.cohort.share_of_targets(row.outcome)
     matched = _EITHER_DRUG if study.is_balanced else "the new users of {target} for whom a match was found"
     who = (matched if study.is_matched else _POPULATIONS[row.method]).format(target=target)
     trimmed = ", but for those trimmed for an extreme score" * bool(study.settings.trim)
@@ -240,9 +240,9 @@ def _counts(study: Study, row: Any) -> str:
         f"people with {drug}"
         for side, drug in study.drugs.items()
     ]
-    way = f"{words.METHODS[row.method]}, {words.FOLLOW_UPS[row.follow_up]}".lower()
+    analysis = f"{words.METHODS[row.method]}, {words.FOLLOW_UPS[row.follow_up]}".lower()
     repeats = "; one person can have several events" * (row.outcome in study.settings.recurrent)
-    return f"Before weighting there were {' and '.join(arms)} ({way}{repeats})."
+    return f"Before weighting there were {' and '.join(arms)} ({analysis}{repeats})."
 
 
 def _about(study: Study, count: float) -> str:
@@ -252,7 +252,7 @@ def _about(study: Study, count: float) -> str:
 
 
 def _risk_difference(study: Study, row: Any) -> Iterator[str]:
-    """By the last of `risk_at_days` that has one to show."""
+    """A sentence on the risk difference, by the last of `risk_at_days` for which it can be shown."""
     if (risks := study.rows_of("risks", row.outcome)).empty:
         return
     if (known := risks.dropna(subset=["difference", "ci_low"])).empty:
@@ -278,7 +278,7 @@ def _qualifications(study: Study, row: Any) -> Iterator[str]:
 
 
 def bias_analysis(row: Any) -> str:
-    """For the section of an outcome. The answer has one ratio only."""
+    """A sentence on the bias analysis, for an outcome's section. It is kept out of the answer, which has one ratio."""
     if pd.isna(row.bias_adjusted_ratio):
         return ""
     return (
@@ -321,7 +321,7 @@ def _warnings(study: Study) -> list[str]:
             "affects would bend the calibration. Once a clinician has vetted them, take "
             f"`{UNVETTED.strip()}` out of their names."
         )
-    if tied := study.tied_to_an_arm:
+    if tied := study.cohort.tied_to_an_arm:
         warnings.append(
             "These begin at or just before the index date in one arm, and hardly ever in the other: "
             f"{'; '.join(tied[:5])}. They are adjusted for, which is right if they are reasons or companions of the "

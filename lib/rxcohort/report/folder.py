@@ -20,7 +20,7 @@ _DATED = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\+*")
 
 class Folder(OutputFolder):
     def is_of(self, digest: str, name: str = PAGE) -> bool:
-        """Whether the page there was made from what has this digest."""
+        """Whether the folder's page was made from the settings, data and code that have this digest."""
         with self._explained(name):
             if not (page := self._find(name)).is_file:
                 return False
@@ -28,8 +28,11 @@ class Folder(OutputFolder):
                 return digest.encode() in file.read(_HEAD_BYTES)
 
     def write(self, page: str, tables: Mapping[str, bytes | None], made: datetime) -> None:
-        """`tables` has None for a file that this report lacks. The page comes last, so it vouches for the rest."""
-        files = {name: content for name, content in {**tables, PAGE: page.encode()}.items() if content is not None}
+        """Writes a report and its dated copy. The page comes last, so that a whole page means a whole report.
+
+        `tables` has None for a file that this report lacks.
+        """
+        files = _present({**tables, PAGE: page.encode()})
         if self._has_proof_of(EXACT_PAGE):
             raise UserError(f"{self.location} holds an exact edition, which is not to be shared. Use another folder.")
         self.require_own(files)
@@ -42,9 +45,7 @@ class Folder(OutputFolder):
 
     def write_exact(self, page: str, tables: Mapping[str, bytes | None]) -> None:
         """As `write`, but private to the user and with no dated copy."""
-        files = {
-            name: content for name, content in {**tables, EXACT_PAGE: page.encode()}.items() if content is not None
-        }
+        files = _present({**tables, EXACT_PAGE: page.encode()})
         if self._has_proof_of(PAGE):
             raise UserError(f"{self.location} holds a report for sharing. Give the exact edition another folder.")
         self.require_own(files)
@@ -79,3 +80,7 @@ class Folder(OutputFolder):
         folders = sorted(found.base_name for found in self._system.get_file_info(FileSelector(self._path)))
         copies = (f"{folder}/{name}" for folder in reversed(folders) if _DATED.fullmatch(folder))
         return any(self._find(copy).is_file and self._checksum_of(copy) == self._checksum_of(name) for copy in copies)
+
+
+def _present(files: Mapping[str, bytes | None]) -> dict[str, bytes]:
+    return {name: content for name, content in files.items() if content is not None}

@@ -11,9 +11,9 @@ from rxcohort.report.shown.subgroups import Subgroups
 from rxcohort.report.words import listed
 from rxcohort.settings import Settings
 from rxcohort.settings.definitions.language import Definition
-from rxcohort.settings.definitions.reading_aloud import in_words
+from rxcohort.settings.definitions.wording import in_words
 from rxcohort.settings.study import StudySettings, Variant
-from rxcohort.stats.balance import TOLERATED_SMD as TOLERATED_SMD
+from rxcohort.stats.balance import TOLERATED_SMD
 from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 from rxcohort.study.adjustments import MOST_PARTNERS
 from rxcohort.study.diagnostics import (
@@ -228,7 +228,7 @@ def _follow_up(study: Study) -> str:
         *(
             f"Those left for {name} differed beyond chance, so for that outcome alone the weights were tilted again, "
             f"to balance the logit and these: {'; '.join(covariates)}."
-            for name, covariates in study.rebalanced_on.items()
+            for name, covariates in study.cohort.rebalanced_on.items()
         ),
         *(
             f"The outcome {name} was recurrent: each event after {days} days without a claim for it counted, and none "

@@ -16,13 +16,10 @@ from rxcohort.report.results import Missing
 from rxcohort.report.shown.findings import Findings
 from rxcohort.report.templating import render
 
+_OF_COHORTS = ("attrition", "table_one", "balance", "subset_balance", "match_check")
 _OF_STUDIES = (
-    "attrition",
     "code_lists",
     "matched_codes",
-    "table_one",
-    "balance",
-    "subset_balance",
     "follow_up",
     "estimates",
     "risks",
@@ -32,7 +29,6 @@ _OF_STUDIES = (
     "self_controlled",
     "diagnostics",
     "negative_controls",
-    "match_check",
     "scan",
     "looks",
     "surveillance",
@@ -74,8 +70,10 @@ def page(findings: Findings, digest: str, made: datetime, spark_version: str) ->
 
 
 def tables(findings: Findings) -> dict[str, pd.DataFrame | None]:
-    """By name, every table that a report can have; None for those that this one lacks."""
+    """Every table that a report can have, by name. A table that this report lacks is None."""
     found = {"quality": _optional(getattr, findings, "quality")}
+    cohorts = {name: study.cohort for name, study in findings.studies.items()}
+    found |= {name: _stacked("study", cohorts, name) for name in _OF_COHORTS}
     found |= {name: _stacked("study", findings.studies, name) for name in _OF_STUDIES}
     found |= {name: _optional(getattr, findings.codes, name) for name in _OF_CODES}
     return found | {name: _stacked("analysis", findings.subgroups, part) for name, part in _OF_SUBGROUPS.items()}

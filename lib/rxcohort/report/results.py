@@ -25,7 +25,7 @@ class Results:
     carried: Collection[str] = ()
     """The studies whose tables were kept, and not made again, when the data, the embeddings or the code changed."""
     is_exact: bool = False
-    """Whether they are for the analyst's own edition, which hides no count."""
+    """Whether the report is the analyst's own edition, which hides no count."""
 
     @property
     def small_counts(self) -> SmallCounts:

@@ -56,10 +56,10 @@ class SmallCounts:
         units = _UNITS[np.searchsorted(_UNITS, np.nan_to_num(worth) * (1 - _TOLERANCE))]
         return np.where(np.isnan(worth), np.nan, units * (not self.is_exact))
 
-    def marks(self, total: int) -> np.ndarray:
+    def breakpoints(self, total: int) -> np.ndarray:
         """The counts up to `total` at which a running count may be read off: those at which `rounded` steps up."""
-        marks = np.r_[self.threshold, np.arange(math.ceil(1.5 * self.step), total + 1, self.step)]
-        return marks[marks <= total]
+        breakpoints = np.r_[self.threshold, np.arange(math.ceil(1.5 * self.step), total + 1, self.step)]
+        return breakpoints[breakpoints <= total]
 
     def text(self, shown: float | None) -> str:
         """A `rounded` count as it is written."""

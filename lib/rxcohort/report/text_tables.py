@@ -45,7 +45,7 @@ class TextTable:
 
 
 def table_one(study: Study) -> TextTable:
-    table, people, (target, comparator) = study.table_one, study.described_people, study.drugs.values()
+    table, people, (target, comparator) = study.cohort.table_one, study.cohort.described_people, study.drugs.values()
     has_unmatched = table["unmatched_target_unit"].notna().any()
     after = "matched" if study.is_matched else "weighted"
     header = [
@@ -72,7 +72,7 @@ def table_one(study: Study) -> TextTable:
             lambda time: words.smd(getattr(row, f"{time}_smd"), getattr(row, f"{time}_smd_unit")),
         )
 
-    has_lag = bool(study.settings.lag_days and study.described_outcome)
+    has_lag = bool(study.settings.lag_days and study.cohort.described_outcome)
     rows = [
         cells("People" + " left after the lag" * has_lag, lambda name: study.small.text(people[name]), lambda _: "")
     ]
@@ -86,8 +86,8 @@ def table_one(study: Study) -> TextTable:
     for section, own in table.groupby(table["kind"].map(lambda kind: sections.get(kind, history)), sort=False):
         rows += [Row([section])] * bool(section) + [*map(of_covariate, own.itertuples())]
     who = "the cohort" + ", before anybody is left out for an earlier outcome" * bool(study.settings.outcomes)
-    if study.described_outcome:
-        who = study.whom_balance_describes(study.described_outcome)
+    if study.cohort.described_outcome:
+        who = study.cohort.whom_balance_describes(study.cohort.described_outcome)
         who += ", but counts only those left after it, who are analysed" * has_lag
     note = (
         f"It describes {who}. Shares and means after adjustment use its weights; counts of people do not. SMD is the "
@@ -99,10 +99,12 @@ def table_one(study: Study) -> TextTable:
 
 
 def subset_balance(study: Study) -> TextTable:
-    rows = []
-    for _, own in study.subset_balance.groupby(["outcome", "by", "stratum"]) if len(study.subset_balance) else ():
+    rows, cohort = [], study.cohort
+    for _, own in cohort.subset_balance.groupby(["outcome", "by", "stratum"]) if len(cohort.subset_balance) else ():
         first = next(own.itertuples())
-        rows.append(Row([words.stratum(first) if first.by else f"Among {study.whom_balance_describes(first.outcome)}"]))
+        rows.append(
+            Row([words.stratum(first) if first.by else f"Among {cohort.whom_balance_describes(first.outcome)}"])
+        )
         for row in own.loc[own["smd"].abs().nlargest(_SUBSET_ROWS).index].itertuples():
             means = (in_units(getattr(row, s), getattr(row, f"{s}_unit"), row.kind != "mean") for s in SHOWN_ARMS)
             rows.append(Row([words.covariate(row), *means, words.smd(row.smd, row.smd_unit)]))
@@ -126,7 +128,7 @@ def diagnostics(study: Study, outcome: str) -> TextTable:
 
 
 def events(study: Study, outcome: str) -> TextTable:
-    """Of the primary analysis, with why follow-up ended."""
+    """The events, rates and follow-up of the primary analysis, and why follow-up ended."""
     (estimate,), text = study.rows_of("primary", outcome).itertuples(), study.small.text
     arms = [*study.rows_of("follow_up", outcome).itertuples()]
 
@@ -268,7 +270,7 @@ def code_lists(study: Study) -> TextTable:
 
 
 def matched_codes(study: Study, most: int) -> TextTable:
-    """The first `most` of each list."""
+    """The codes that each list matched, up to `most` of them."""
     rows = []
     for name, own in study.matched_codes.groupby("list", sort=False):
         rows.append(Row([name + f": the first {most:,} of {len(own):,}" * (len(own) > most)]))
@@ -308,7 +310,8 @@ def comparators(findings: Findings, drug: str) -> TextTable:
         rows.append(Row(cells, any(row.comparator in study.arm_codes("comparator") for study in studies)))
     rows += [Row(["As studied, by the study's own propensity score"])] * bool(studies)
     rows += [
-        Row([f"{s.drugs['comparator']} (study {s.name})", "", "", number(s.propensity_auc, 2)], True) for s in studies
+        Row([f"{s.drugs['comparator']} (study {s.name})", "", "", number(s.cohort.propensity_auc, 2)], True)
+        for s in studies
     ]
     note = "A candidate's AUC is held out, and a study's is not, so a study's runs somewhat higher." * bool(studies)
     return TextTable(f"Candidates for {drug}", ["", "Similarity", "New users", "AUC"], rows, note)

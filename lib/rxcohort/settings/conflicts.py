@@ -73,7 +73,7 @@ def _unused(study: "StudySettings") -> dict[str, str]:
 
 
 def _ignored(study: "StudySettings", names: Iterable[str]) -> list[str]:
-    """The reasons of those of `names` that are `_unused`, and yet not at their defaults."""
+    """A reason for each setting of `names` that was changed from its default, but has no effect."""
     unused, fields = _unused(study), type(study).model_fields
     return [unused[each] for each in names if each in unused and getattr(study, each) != fields[each].default]
 
@@ -140,7 +140,7 @@ def _about_outcomes(study: "StudySettings") -> Iterator[str]:
 
 
 def _has(definition: object, setting: str, of_parts: Callable[[Iterable[bool]], bool] = any) -> bool:
-    """Whether a definition has a setting, itself or through those that give it its events."""
+    """Whether a definition has a setting, itself or in the parts that give it its events."""
     if not isinstance(definition, Definition):
         return False
     parts = definition.any or [definition.definition]

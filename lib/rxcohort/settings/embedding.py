@@ -32,7 +32,7 @@ class EmbeddingSettings(Section):
     downsampling: Downsampling = 0.5
     """Within a period, an event's weight is the number of people with its code to minus this power."""
     size: OneOrMore[Annotated[int, Field(ge=2, le=1000)]] | None = None
-    """Length of the vectors; by default chosen from the data. Here and in the next four, a list is cross-validated."""
+    """Length of the vectors, by default chosen from the data. A list is cross-validated, as in the next four."""
     l2: OneOrMore[NonNegativeFloat] = [5.0]
     """The L2 penalty, against the log-likelihood of all pairs, so that it fades as the data grow."""
     dropout: OneOrMore[Annotated[float, Field(ge=0, lt=1)]] = [0.2]

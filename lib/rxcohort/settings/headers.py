@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rxcohort.errors import UserError
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 TITLE_LINES = 50
 
 
@@ -55,7 +55,7 @@ def find_header(head: bytes, expected: Collection[str], file: str) -> Header:
     for line in head.splitlines(keepends=True)[:TITLE_LINES]:
         size += len(line)
         text = line.decode("utf-8-sig", "replace").strip("\r\n")[: csv.field_size_limit()]
-        candidates += [Header(tuple(split_line(text, separator)), separator, size) for separator in _SEPARATORS]
+        candidates += [Header(tuple(split_line(text, separator)), separator, size) for separator in SEPARATORS]
     header = max(candidates, key=lambda header: header_merit(header.names, expected), default=Header((), ",", 0))
     if not any(header.names):
         raise UserError(f"{file} is empty.")

@@ -1,33 +1,35 @@
 """Reads a settings file, and reports all its mistakes at once."""
 
-import difflib
 import logging
 import os
 import re
-import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, ClassVar, get_origin
+from typing import Any, ClassVar
 
 import yaml
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from rxcohort.errors import UserError
 from rxcohort.locations import read_bytes, resolve
 from rxcohort.settings.code_files import MOST_BYTES
-from rxcohort.settings.definitions.language import Definition
+from rxcohort.settings.mistakes import describe_mistakes
 from rxcohort.settings.root import Settings
-from rxcohort.settings.section import Section, sections_in
 
 log = logging.getLogger(__name__)
 
 MOST_VALUES, MOST_LEVELS = 1_000_000, 50
-_MOST_PROBLEMS = 50
 _TOO_MANY = f"there are more than {MOST_VALUES:,} values, counting each use of an anchor"
 _TOO_DEEP = f"lists and groups are nested more than {MOST_LEVELS} deep"
+
+#: What to write instead, by some words of PyYAML's message.
+_YAML_ADVICE = {
+    "alias": "Put a pattern that starts with * in quotes.",
+    "character '`'": "Put a name that starts with a backtick in quotes.",
+    "character '\\t'": "Indent with spaces, not tabs.",
+}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -101,10 +103,7 @@ def parse_settings(values: Mapping[str, Any], folder: str | Path, origin: str = 
     try:
         return Settings.model_validate(values, context={"folder": folder, "definitions": _definition_names(values)})
     except ValidationError as error:
-        problems = [_describe(detail) for detail in error.errors(include_url=False)[:_MOST_PROBLEMS]]
-        if more := error.error_count() - len(problems):
-            problems.append(f"and {more:,} more")
-        raise UserError("\n  ".join([f"{origin}:", *problems])) from None
+        raise UserError("\n  ".join([f"{origin}:", *describe_mistakes(error)])) from None
 
 
 def _definition_names(values: Any) -> list:
@@ -132,8 +131,7 @@ def _read_yaml(content: bytes, origin: str) -> Any:
         raise UserError(f"{origin}: {_TOO_DEEP}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Put a pattern that starts with * in quotes." if "alias" in str(error) else ""
-        hint += " Put a name that starts with a backtick in quotes." if "'`'" in str(error.problem) else ""
+        hint = "".join(f" {advice}" for sign, advice in _YAML_ADVICE.items() if sign in str(error))
         raise UserError(f"{origin}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise UserError(f"{origin} is not UTF-8 text.") from None
@@ -157,57 +155,3 @@ def _inside(value: object) -> Iterable[object]:
     if isinstance(value, Mapping):
         return value.values()
     return value if isinstance(value, list | tuple) else ()
-
-
-def _describe(detail: ErrorDetails) -> str:
-    where = ".".join(map(str, detail["loc"])) or "top level"
-    match detail["type"]:
-        case "extra_forbidden":
-            return f"{where}: {_unknown(detail['loc'])}"
-        case "missing":
-            return f"{where}: is required"
-        case "model_type" | "dict_type":
-            return f"{where}: should be a group of `name: value` settings"
-        case "value_error":
-            return f"{where}: {detail['ctx']['error']}"
-    return f"{where}: {detail['msg']}, not {reprlib.repr(detail['input'])}"
-
-
-def _unknown(place: tuple) -> str:
-    """Advice on an unknown setting. Only a slip in the spelling of a setting of the same section is corrected."""
-    name, section = str(place[-1]).lower(), _section_at(place[:-1])
-    near = difflib.get_close_matches(name, section.spellings(), cutoff=0.7)
-    if slips := [each for each in near if _is_slip(name, each)]:
-        return f"unknown setting; did you mean {slips[0]}?"
-    if section is Definition and name in ("min_age", "max_age"):
-        return f"in a definition, write age: {{{name[:3]}: ...}}"
-    if name in _setting_names(Section):
-        return "this setting belongs elsewhere; check its indentation"
-    return "unknown setting"
-
-
-def _is_slip(written: str, setting: str) -> bool:
-    """Whether two names have the same words but for spelling and a unit. `min_age` is no slip for `max_age`."""
-    ours, theirs = (re.findall(r"[^\W_]+", name) for name in (written, setting))
-    if theirs[-1] in ("days", "weeks") and len(ours) < len(theirs):
-        theirs.pop()
-    if len(ours) != len(theirs):
-        return "".join(ours) == "".join(theirs)
-    pairs = [(one, other) for one, other in zip(ours, theirs, strict=True) if one != other]
-    return all(a[0] == b[0] and difflib.SequenceMatcher(None, a, b).ratio() > 0.65 for a, b in pairs)
-
-
-def _section_at(place: tuple) -> type[Section]:
-    section: type[Section] = Settings
-    is_name = False
-    for key in place:
-        field = None if is_name else section.spellings().get(key)
-        is_name = field is not None and get_origin(field.annotation) is dict
-        section = next(sections_in(field.annotation), section) if field else section
-    return section
-
-
-def _setting_names(section: type[Section]) -> Iterator[str]:
-    yield from section.spellings()
-    for subsection in section.__subclasses__():
-        yield from _setting_names(subsection)

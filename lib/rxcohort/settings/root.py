@@ -47,7 +47,7 @@ def _whole_studies(studies: dict, info: ValidationInfo) -> dict:
 
 
 def _made_whole(named: dict, definitions: dict, compile_: Callable[[str, Any], list], info: ValidationInfo) -> dict:
-    """`named`, with definitions in the place of their names. Raises unless each then compiles."""
+    """`named`, with each name of a definition replaced by the definition. Raises unless all then compile."""
     whole, problems, source = {}, [], info.data.get("source")
     for name, each in named.items():
         try:

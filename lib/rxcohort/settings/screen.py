@@ -21,9 +21,9 @@ class ScreenSettings(Section):
     most_starts: int = Field(20_000, ge=1_000, le=50_000)
     """Of a drug with more starts, a random sample of about this many is used."""
     washout_days: Days = 365
-    """As in a study."""
+    """Days of the same coverage spell that must precede the first fill."""
     grace_days: Days = 30
-    """As in a study."""
+    """Days after the supply runs out for which a person still counts as treated."""
     known: Location | None = None
     """A file of known harms and non-harms to [score the screen by](screen-checks.md): `drug`, `outcome`, `harm`."""
     inject: Annotated[OneOrMore[Annotated[float, Field(ge=1, le=10)]], Field(max_length=6)] | None = None

@@ -73,7 +73,7 @@ def _resolve_table(name: str, folder: str | Path) -> str:
 
 
 def _never_a_schema(value: Any) -> Any:
-    """`Path` drops the `./` that marks a folder."""
+    """Restores the `./` that `Path` drops, so that a folder such as `./a.b` is not taken for a schema."""
     return f"./{value}" if isinstance(value, Path) and name_parts(str(value)) else value
 
 

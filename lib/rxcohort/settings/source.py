@@ -103,7 +103,7 @@ class CodeMapping(MappingSection):
     value: Text | None = None
     """The column of measured values."""
     unit: Text = "unit?"
-    """The column of their units."""
+    """The column with the unit of each `value`."""
     result: Text | None = None
     """The column of results that are no numbers, such as `positive`, if they are not in `value`."""
 
@@ -166,19 +166,19 @@ class SourceSettings(Section):
     first_date: Day | None = None
     """The first day of both its pharmacy and its medical claims. By default it is found. Coverage is cut to it."""
     last_date: Day | None = None
-    """The last day of both, likewise."""
+    """The last day of both its pharmacy and its medical claims. By default it is found. Coverage is cut to it."""
     icd: bool = False
     """Diagnoses without a system are ICD-9 until 30 September 2015, and ICD-10 after."""
     dates: Annotated[Literal["day_first", "month_first", "sas"], ANY_CASE] | None = None
     """How to read dates such as 01/02/2015, or (`sas`) numbers of days since 1960."""
     encoding: Encoding = "utf-8"
-    """That of the text files, such as `windows-1252` or `utf-16`."""
+    """The encoding of the source's text files, such as `windows-1252` or `utf-16`."""
     names: OneOrMore[NameMapping] | None = None
     """Tables that name codes."""
     redbook: Location | None = None
     """The RED BOOK, which names NDCs. For `marketscan`, by default the table `redbook*` under `path`."""
     ccs: OneOrMore[Location] | None = None
-    """AHRQ's CCS or CCSR files, whose groups then replace the built-in ones and are those of the outcome scan."""
+    """AHRQ's CCS or CCSR files, whose groups then replace the built-in ones, in the outcome scan too."""
     gem: OneOrMore[Location] | None = None
     """CMS's General Equivalence Mappings, which let a list of ICD-9 diagnoses find ICD-10 ones, and the reverse."""
     prefixes: dict[Text, Text] = {}

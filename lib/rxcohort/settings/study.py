@@ -14,7 +14,7 @@ from rxcohort.settings.surveillance import SurveillancePlan
 
 Method = Literal["embedding_caliper", "embedding", "propensity", "overlap", "att", "ate", "stratified"]
 Named = dict[Text, Defined]
-#: The settings whose definitions are met or not on the index date, and those whose definitions give later events.
+#: The settings whose definitions are met or not on the index date, and the settings that give later events.
 CRITERIA, EVENTS = ("require", "exclude", "exact", "covariates"), ("outcomes", "negative_controls", "censor")
 _WATCHED_LAG_DAYS = 90
 #: For each look-back in days, the numbers of a recurrent outcome's earlier events that are covariates.
@@ -43,7 +43,7 @@ class Protocol(Section):
     data_through: Day | None = None
     """Everything after this day is ignored, and the study stays as published until its own settings change."""
     claims_lag_days: Days = 0
-    """So many last days of claims are ignored too, as they are not all in yet. `surveillance` makes the default 90."""
+    """Ignore this many last days of claims, which have not all arrived. With `surveillance` the default is 90."""
     min_age: NonNegativeInt | None = None
     """The lowest age, as index year minus birth year."""
     max_age: NonNegativeInt | None = None
@@ -51,7 +51,7 @@ class Protocol(Section):
     require: Named = {}
     """Named criteria that a person's history must all meet."""
     exclude: Named = {}
-    """Named criteria of which it must meet none."""
+    """Named criteria of which a person's history must meet none."""
     later_use_of_other_drug: Annotated[Literal["censor", "exclude"], ANY_CASE] = "censor"
     """`exclude` is the paper's rule. It selects on the future, which can bias the estimate badly."""
 
@@ -67,7 +67,7 @@ class Protocol(Section):
     method: Annotated[Method, ANY_CASE] = "embedding_caliper"
     """The primary method. The first four are always computed, and the last three only as the primary one."""
     ratio: int | None = Field(None, ge=1, le=100)
-    """The most comparators matched to one target. By default 1, but `embedding_caliper` then matches fully."""
+    """The most comparators for one target. By default `embedding_caliper` matches fully, and the others one to one."""
     score_strata: int = Field(10, ge=2, le=100)
     """The equal strata of the propensity score that `stratified` uses."""
     trim: float = Field(0, ge=0, lt=0.5)
@@ -96,7 +96,7 @@ class Protocol(Section):
     stockpiling: bool = False
     """The supply of an early refill begins when the last one runs out."""
     lag_days: Days = 0
-    """So many days after the index date are not at risk."""
+    """This many days after the index date are not at risk."""
     index_day_at_risk: bool = False
     """An outcome on the index date is an event. Of that day, criteria and covariates then see only the drugs."""
     censoring_weights: bool = False
@@ -108,7 +108,7 @@ class Protocol(Section):
 
 
 class Variant(Protocol):
-    """A setting with nothing after it goes back to its default."""
+    """Any of a study's settings above `labels`. A setting with nothing after it goes back to its default."""
 
     target: Arm = None  # type: ignore[assignment]
     comparator: Arm = None  # type: ignore[assignment]
@@ -151,7 +151,7 @@ class StudySettings(Protocol):
     @model_validator(mode="before")
     @classmethod
     def _with_usual_lag(cls, values: Any) -> Any:
-        """Under surveillance, an arm whose claims come sooner would seem to be harmed."""
+        """Gives surveillance a claims lag. Without one, an arm whose claims come sooner would seem to be harmed."""
         typed = cls._as_typed(values)  # type: ignore[operator]
         is_watched = isinstance(typed, dict) and typed.get("surveillance") and not typed.get("data_through")
         return {"claims_lag_days": _WATCHED_LAG_DAYS} | typed if is_watched else typed

@@ -29,7 +29,7 @@ class SubgroupSettings(Section):
     washout_days: Days = 365
     """Days of the same coverage spell that must precede the first fill of any of them."""
     features: Named = Field({}, max_length=MOST_FEATURES - len(DEMOGRAPHICS))
-    """Named criteria on the history of that day. Each is a feature, beside `age` and `female`."""
+    """Named criteria on the history of the index date. Each is a feature, beside `age` and `female`."""
     commonest: int = Field(30, ge=1, le=MOST_FEATURES - len(DEMOGRAPHICS))
     """Without `features`: how many of the commonest codes of the year before become features."""
     outcomes: Named = {}
@@ -37,12 +37,12 @@ class SubgroupSettings(Section):
     cluster_on: Annotated[Literal["features", "vectors"], ANY_CASE] | None = None
     """The selected `features`, or the health summary `vectors`. By default the features, if any are named."""
     half_life_days: PositiveFloat = 90
-    """The age at which an event has half the weight in those vectors."""
+    """The age at which an event has half the weight in the health summary vectors."""
 
     table: Location | None = None
     """In place of `drugs`: a file or folder with one row a person. Its columns are the features."""
     person_id: Text | None = None
-    """Its column of ids. By default one with a usual name, such as `person_id` or `id`; else the row number."""
+    """The table's column of ids. By default one with a usual name, such as `person_id` or `id`; else the row number."""
     ignore: Names = []
     """Columns to leave out."""
     external: Names = []
@@ -80,7 +80,7 @@ class SubgroupSettings(Section):
     resamples: int = Field(100, ge=5, le=1_000)
     """How many resamples are clustered for each k."""
     resample_size: int = Field(1_000, ge=100, le=4_000)
-    """The people in each."""
+    """The number of people in each resample."""
 
     @property
     def uses_vectors(self) -> bool:

@@ -23,5 +23,5 @@ class SurveillancePlan(Section):
     """The name of the series. By default they are numbered from 1."""
 
     def planned_events(self, outcomes: Iterable[str]) -> dict[str, int]:
-        """The planned events of those of a study's outcomes that are tested."""
+        """The planned events of each outcome that is tested."""
         return self.events if isinstance(self.events, dict) else dict.fromkeys(outcomes, self.events)

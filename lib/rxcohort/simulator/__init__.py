@@ -1,4 +1,4 @@
-"""Simulated claims with a known truth: `build_world` draws the medicine, `draw_population` the people."""
+"""Simulated claims with a known truth: `build_world` draws diseases and drugs, `draw_population` people."""
 
 from rxcohort.simulator.catalogue import COMPARATOR, HARM, NULLS, TARGET, TRAITS
 from rxcohort.simulator.files import simulate

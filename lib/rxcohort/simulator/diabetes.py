@@ -45,7 +45,7 @@ class Rules(NamedTuple):
 
 
 def build(codes: pd.DataFrame, share: float, rng: np.random.Generator) -> tuple[pd.DataFrame, Rules]:
-    """A world's `codes` with those of diabetes after them, and the rules by which `share` of its people have it."""
+    """A world's `codes` with the codes of diabetes appended, and the rules by which a `share` of people have it."""
     outcomes = [*OUTCOMES.values(), *(Outcome(code, kernel.OUTPATIENT, _null_risk(rng)) for code in NULLS.split())]
     own = [TARGETS, COMPARATORS, *(shown for shown, _ in STATES.values()), *(outcome.code for outcome in outcomes)]
     kinds = dict(zip(codes["code"].replace(RENAMED), codes["kind"], strict=True))
@@ -78,7 +78,7 @@ def build(codes: pd.DataFrame, share: float, rng: np.random.Generator) -> tuple[
 
 
 def add_events(rules: Rules, seeds: np.ndarray, persons: np.ndarray, packed: np.ndarray) -> np.ndarray:
-    """The kernel's packed events and those of diabetes, with each diagnosis in the ICD revision of its day."""
+    """Adds the events of diabetes to the kernel's, and puts each diagnosis in the ICD revision of its day."""
     packed = np.concatenate([packed, _live_all(rules, seeds, persons)])
     day, code = packed % (1 << PERSON_SHIFT) >> DAY_SHIFT, packed % (1 << DAY_SHIFT) >> CODE_SHIFT
     is_late = day >= (ICD10_BEGINS - np.datetime64(f"{FIRST_YEAR}-01-01")).astype(int)

@@ -1,4 +1,4 @@
-"""Draws the medicine of a world: its conditions, their codes and drugs, side effects and outcome risks."""
+"""Draws a world: its conditions, their codes and drugs, side effects and outcome risks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -119,7 +119,7 @@ def build_world(scenario: Scenario, seed: int) -> World:
 
 
 def _named_codes(conditions: Sequence[Condition]) -> dict[str, str]:
-    """The kind of each named code, starting with those whose indices the kernel knows."""
+    """The kind of each named code, starting with the codes whose indices the kernel knows."""
     lists = [("drug", f"{TARGET} {COMPARATOR}"), ("diagnosis", " ".join([HARM, *NULLS]))]
     lists += [("diagnosis", f"{catalogue.ROUTINE_DIAGNOSES} {catalogue.SIDE_EFFECTS}")]
     lists += [("procedure", catalogue.ROUTINE_PROCEDURES)]

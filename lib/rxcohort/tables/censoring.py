@@ -1,14 +1,14 @@
 """The tables of a study's censoring weights."""
 
 from rxcohort.tables.study import ARM, STUDY
-from rxcohort.tables.table import PERSON_ID, Column, Table
+from rxcohort.tables.table import PERSON, Column, Table
 
 STAYING = Table(
     "staying",
     "One member's censoring weights, through the end of their as-treated follow-up.",
     ("person_id",),
     (
-        Column("person_id", PERSON_ID, "The source's id."),
+        PERSON,
         Column(
             "staying",
             "array<float>",

@@ -1,6 +1,6 @@
 """The tables that `ingest` writes."""
 
-from rxcohort.tables.table import PERSON_ID, Column, Table
+from rxcohort.tables.table import PERSON, Column, Table
 
 _PRODUCT = (
     Column("route", "string", "How a drug is given, such as `oral` or `topical`; null if unknown."),
@@ -19,7 +19,7 @@ TIMELINES = Table(
     "One person's whole record. Days count from 1970-01-01; events are distinct and sorted by (day, code).",
     ("person_id",),
     (
-        Column("person_id", PERSON_ID, "The source's id."),
+        PERSON,
         Column("birth_year", "int", "Year of birth."),
         Column("sex", "string", "`F`, `M` or `U` (unknown)."),
         Column("death_day", "int", "Day of death, or null."),
@@ -32,15 +32,15 @@ TIMELINES = Table(
         Column(
             "details",
             "array<struct<event:int,value:double,unit:string,result:string,quantity:double,end_day:int>>",
-            "For the events that have any, by their position from 0: the columns of `records` of those names.",
+            "The values, quantities and end days of the events that have any. `event` is the position, from 0.",
         ),
         Column(
             "remarks",
             "array<struct<source:int,remark:int,rows:int,record:bigint>>",
-            "What cleaning found in the person's rows; `quality` and `rejected` spell it out.",
+            "The data-quality issues found in the person's rows. `quality` and `rejected` spell them out.",
         ),
-        Column("digest", "bigint", "Of the records that it was packed from, so that a refresh finds who has changed."),
-        Column("source_rows", "int", "The number of source rows that those records stand for."),
+        Column("digest", "bigint", "A hash of the person's source records, by which a refresh finds who has changed."),
+        Column("source_rows", "int", "The number of source rows that the timeline was packed from."),
     ),
 )
 
@@ -114,7 +114,7 @@ STAGED = Table(
     (),
     (
         Column("source", "int", "The number of its source table."),
-        Column("lot", "int", "The lot of its file or table: one of 251, which a refresh can count again apart."),
+        Column("lot", "int", "Which of 251 hash buckets its file or table is in. A refresh recounts whole buckets."),
         Column("record", "bigint", "All that is kept of the row but its code, packed."),
         Column("leads", "boolean", "Whether it is the first code of its row."),
         Column("id_number", "bigint", "The person id, if it is an integer."),
@@ -142,7 +142,7 @@ PERSONS = Table(
     "One person, as cleaned.",
     ("person_id",),
     (
-        Column("person_id", PERSON_ID, "The source's id."),
+        PERSON,
         Column("birth_year", "int", "Year of birth."),
         Column("sex", "string", "`F`, `M` or `U` (unknown)."),
         Column("death_date", "date", "Date of death, or null."),
@@ -154,7 +154,7 @@ COVERAGE = Table(
     "One coverage spell, with short gaps bridged, within the span of the claims. Both days are included.",
     ("person_id", "start_date"),
     (
-        Column("person_id", PERSON_ID, "The source's id."),
+        PERSON,
         Column("start_date", "date", "First day."),
         Column("end_date", "date", "Last day; no later than death."),
     ),
@@ -165,7 +165,7 @@ EVENTS = Table(
     "One code of one person on one day, with products rolled up to drugs. `records` has every product and value.",
     ("person_id", "date", "kind", "system", "code", "route"),
     (
-        Column("person_id", PERSON_ID, "The source's id."),
+        PERSON,
         Column("date", "date", "The day."),
         Column("kind", "string", "`drug`, `diagnosis`, `procedure`, `measurement` or `observation`."),
         Column("code", "string", "The code."),

@@ -1,10 +1,9 @@
 """The tables of definitions."""
 
 from rxcohort.tables.claims import QUALITY
-from rxcohort.tables.table import PERSON_ID, Column, Table
+from rxcohort.tables.table import PERSON, Column, Table
 
 _DEFINITION = Column("definition", "string", "The definition's name.")
-_PERSON = Column("person_id", PERSON_ID, "The source's id.")
 ROWS = Column(
     "rows",
     "array<struct<table:int,id:bigint,concept:bigint,source:bigint,start:int,end:int,visit:bigint,"
@@ -20,7 +19,7 @@ PERIODS = Table(
     "periods",
     "One period in which a person meets a definition. Both days are included.",
     ("definition", "person_id", "start_date"),
-    (_DEFINITION, _PERSON, Column("start_date", "date", "First day."), Column("end_date", "date", "Last day.")),
+    (_DEFINITION, PERSON, Column("start_date", "date", "First day."), Column("end_date", "date", "Last day.")),
 )
 
 INCIDENCE = Table(
@@ -34,7 +33,7 @@ INCIDENCE = Table(
         Column("sex", "string", "`F`, `M` or `U` (unknown)."),
         Column("periods", "bigint", "The periods that start."),
         Column("people", "bigint", "The people whose first period starts."),
-        Column("new_cases", "bigint", "Those of them who were at risk on that day."),
+        Column("new_cases", "bigint", "The `people` who were at risk on the day that it starts."),
         Column(
             "person_years", "double", "Time at risk: covered, after 365 days of that spell, up to the first period."
         ),
@@ -63,7 +62,7 @@ IMPORTED_ROWS = Table(
     "imported_rows",
     "What `atlas` and `table` definitions read of one person.",
     ("person_id",),
-    (_PERSON, ROWS, *_ROW_COUNTS),
+    (PERSON, ROWS, *_ROW_COUNTS),
 )
 
 IMPORT_QUALITY = Table(
@@ -82,7 +81,7 @@ PACKED_PERIODS = Table(
     "The periods of one person, or the incidence counts of one batch. It is never published.",
     (),
     (
-        _PERSON,
+        PERSON,
         Column("periods", "array<struct<definition:int,start:int,end:int>>", "The definition's number and the days."),
         Column(
             "tallies", "array<struct<cell:bigint,periods:bigint,people:bigint,new_cases:bigint,days:bigint>>", "Sums."

@@ -28,7 +28,7 @@ _EFFECT = (
         for arm in ("target", "comparator")
     ),
     *with_interval("hazard_ratio", "ci", "Cox hazard ratio, target over comparator."),
-    Column("standard_error", "double", "Of its logarithm: model-based if unweighted, else clustered on matched sets."),
+    Column("standard_error", "double", "The log ratio's standard error: model-based if unweighted, else robust."),
     Column("p", "double", "Two-sided p-value of no effect."),
     *with_interval("calibrated_hazard_ratio", "calibrated_ci", "The hazard ratio less the systematic error."),
     Column("calibrated_p", "double", "The p-value, allowing for systematic error."),
@@ -40,7 +40,9 @@ ESTIMATES = Table(
     _KEY,
     (
         *_ANALYSIS,
-        Column("negative_control", "boolean", "Whether the outcome is one. Those are not calibrated."),
+        Column(
+            "negative_control", "boolean", "Whether the outcome is a negative control. Controls are not calibrated."
+        ),
         Column("is_primary", "boolean", "Whether this is the study's primary method and follow-up."),
         *_EFFECT,
         *with_interval("target_rate", "target_rate", "Weighted outcomes per 1,000 person-years among targets."),
@@ -66,7 +68,7 @@ STRATUM_ESTIMATES = Table(
         *STRATUM,
         *_EFFECT,
         Column("interaction_p", "double", "The p-value of the same ratio in all the strata of this `by`."),
-        Column("largest_smd", "double", "Of any covariate within the stratum."),
+        Column("largest_smd", "double", "The largest absolute SMD of any covariate within the stratum."),
         _VERDICT,
     ),
 )
@@ -78,7 +80,7 @@ PERIOD_ESTIMATES = Table(
     (
         *_ANALYSIS,
         Column("first_day", "int", "Days from the index date to the first day at risk."),
-        Column("last_day", "int", "The same to the last; null if follow-up ends it."),
+        Column("last_day", "int", "Days from the index date to the last day at risk; null for the last period."),
         *_EFFECT,
         _VERDICT,
     ),
@@ -178,7 +180,7 @@ SCAN = Table(
         *_ANALYSIS,
         Column("rank", "int", "Raised hazards first, strongest evidence first; null with under ten events."),
         *_EFFECT,
-        Column("earlier_odds_ratio", "double", "Of having had it by the index date, before matching."),
+        Column("earlier_odds_ratio", "double", "The arms' odds ratio of the group by the index date, before matching."),
         Column("likely_reason", "boolean", "Whether the arms clearly differed the same way before the index date."),
         Column("q", "double", "The lowest false-discovery rate at which it is a signal (Benjamini-Hochberg)."),
         Column("signal", "boolean", "Whether `q` is 0.05 or less."),

@@ -91,8 +91,8 @@ VECTOR_COVERAGE = Table(
     (
         *CODE_COLUMNS[:2],
         Column("codes", "bigint", "Local codes."),
-        Column("covered_codes", "bigint", "Those with an indication vector."),
+        Column("covered_codes", "bigint", "Local codes with an indication vector."),
         Column("events", "bigint", "Local events."),
-        Column("covered_events", "bigint", "Those whose code has an indication vector."),
+        Column("covered_events", "bigint", "Local events whose code has an indication vector."),
     ),
 )

@@ -125,7 +125,7 @@ SWEEP = Table(
             "Correlation of all cosines of a code and a new drug with those under `embedding`'s settings.",
         ),
         *(
-            area._replace(meaning=f"Of the `embedding` score: as in `{EVALUATION.name}`, or null without a list.")
+            area._replace(meaning=f"The `embedding` score's figure, as in `{EVALUATION.name}`; null without a list.")
             for area in _AREAS
         ),
     ),

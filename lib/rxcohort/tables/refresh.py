@@ -11,17 +11,20 @@ INTAKE = Table(
         Column("source_version", "string", "A digest of `files`."),
         Column("source_path", "string", "Where the source was."),
         Column("warehouse", "string", "Where the warehouse was."),
-        Column("last_claim_day", "int", "The day of the last event, but for the latest 1 in 10,000, as typing errors."),
+        Column(
+            "last_claim_day", "int", "The day of the last event. The latest 1 in 10,000 are taken for typing errors."
+        ),
         Column("coverage_end_day", "int", "Where open-ended coverage was ended; null if coverage is derived."),
         Column("first_day", "int", "The first day of the span of the claims, if coverage is cut to it; else null."),
-        Column("last_day", "int", "The last day of that span, likewise."),
+        Column("last_day", "int", "The last day of the span of the claims, if coverage is cut to it; else null."),
         Column("cautions", "array<string>", "What every study's answer says about the source."),
         Column("files", "array<string>", "The lot and the version of each file or table, with digests for names."),
     ),
 )
 
-_SPELLING = ("kind", "system", "code", "name", "route", "late", "number_column")
-_AS_STAGED = ("source", "lot", "reason", *_SPELLING, "flags", "mapped")
+#: The columns that tell one spelling of a code from another.
+SPELLING = ("kind", "system", "code", "name", "route", "late", "number_column")
+_AS_STAGED = ("source", "lot", "reason", *SPELLING, "flags", "mapped")
 
 CENSUS = Table(
     "census",
@@ -30,11 +33,11 @@ CENSUS = Table(
     (
         *(column for column in STAGED.columns if column.name in _AS_STAGED),
         Column("key", "bigint", "A hash of the spelling."),
-        Column("rows", "bigint", "Rows that it is the first code of."),
-        Column("records", "bigint", "Rows that have it."),
-        Column("text_ids", "bigint", "Those whose person id is no integer."),
-        Column("first_day", "int", "The first day that any speaks of."),
-        Column("last_day", "int", "The last day that any speaks of."),
+        Column("rows", "bigint", "The rows whose first code is spelt so."),
+        Column("records", "bigint", "The rows with any code that is spelt so."),
+        Column("text_ids", "bigint", "The `records` whose person id is no integer."),
+        Column("first_day", "int", "The earliest day of the `records`."),
+        Column("last_day", "int", "The latest day of the `records`."),
     ),
 )
 
@@ -55,16 +58,16 @@ TOTALS = Table(
     (
         Column("total", "string", "People by `code`, all `people`, events by `day`, each `spell`, or a `remark`."),
         Column("key", "int", "The code's id, the day, or the number of the source table."),
-        Column("part", "int", "The sort of claim, the end of the spell, the number of the remark, or 0."),
+        Column("part", "int", "The sort of claim, the end of the spell, the number of the data-quality issue, or 0."),
         Column("count", "bigint", "How many."),
-        Column("first_day", "int", "Of a code, or 0."),
-        Column("last_day", "int", "Of a code, or 0."),
+        Column("first_day", "int", "The day of a code's first event; 0 for other totals."),
+        Column("last_day", "int", "The day of a code's last event; 0 for other totals."),
     ),
 )
 
 UNUSABLE = Table(
     "unusable",
-    "One id that is no usable person, with the remarks that reject its rows.",
+    "One id that is no usable person, with the issues that reject its rows in `remarks`.",
     TIMELINES.key,
     TIMELINES.columns,
 )
@@ -91,7 +94,7 @@ DRIFT = Table(
         Column("new_codes", "bigint", "Codes that have become common enough to embed."),
         Column("new_drugs", "bigint", "The drugs among them."),
         Column("shift", "double", "The share of (person, code) pairs that would have to move to make the two alike."),
-        Column("growth", "double", "The number of those pairs now, over the number then."),
+        Column("growth", "double", "The number of such pairs now, over the number at the last full run."),
         Column("run_is_due", "boolean", "Whether `shift` is over 0.05, or `growth` is outside 0.5 to 2."),
     ),
 )

@@ -1,4 +1,4 @@
-"""The tables behind those figures of the report that are costly to compute. Their counts are exact."""
+"""The tables behind the report's costly figures. Their counts are exact."""
 
 from rxcohort.tables.study import ARM, STUDY
 from rxcohort.tables.table import Column, Table

@@ -7,11 +7,11 @@ _COMPARATOR = Column("comparator", "string", "The comparator's code."), Column("
 _OUTCOME = Column("outcome", "string", "The code of a diagnosis, or of a group above it.")
 _PEOPLE = (
     Column("target_people", "bigint", "The drug's new users who were analysed."),
-    Column("comparator_people", "bigint", "The comparator's."),
+    Column("comparator_people", "bigint", "The comparator's new users who were analysed."),
 )
 _ESTIMATE = (
     Column("target_events", "bigint", "First events among the drug's users, as treated."),
-    Column("comparator_events", "bigint", "Those among the comparator's."),
+    Column("comparator_events", "bigint", "First events among the comparator's users, as treated."),
     Column("hazard_ratio", "double", "As a study gives it, uncalibrated. Null if an arm has no event."),
     Column("ci_low", "double", "Its lower 95% limit."),
     Column("ci_high", "double", "Its upper 95% limit."),
@@ -58,7 +58,7 @@ SCREEN = Table(
         Column("comparator", "string", "The code of the one with most weight."),
         Column("comparator_name", "string", "Its name."),
         Column("target_events", "bigint", "The drug's events in that comparison."),
-        Column("comparator_events", "bigint", "That comparator's."),
+        Column("comparator_events", "bigint", "The comparator's events in that comparison."),
     ),
 )
 
@@ -126,9 +126,9 @@ SCREEN_PARTS = Table(
         *_SYSTEMATIC,
         *_VERDICT,
         Column("log_ratio", "double", "Uncalibrated. An arm without events has been given half of one."),
-        Column("standard_error", "double", "Of a self-controlled ratio."),
+        Column("standard_error", "double", "The standard error of a self-controlled log ratio."),
         Column("target_count", "double", "The Poisson count that is as precise as the drug's weighted events."),
-        Column("comparator_count", "double", "The comparator's."),
+        Column("comparator_count", "double", "The same count for the comparator."),
         *(
             column
             for name, days in _WINDOWS.items()

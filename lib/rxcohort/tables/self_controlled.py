@@ -2,14 +2,14 @@
 
 from rxcohort.tables.effects import with_interval
 from rxcohort.tables.study import ARM, STUDY
-from rxcohort.tables.table import PERSON_ID, Column, Table
+from rxcohort.tables.table import PERSON, Column, Table
 
 OBSERVED_USERS = Table(
     "observed_users",
     "One user of either drug who has observed time in the case series. Days count from 1970-01-01.",
     ("person_id",),
     (
-        Column("person_id", PERSON_ID, "The source's id."),
+        PERSON,
         Column("birth_year", "int", "Year of birth."),
         *(
             Column(f"{name}_{side}", "array<int>", f"{day} day of each {meaning}.")
@@ -31,7 +31,7 @@ OBSERVED_USERS = Table(
 def _effect(meaning: str) -> tuple[Column, ...]:
     return (
         *with_interval("rate_ratio", "ci", meaning),
-        Column("standard_error", "double", "Of its logarithm."),
+        Column("standard_error", "double", "The standard error of the log ratio."),
         Column("p", "double", "Two-sided p-value of a ratio of 1."),
         *with_interval("calibrated_rate_ratio", "calibrated_ci", "The ratio less the systematic error."),
         Column("calibrated_p", "double", "The p-value, allowing for systematic error."),
@@ -40,7 +40,7 @@ def _effect(meaning: str) -> tuple[Column, ...]:
 
 _OUTCOME = (
     Column("outcome", "string", "The outcome's name."),
-    Column("negative_control", "boolean", "Whether the outcome is one. Those are not calibrated."),
+    Column("negative_control", "boolean", "Whether the outcome is a negative control. Controls are not calibrated."),
 )
 
 SELF_CONTROLLED = Table(
@@ -52,8 +52,8 @@ SELF_CONTROLLED = Table(
         ARM,
         *_OUTCOME,
         Column("cases", "bigint", "People with observed days on the drug, and a first event on any observed day."),
-        Column("observed_days", "bigint", "The observed days of those cases."),
-        Column("treated_days", "bigint", "Those of the days that were on the drug."),
+        Column("observed_days", "bigint", "The cases' observed days."),
+        Column("treated_days", "bigint", "The cases' observed days on the drug."),
         Column("treated_events", "bigint", "Cases whose first event was on the drug."),
         *_effect("The rate of first events on the drug over the rate off it."),
         *with_interval("pre_exposure_ratio", "pre_exposure", "The rate ratio of the 30 days before an episode."),

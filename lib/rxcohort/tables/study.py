@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rxcohort.tables.claims import TIMELINES
 from rxcohort.tables.definitions import ROWS
-from rxcohort.tables.table import PERSON_ID, PERSON_IDS, Column, Table
+from rxcohort.tables.table import PERSON, PERSON_ID, PERSON_IDS, Column, Table
 
 #: The methods that have columns in `scores`. Later methods get none: every method is in `member_weights`.
 SCORED_SETS = ("propensity", "embedding", "embedding_caliper")
@@ -18,7 +18,6 @@ METHOD = Column(
     "method", "string", "`crude`, `propensity`, `embedding`, `embedding_caliper`, `overlap`, or the `method`."
 )
 ARM = Column("arm", "string", "`target` or `comparator`.")
-_PERSON = Column("person_id", PERSON_ID, "The source's id.")
 _TREATED = Column("treated", "boolean", "Whether the person is in the target arm.")
 _RECORD = ("birth_year", "death_day", "spell_starts", "spell_ends", "days", "codes", "supplies", "care", "details")
 _BINNED = (
@@ -47,7 +46,7 @@ MEMBERS = Table(
     "One person in a cohort, with their timeline and what the history of their index date holds.",
     ("person_id",),
     (
-        _PERSON,
+        PERSON,
         _TREATED,
         Column("index_day", "int", "Day of the first fill of either drug."),
         *_BINNED,
@@ -55,7 +54,7 @@ MEMBERS = Table(
         Column("fills", "int", "Fills in the history."),
         Column("diagnoses", "int", "Diagnoses in the history."),
         Column("procedures", "int", "Procedures in the history."),
-        *(Column(f"recent_{name}", "int", "Those of the last month.") for name in ("fills", "diagnoses", "procedures")),
+        *(Column(f"recent_{n}", "int", f"The last month's {n}.") for n in ("fills", "diagnoses", "procedures")),
         Column("stays", "int", "Runs of days with inpatient care in the last year."),
         Column("emergency_visits", "int", "Days with emergency care in the last year."),
         Column("charlson", "float", "The Charlson index of the last year."),
@@ -75,7 +74,7 @@ COHORT = Table(
     "cohort",
     "One new user of either drug who met every rule.",
     ("study", "person_id"),
-    (STUDY, _PERSON, ARM, Column("index_date", "date", "The first fill of either drug.")),
+    (STUDY, PERSON, ARM, Column("index_date", "date", "The first fill of either drug.")),
 )
 
 _ATTRITION = (
@@ -130,7 +129,7 @@ FOLLOW_UP = Table(
     "One member's time at risk, and the first day of each outcome that they ever have.",
     ("person_id",),
     (
-        _PERSON,
+        PERSON,
         *(Column(f"{name}_days", "int", "Days followed, unless the outcome comes first.") for name in FOLLOW_UPS),
         *(Column(f"{name}_end", "tinyint", "Why that follow-up ends, as a number.") for name in FOLLOW_UPS),
         Column("outcomes", "array<int>", "Positions among the outcomes, then negative controls, then scanned groups."),
@@ -164,7 +163,7 @@ PROFILES = Table(
     "All that matching knows of one member.",
     ("person_id",),
     (
-        _PERSON,
+        PERSON,
         _TREATED,
         *_BINNED,
         Column("age_band", "int", "The last age of the person's band, or the first of the oldest band."),
@@ -184,7 +183,7 @@ ADJUSTMENTS = Table(
 )
 
 _PLACED = (
-    _PERSON,
+    PERSON,
     _TREATED,
     Column("propensity", "double", "Probability of being in the target arm."),
     Column("bin", "string", "The bin within which the person is matched."),
@@ -207,7 +206,7 @@ OUTCOME_WEIGHTS = Table(
     "One member's primary weights for the outcomes whose analysis was balanced again. Most studies need none.",
     ("person_id",),
     (
-        _PERSON,
+        PERSON,
         Column("rebalanced", "array<int>", "The positions of those outcomes in the settings."),
         Column("own_weights", "array<double>", "The weight for each."),
     ),
@@ -245,7 +244,7 @@ MATCHING = Table(
         STUDY,
         METHOD,
         *(Column(f"{arm}s", "bigint", f"People in the {arm} arm.") for arm in reversed(ARMS)),
-        *(Column(f"matched_{arm}s", "bigint", "Those matched.") for arm in reversed(ARMS)),
+        *(Column(f"matched_{arm}s", "bigint", f"Matched people of the {arm} arm.") for arm in reversed(ARMS)),
         Column("share_of_targets", "double", "The share of targets that the estimate is about."),
         Column("binned_by", "string", "The variables and widths of the bins, after coarsening."),
         Column("bins", "int", "Bins that hold anybody."),

@@ -1,7 +1,7 @@
 """The tables of a study's sequential test. No step can build them again."""
 
 from rxcohort.tables.study import STUDY
-from rxcohort.tables.table import PERSON_ID, Column, Table
+from rxcohort.tables.table import PERSON, PERSON_ID, Column, Table
 
 _SERIES = Column("series", "string", "The series' name. Each design of the study has its own.")
 _OUTCOME = Column("outcome", "string", "The outcome's name.")
@@ -21,8 +21,10 @@ SURVEILLANCE = Table(
         Column("signal", "boolean", "Whether `llr` is above `critical_value`."),
         Column("events", "bigint", "First outcomes in both arms that had people of both arms in their risk set."),
         Column("effective_events", "bigint", "As many events as would tell the same if the arms were of one size."),
-        Column("target_events", "bigint", "Those among targets."),
-        Column("expected_target_events", "double", "As many as there would be with no effect and no systematic error."),
+        Column("target_events", "bigint", "The `events` among targets."),
+        Column(
+            "expected_target_events", "double", "The targets' expected events, with no effect and no systematic error."
+        ),
         Column("uninformative_events", "bigint", "Further first outcomes, whose risk set held one arm only."),
         Column("hazard_ratio", "double", "The likeliest ratio; null if an arm has no event. It overstates a signal."),
         Column("llr", "double", "The log-likelihood ratio of that against no effect; 0 unless it is above 1."),
@@ -59,7 +61,7 @@ SURVEILLANCE_MEMBERS = Table(
     (
         STUDY,
         _SERIES,
-        Column("person_id", PERSON_ID, "The source's id."),
+        PERSON,
         Column("treated", "boolean", "Whether the person joined the target arm."),
         Column("look", "int", "The look at which they joined."),
         Column("chunk", "int", "A unit of work of bounded size that holds whole matched sets of that look."),

@@ -32,6 +32,9 @@ class Column(NamedTuple):
         return "binary" if self.name in BLOB_ITEMS and self.type.startswith("array") else self.type
 
 
+PERSON = Column("person_id", PERSON_ID, "The source's id.")
+
+
 @dataclass(frozen=True)
 class Table:
     name: str

@@ -14,13 +14,13 @@ from rxcohort.claims.intake.mapped_tables import MappedTable
 from rxcohort.claims.intake.row import AMBIGUOUS_DATE, SHORT_YEAR, Flag, spelling_key
 from rxcohort.errors import UserError
 from rxcohort.settings.source import EventMapping
+from rxcohort.tables.refresh import SPELLING
 
 #: The driver holds the census, which has a row for each spelling of a code.
 MOST_SPELLINGS = 4_000_000
 #: Up to this many unreadable rows are tolerated, unless they are most of the table.
 FEW_ROWS = 10
 
-SPELLING = ["kind", "system", "code", "name", "route", "late", "number_column"]
 _KEY = ["source", "reason", *SPELLING, "flags", "mapped"]
 
 

@@ -9,7 +9,6 @@ from pyspark.sql import DataFrame, SparkSession
 from rxcohort.claims.frames import stack
 from rxcohort.claims.intake import ccs, diagnoses, references, vocabulary
 from rxcohort.claims.intake import records as bits
-from rxcohort.claims.intake.census import SPELLING
 from rxcohort.claims.intake.columns import Columns
 from rxcohort.claims.intake.files.listing import Part, Shelf, named_file
 from rxcohort.claims.intake.files.reading import open_sheets
@@ -22,6 +21,7 @@ from rxcohort.errors import UserError
 from rxcohort.platforms import require_shared
 from rxcohort.session import LazySession
 from rxcohort.settings.source import Join, NameMapping, SourceSettings
+from rxcohort.tables.refresh import SPELLING
 
 
 class Source:

@@ -22,7 +22,7 @@ def arm_names(study: Study) -> dict[str, str]:
 
 
 def attrition(study: Study) -> Figure:
-    steps, text = study.attrition, study.small.text
+    steps, text = study.cohort.attrition, study.small.text
     outcomes = steps["outcome"].dropna().unique()
     rows = steps[steps["outcome"].isna() | steps["outcome"].isin(outcomes[:1])]
 
@@ -52,7 +52,7 @@ def attrition(study: Study) -> Figure:
 
 
 def propensity_overlap(study: Study) -> Figure:
-    bars = study.preference
+    bars = study.cohort.preference
 
     def draw(canvas: Canvas) -> None:
         axes, handles = canvas.subplots(), []
@@ -68,14 +68,14 @@ def propensity_overlap(study: Study) -> Figure:
     caption = (
         "The propensity score before adjustment, rescaled as if the arms were of equal size. People in the grey band "
         "could have been given either drug."
-        + f" The score's AUC is {study.propensity_auc:.2f}." * bool(pd.notna(study.propensity_auc))
+        + f" The score's AUC is {study.cohort.propensity_auc:.2f}." * bool(pd.notna(study.cohort.propensity_auc))
         + f" A bar of under {study.small.threshold} people is left out." * (not study.small.is_exact)
     )
     return Figure("Propensity overlap", caption, bars, draw, (HALF, 2.8))
 
 
 def balance(study: Study) -> Figure:
-    worst = study.balance.query("is_among_largest").sort_values("before_smd", key=abs, ascending=False)
+    worst = study.cohort.balance.query("is_among_largest").sort_values("before_smd", key=abs, ascending=False)
     if worst.empty:
         return Figure("Balance", "The cohort is too small to show its balance without revealing small counts.", worst)
 
@@ -94,7 +94,8 @@ def balance(study: Study) -> Figure:
         axes.grid(axis="y", linewidth=0.5)
         legend(canvas, handles)
 
-    among = f" among {study.whom_balance_describes(study.described_outcome)}" if study.described_outcome else ""
+    outcome = study.cohort.described_outcome
+    among = f" among {study.cohort.whom_balance_describes(outcome)}" if outcome else ""
     caption = (
         f"The covariates that differ most, before adjustment and after it. Differences are target less comparator"
         f"{among}, in SDs of the whole cohort; the grey band is the usual limit of {TOLERATED_SMD:g}."
@@ -106,7 +107,7 @@ def balance(study: Study) -> Figure:
 
 
 def balance_of_all(study: Study) -> Figure:
-    title, rows = "Balance of all covariates", study.balance
+    title, rows = "Balance of all covariates", study.cohort.balance
     sizes = rows[["before_smd", "after_smd"]].abs()
     is_fine = (rows[["before_smd_unit", "after_smd_unit"]] <= 0.01).all(axis=1)
     points = sizes[is_fine & np.isfinite(sizes).all(axis=1) & ~rows["excluded"]]
@@ -131,7 +132,7 @@ def _after(study: Study) -> str:
 
 
 def patient_map(study: Study) -> Figure:
-    cells, title = study.patient_map, "Map of patients"
+    cells, title = study.cohort.patient_map, "Map of patients"
     if cells["arm"].nunique() < len(SHOWN_ARMS):
         return Figure(title, "A map needs embeddings, and enough people to fill its cells.", cells)
     width = cells[["x", "y"]].to_numpy().max() + 1
@@ -162,7 +163,7 @@ def patient_map(study: Study) -> Figure:
 
 
 def _landmarks(cells: pd.DataFrame, width: int) -> pd.DataFrame:
-    """The fullest cell of each label, first of those where the arms differ most, as long as the labels keep apart."""
+    """The fullest cell of each label. Labels on which the arms differ most come first, and none overlap."""
     labelled = cells[cells["label"] != ""]
     lead = labelled["share"].where(labelled["arm"] == "target", -labelled["share"])
     ranked = labelled.assign(interest=lead.groupby(labelled["label"]).transform("sum").abs())
@@ -175,7 +176,7 @@ def _landmarks(cells: pd.DataFrame, width: int) -> pd.DataFrame:
 
 
 def match_check(study: Study) -> Figure:
-    table = study.match_check.pivot(index="condition", columns="method", values="correlation")
+    table = study.cohort.match_check.pivot(index="condition", columns="method", values="correlation")
     looks = {"propensity": ("o", MUTED), "embedding": ("s", COLOURS["comparator"]), "embedding_caliper": ("D", INK)}
     looks = {method: look for method, look in looks.items() if method in table}
 
@@ -193,4 +194,4 @@ def match_check(study: Study) -> Figure:
         "Each condition is predicted from the history without its own codes. The higher the correlation of that "
         "prediction within pairs, the better a method pairs people who are alike in what the claims record poorly."
     )
-    return Figure("Likeness within pairs", caption, study.match_check, draw, (HALF, 1.3 + 0.45 * len(table)))
+    return Figure("Likeness within pairs", caption, study.cohort.match_check, draw, (HALF, 1.3 + 0.45 * len(table)))

@@ -97,7 +97,7 @@ def forest(study: Study, outcome: str) -> Figure:
 
 
 def strata_and_variants(study: Study, outcome: str) -> Figure:
-    """Also by period."""
+    """A forest plot of the primary estimate, and of its strata, periods and variants."""
     labels = {"Strata": words.stratum, "Periods": words.period, "Variants": lambda row: row.variant}
     tables = (study.rows_of(f"{name}_estimates", outcome) for name in ("stratum", "period", "variant"))
     parts = [
@@ -133,7 +133,7 @@ def self_controlled(study: Study, outcome: str) -> Figure:
 def _forest(
     study: Study, title: str, data: pd.DataFrame, rows: pd.DataFrame, caption: str = "", axis: str = "Hazard ratio"
 ) -> Figure:
-    """`rows` are shown ratios, each with a `heading`, a `name`, and whether it `is_primary`."""
+    """A forest plot. `rows` are shown ratios, each with a `heading`, a `name`, and whether it `is_primary`."""
     if rows["withheld"].all():
         return Figure(title, "Withheld, since the primary estimate fails its diagnostics.", data)
     is_calibrated = rows["calibrated_hazard_ratio"].notna()

@@ -52,7 +52,7 @@ _STYLE: Any = {
 
 @dataclass(repr=False)
 class Figure:
-    """It displays itself in a notebook. One with nothing that may be drawn shows its caption, which says why."""
+    """A figure that displays itself in a notebook. If nothing may be drawn, its caption says why."""
 
     title: str
     caption: str
@@ -79,7 +79,7 @@ class Figure:
 
     @property
     def svg(self) -> str:
-        """As an element of an HTML page, where ids must not repeat and namespaces are understood."""
+        """The drawing as an SVG element for an HTML page, without ids, which would repeat there."""
         text = io.StringIO()
         self._write(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         tag, _, body = text.getvalue().partition("<svg ")[2].partition(">")

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.report.small_counts import SmallCounts, share_to_unit, to_unit
-from rxcohort.report.words import exactly
+from rxcohort.report.words import HIDDEN, exactly
 from rxcohort.screen import signals
 
-HIDDEN = "†"
 HIDDEN_MEANS = (
     f"{HIDDEN} A count behind the ratio is small, or may be. So that it is not given away, the ratio has one digit, "
     "and its limits only their side of 1."
@@ -76,7 +75,7 @@ def label_title(label: str) -> str:
 
 
 def pairs(rows: pd.DataFrame, small: SmallCounts) -> pd.DataFrame:
-    """Rows of `screen`. A pooled ratio is judged by the events of its leading comparison, which it has at least."""
+    """Rows of `screen`. A pooled ratio has few events if its leading comparison has."""
     few = _has_few(rows[_EVENTS], small)
     own = rows[["self_controlled_ratio", "self_controlled_low", "self_controlled_high"]].astype(float)
     # The table lacks the cases on and off the drug. A log ratio's variance is about the sum of their inverses, or more.
@@ -140,7 +139,7 @@ def reasons(rows: pd.DataFrame) -> pd.Series:
 
 
 def _has_few(counts: pd.DataFrame, small: SmallCounts) -> pd.Series:
-    """Whether any count of a row is under the threshold. None is few too, since a gap must not be known to be 0."""
+    """Whether any count of a row is under the threshold. So is 0, since a gap must not be known to be 0."""
     return (counts.astype(float) < small.threshold).any(axis=1) & (not small.is_exact)
 
 

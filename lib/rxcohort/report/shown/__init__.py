@@ -1,4 +1,4 @@
-"""Turns exact tables into what is shown: blinded, and under the rule of `small_counts`. Nothing else reads them.
+"""Turns exact tables into what is shown: blinded, and under the rule of `small_counts`.
 
 A hidden value is null. Values that come by arm are in the order of `SHOWN_ARMS`.
 """

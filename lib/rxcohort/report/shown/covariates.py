@@ -62,7 +62,7 @@ def named(covariates: pd.Index) -> pd.DataFrame:
 def described(rows: pd.DataFrame, people: np.ndarray, small: SmallCounts) -> pd.DataFrame:
     """By stored name, each arm's mean and the `smd` in rows like those of `balance`, with the unit of each.
 
-    `people` are those of each arm. A covariate `is_common` unless few of both arms have it.
+    `people` has the size of each arm. A covariate `is_common` unless few of both arms have it.
     """
     rows = rows.set_index("covariate")
     means, is_measure = rows[_MEANS].to_numpy(float), rows.index.isin([*_MEASURES])

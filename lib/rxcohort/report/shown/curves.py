@@ -1,5 +1,7 @@
 """Curves, histograms and maps of people."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -16,19 +18,20 @@ _VALUES = ["incidence", "ci_low", "ci_high"]
 def incidence(steps: pd.DataFrame, small: SmallCounts) -> pd.DataFrame:
     """Points on each arm's cumulative incidence, from one analysis's rows of `survival`.
 
-    Each is where the curve stands after one of the `marks` of events. If that event shares its day with later ones,
-    the point is part of the way up that day's step.
+    Each point is where the curve stands after a number of events that is one of the `breakpoints`. If that event
+    shares its day with later ones, the point is part of the way up that day's step.
     """
     curves = []
     for side in SHOWN_ARMS:
         own = steps[(steps["arm"] == side) & (steps["events"] > 0) & (steps["at_risk"] >= small.threshold)]
         own = own.sort_values("day")
         events = np.r_[0, own["events"].cumsum()]
-        marks = small.marks(events[-1])
-        marks = events[1:] if small.is_exact else marks[:: -max(-(-len(marks) // _MOST_POINTS), 1)][::-1]
+        allowed = small.breakpoints(events[-1])
+        stride = max(math.ceil(len(allowed) / _MOST_POINTS), 1)
+        breakpoints = events[1:] if small.is_exact else allowed[::-stride][::-1]
         free = np.vstack([np.ones(3), own[["survival", "ci_high", "ci_low"]].astype(float)])
-        curve = pd.DataFrame({name: np.interp(marks, events, 1 - free[:, n]) for n, name in enumerate(_VALUES)})
-        curve.insert(0, "day", own["day"].to_numpy(int)[np.searchsorted(events, marks) - 1])
+        curve = pd.DataFrame({name: np.interp(breakpoints, events, 1 - free[:, n]) for n, name in enumerate(_VALUES)})
+        curve.insert(0, "day", own["day"].to_numpy(int)[np.searchsorted(events, breakpoints) - 1])
         if not small.is_exact and len(curve):
             # The last few people would make one wide box, and squeeze the rest of the curve.
             last_day = own["day"][own["at_risk"] >= _LEAST_AT_RISK * own["at_risk"].max()].max()

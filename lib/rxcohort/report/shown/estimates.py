@@ -182,7 +182,7 @@ def surveillance(rows: pd.DataFrame, rules: Rules) -> pd.DataFrame:
 def diagnostics(
     rows: pd.DataFrame, exact: pd.DataFrame, cohort: int, covariates: pd.DataFrame, small: SmallCounts
 ) -> pd.DataFrame:
-    """The `diagnostics` of some `exact` estimates. `covariates` has those that may be named, by their stored names."""
+    """The `diagnostics` of some `exact` estimates. Only the `covariates` given may be named."""
     rows = exact[KEY].assign(few=small.is_small(exact[EVENTS]).any(axis=1)).merge(rows)
     value, worst = rows["value"].astype(float), covariates.reindex(rows["detail"])
     is_named = worst["label"].notna().to_numpy()

@@ -18,7 +18,7 @@ from rxcohort.tables.subgroups import SUBGROUP_SUMMARY
 
 
 class Findings:
-    """`studies` and `subgroups` hold those with a current result."""
+    """All that is shown of a project. `studies` and `subgroups` hold only analyses with a current result."""
 
     def __init__(self, results: Results) -> None:
         self.settings, self.small, self._results = results.settings, results.small_counts, results
@@ -49,7 +49,7 @@ class Findings:
 
     @cached_property
     def quality(self) -> pd.DataFrame:
-        """For each source table, the rows read, kept and rejected, and then the remarks."""
+        """For each source table, the rows read, kept and rejected, and then its other checks."""
         rows = self._results.read(QUALITY)
         roles = [rows["check"] == "read", rows["check"] == "kept", rows["check"].str.startswith(REJECTED)]
         rows = rows.assign(role=np.select(roles, [0, 1, 2], 3)).sort_values(["source", "role", "check"])

@@ -44,7 +44,7 @@ class Subgroups:
 
     @cached_property
     def composition(self) -> pd.DataFrame:
-        """For k from 2 to 5, and the final k. A `mean` is null if it is under one `unit`."""
+        """Each feature's mean in each cluster, for k from 2 to 5 and the final k. A `mean` under one `unit` is null."""
         rows = self._results.read(tables.CLUSTER_COMPOSITION, self.name)
         features = self._results.read(tables.FEATURES, self.name)
         rows = rows[rows["k"].between(2, 5) | (rows["k"] == max(self.summary["k"], 2))]
@@ -56,7 +56,7 @@ class Subgroups:
 
     @cached_property
     def checks(self) -> pd.DataFrame:
-        """An `estimate` is null if it is under one `unit`, and then has no limits."""
+        """Rates and means that the clustering did not see. An `estimate` under one `unit` is null, without limits."""
         small, rows = self._results.small_counts, self._results.read(tables.CLUSTER_CHECKS, self.name)
         rows = rows[(rows["people"] >= small.threshold) & rows["estimate"].notna()]
         is_rate, value = rows["kind"] == "rate", rows["estimate"].astype(float)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rxcohort.settings.code_files.cells import holds_codes
 from rxcohort.settings.code_files.columns import ENTRY_ROLES, Role, columns_of, header_rank
-from rxcohort.settings.code_files.rows import TITLE_ROWS, Row, Unreadable
+from rxcohort.settings.code_files.rows import Row, Unreadable
+from rxcohort.settings.headers import TITLE_LINES
 
 _HEADER_NEEDED = "it should have one entry a line, or a header that names every column, `code` among them"
 _IN_OR_OUT = re.compile(r"((in|ex)clu(ded?|ding|sions?)|except)( codes)?:?", re.IGNORECASE)
@@ -46,7 +47,7 @@ def find_blocks(rows: list[Row]) -> list[Block]:
 def _first_header(rows: list[Row]) -> int | None:
     """The position of the surest header that comes before any header's codes."""
     best = None
-    for position, row in enumerate(rows[:TITLE_ROWS]):
+    for position, row in enumerate(rows[:TITLE_LINES]):
         rank = header_rank(row.cells)
         if best is None:
             best = position if rank else None

@@ -11,7 +11,7 @@ from rxcohort.settings.headers import plain_name
 
 
 class Role(Enum):
-    """Each value is the pattern of the columns' plain names. The first that fits counts."""
+    """What a column is for. Each value is a pattern of column names, and the first that fits counts."""
 
     CODE = r"(icd|concept|clinical|medical|diagnosis|diag|dx|procedure|proc|px|drug)?codes?|codevalue|icd|dx|px"
     SYSTEM_CODE = (

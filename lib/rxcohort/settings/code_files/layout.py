@@ -61,12 +61,12 @@ def is_product_ndc(column: Column) -> bool:
 
 
 def refusal(column: Column, problem: str, row: Row) -> Unreadable:
-    way = f'To read the file without that column, put `ignore: ["{column.label}"]` beside `file`'
-    return Unreadable(f"the column {column.label!r} {problem}. {way}", row.line)
+    advice = f'To read the file without that column, put `ignore: ["{column.label}"]` beside `file`'
+    return Unreadable(f"the column {column.label!r} {problem}. {advice}", row.line)
 
 
 def _without_repeats(columns: list[Column], rows: list[Row], is_atlas_table: bool) -> list[Column]:
-    """`columns` without those that only describe a concept id or a package's NDC."""
+    """`columns`, less any that only describe a concept id or a package's NDC."""
     if is_atlas_table:
         columns = [each for each in columns if each.plain != "code"]
         columns = [

@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 
 from rxcohort.settings.code_files.cells import Number
 from rxcohort.settings.code_files.columns import header_rank
-from rxcohort.settings.headers import split_line
+from rxcohort.settings.headers import SEPARATORS, TITLE_LINES, split_line
 
 #: How zip archives (xlsx, ods) and compound files (xls) begin.
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SET_ENCODING = "Put `encoding: windows-1252`, `encoding: utf-16` or whichever it has beside `file`"
-TITLE_ROWS = 50
-_SEPARATORS = ",;\t|"
 #: Markdown's fences count too. A header may begin with a column called `#`, and a row with an error such as `#N/A`.
 _COMMENT = re.compile(r" *```| *#(?![,;\t|].*\w|N/A|(REF|VALUE|NUM|NULL|DIV/0)!|NAME\?)")
 _AS_TEXT = re.compile(r"""="(.*)"|'(.*?)'?""", re.DOTALL)
@@ -81,14 +79,14 @@ def sheet_rows(content: bytes, sheet: str | None) -> list[Row]:
 
 def _separator(lines: list[str]) -> str:
     """The separator that gives the best header; failing that, the most cells."""
-    head = list(islice((line for line in lines if line.strip() and not _COMMENT.match(line)), TITLE_ROWS))
+    head = list(islice((line for line in lines if line.strip() and not _COMMENT.match(line)), TITLE_LINES))
 
     def merit(separator: str) -> tuple[bool, int, int]:
         rows = [split_line(line[: csv.field_size_limit()], separator) for line in head]
         widths = [len(cells) for cells in rows if header_rank(cells)]
         return bool(widths), max(widths, default=0), sum(map(len, rows))
 
-    return max(_SEPARATORS, key=merit)
+    return max(SEPARATORS, key=merit)
 
 
 def _records(lines: list[str], separator: str) -> Iterator[Row]:
@@ -134,7 +132,7 @@ def _cell(value: Any) -> str:
 
 
 def _text(cell: str) -> str:
-    """A cell without the marks that keep a spreadsheet from taking it for a number: `="0031"` and `'0031`."""
+    """A cell without the quoting that keeps a spreadsheet from taking it for a number: `="0031"` and `'0031`."""
     marked = _AS_TEXT.fullmatch(cell := cell.strip())
     return (marked[1] or marked[2] or "").strip() if marked else cell
 

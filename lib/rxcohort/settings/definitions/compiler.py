@@ -98,7 +98,7 @@ def _subject(definition: Definition, label: str, role: Any) -> Finder:
 
 
 def _dated_parts(definition: Definition, label: str, role: Any) -> list[Finder]:
-    """The events of a definition, or if it has no dates, those of its parts that have."""
+    """The events of a definition, or if it has no dates, the events of its dated parts."""
     try:
         return [events_of(definition, label, role)]
     except Undated:

@@ -71,7 +71,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Imported:
-    """Events found in `Rows`, with the observation periods and birth years of those, and not of the timelines."""
+    """Events found in `Rows`. Observation periods and birth years come from the source, not the timelines."""
 
     events: "Finder"
 
@@ -280,7 +280,7 @@ def uses_whole_eras(top: object) -> bool:
 
 def _reaches_ahead(bounds: tuple[Bound, ...]) -> bool:
     past = [b for b in bounds if b.anchor in ("start", "spell_start") and b.days <= 0]
-    # That a stay had ended before a day is known on that day. That it ends on that day is not yet.
+    # On a given day it is known whether a stay ended earlier, but not yet whether it ends on that day.
     is_closed = any(not b.is_lower and (b.day == "start" or b.days < 0) for b in past)
     return not is_closed or any(b.anchor == "end" or (b.is_lower and b not in past) for b in bounds)
 

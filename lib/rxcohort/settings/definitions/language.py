@@ -55,9 +55,9 @@ class Limits(_Limits):
     """Both limits are included."""
 
     min: float | None = None
-    """The least."""
+    """The lowest value."""
     max: float | None = None
-    """The most."""
+    """The highest value."""
 
 
 class Dates(_Limits):
@@ -181,7 +181,7 @@ class Definition(Section):
     min_count: int = Field(1, ge=1, le=1_000)
     """The number of different days on which it must occur. The last of them gives the date."""
     days_apart: Annotated[tuple[Days, Days], BeforeValidator(_least_apart), AfterValidator(_in_order)] | None = None
-    """The least and the most days from each of those days to the next, or the least alone."""
+    """With `min_count`: the least and the most days from one occurrence to the next, or the least alone."""
     first: bool = False
     """Whether only the first on record counts."""
 
@@ -202,7 +202,7 @@ class Definition(Section):
     strength_mg: Limits | None = None
     """Limits on the milligrams in one tablet or other unit of a product with one ingredient."""
     daily_mg: Limits | None = None
-    """Limits on that strength times the quantity, over the days' supply."""
+    """Limits on the daily dose: `strength_mg` times the quantity, over the days' supply."""
 
     age: Limits | None = None
     """Limits on the year minus the birth year."""

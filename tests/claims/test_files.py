@@ -1,4 +1,5 @@
 import gzip
+from functools import partial
 
 import pandas as pd
 import pyreadstat
@@ -129,3 +130,16 @@ def test_rows_with_spare_separators_keep_their_places(tmp_path, monkeypatch, blo
     monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
     rows = "".join(f"{n},a,b" + "," * is_odd(n) + "\n" * (1 + (n % 9 == 0)) for n in range(100))
     assert read(tmp_path, "person_id,code,note\n" + rows) == [[str(n), "a", "b"] for n in range(100)]
+
+
+@pytest.mark.parametrize("code", [389, 401.9, 192671, "0389"])
+def test_a_list_of_diagnoses_is_refused_if_a_workbook_may_have_lost_their_zeros(tmp_path, code):
+    pd.DataFrame({"drug": ["aspirin"], "outcome": [code]}).to_excel(tmp_path / "known.xlsx", index=False)
+    read = partial(
+        read_reference, None, Shelf(str(tmp_path)).find(["known"]), ["drug", "outcome"], diagnoses=["outcome"]
+    )
+    if code in (389, 401.9):
+        with pytest.raises(UserError, match=f"outcome of .* such as {code} as numbers"):
+            read()
+    else:
+        assert read()["outcome"].tolist() == [str(code)]

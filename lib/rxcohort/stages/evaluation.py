@@ -147,5 +147,5 @@ def _sweep(settings: Settings, workspace: Workspace) -> None:
 
 
 def _reference(spark: SparkSession, file: str, embeddings: pd.DataFrame) -> Reference:
-    rows = read_reference(spark, [named_file(file)], COLUMNS)
+    rows = read_reference(spark, [named_file(file)], COLUMNS, diagnoses=["diagnosis?", "ICD9?"])
     return match_reference(rows, embeddings[embeddings["role"] == INDICATION], file)

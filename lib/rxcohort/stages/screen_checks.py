@@ -40,7 +40,7 @@ class _Store(StudyStore):
 
 
 def _score(file: str, space: Workspace) -> None:
-    listed = read_reference(space.spark, [named_file(file)], COLUMNS, keep_broken=True)
+    listed = read_reference(space.spark, [named_file(file)], COLUMNS, keep_broken=True, diagnoses=["outcome"])
     score_known(listed, space.collect(CODES), _Store(space, ""))
 
 

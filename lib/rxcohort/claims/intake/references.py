@@ -40,16 +40,23 @@ def name_columns(mapping: NameMapping) -> list[str]:
 
 
 def read_reference(
-    spark: SparkSession, parts: Sequence[Part], columns: Sequence[str], keep_broken: bool = False
+    spark: SparkSession,
+    parts: Sequence[Part],
+    columns: Sequence[str],
+    keep_broken: bool = False,
+    diagnoses: Sequence[str] = (),
 ) -> pd.DataFrame:
     """The columns of a table that does not grow with the population, as trimmed text, under the names given.
 
-    A row with the wrong number of fields is left out, or with `keep_broken` is empty.
+    A row with the wrong number of fields is left out, or with `keep_broken` is empty. The columns `diagnoses`
+    are refused if they hold ICD codes as numbers.
     """
     frames = []
     for sheet in open_sheets(spark, parts, columns):
         found = {column: matches[0][1] for column in columns if (matches := matching_columns([sheet], column))}
         rows = sheet.collect(list(dict.fromkeys(found.values())), keep_broken)
+        for column in found.keys() & diagnoses:
+            _refuse_short_numbers(rows[found[column]], sheet.location)
         frames.append(pd.DataFrame({column: _as_text(rows[name]) for column, name in found.items()}))
     return pd.concat(frames, ignore_index=True).reindex(columns=columns).astype(object)
 
@@ -145,6 +152,15 @@ def _first_rows(keys: pd.Series) -> pd.Series:
 def _updated(frame: pd.DataFrame, rows: pd.Index, changes: dict[str, object]) -> pd.DataFrame:
     changed = frame.loc[rows].assign(**changes)
     return pd.concat([part for part in (frame.drop(rows), changed) if len(part)]).sort_index()
+
+
+def _refuse_short_numbers(codes: pd.Series, location: str) -> None:
+    """0389 is sepsis, and 389 hearing loss. A whole number of five digits or more has lost no zeros."""
+    if pd.api.types.is_numeric_dtype(codes) and len(short := codes[(codes < 10_000) | (codes % 1 > 0)]):
+        raise UserError(
+            f"The column {codes.name} of {location} holds codes such as {short.iloc[0]:g} as numbers, so they may have "
+            "lost zeros. Format the column as text, and enter the codes again."
+        )
 
 
 def _as_text(column: pd.Series) -> pd.Series:

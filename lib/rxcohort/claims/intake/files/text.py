@@ -212,7 +212,7 @@ def _explained(file: File, encoding: str) -> Iterator[None]:
         if not isinstance(error, pa.ArrowInvalid) or re.search(r"utf-?8", str(error), re.IGNORECASE):
             raise UserError(
                 f"{file.location} is not {encoding.upper()} text. Set source.encoding to its encoding, such as "
-                "windows-1252, utf-16 or utf-8."
+                "windows-1252, utf-16 or utf-8. If it is no table of the source, save it as UTF-8."
             ) from None
         if "Empty CSV file" not in str(error):
             raise UserError(f"{file.location} is not CSV, or has a quotation mark that is not closed.") from None

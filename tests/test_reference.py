@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 import yaml
 
+from rxcohort.cli.commands import check
 from rxcohort.settings import load_settings, parse_settings
+from rxcohort.settings.definitions import form
+from rxcohort.simulator import NULLS, Scenario, build_world
+from rxcohort.stats.calibration import MIN_NEGATIVE_CONTROLS
 from scripts.write_reference import pages
 
 ROOT = Path(__file__).parents[1]
@@ -39,6 +43,18 @@ def test_the_settings_in_the_docs_are_valid(name, tmp_path):
     studies = {study: STUDY | settings for study, settings in shown.get("studies", {}).items()}
     source = {"layout": "omop", "path": "data"}
     parse_settings({"warehouse": "warehouse", "source": source, **shown, "studies": studies}, tmp_path)
+
+
+def test_the_first_example_is_a_sound_study_of_the_demo(tmp_path, capsys):
+    (conf := tmp_path / "study.yaml").write_text(EXAMPLES["README.md 1"])
+    check(str(conf))
+    assert "the settings are valid" in capsys.readouterr().out
+    (study,) = load_settings(conf).studies.values()
+    assert study.washout_days >= 365 and study.require and study.outcomes
+    assert len(study.negative_controls) >= MIN_NEGATIVE_CONTROLS
+    assert {code for control in study.negative_controls.values() for code in control.codes} <= {*NULLS}
+    entries = {entry for codes in form.nodes(study.every_form(), form.Codes) for entry in codes.entries}
+    assert entries <= {*build_world(Scenario(), 0).codes["code"]}
 
 
 def write_example(file):

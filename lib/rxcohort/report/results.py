@@ -21,7 +21,7 @@ class Results:
 
     settings: Settings
     readers: Mapping[tuple[str, str], Callable[[Table], pd.DataFrame]]
-    """By table name and scope."""
+    """The function that reads each table, by the table's name and scope."""
     carried: Collection[str] = ()
     """The studies whose tables were kept, and not made again, when the data, the embeddings or the code changed."""
     is_exact: bool = False

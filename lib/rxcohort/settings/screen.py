@@ -19,7 +19,7 @@ class ScreenSettings(Section):
     min_starts: int = Field(200, ge=20)
     """A drug with fewer starts is neither screened nor a comparator."""
     most_starts: int = Field(20_000, ge=1_000, le=50_000)
-    """Of a drug with more starts, a random sample of about this many is used."""
+    """A drug with more starts than this is sampled at random, down to about this many."""
     washout_days: Days = 365
     """Days of the same coverage spell that must precede the first fill."""
     grace_days: Days = 30

@@ -81,7 +81,7 @@ def with_cleaned_codes(census: pd.DataFrame, spellings: pd.DataFrame) -> pd.Data
 
 
 def flagged(census: pd.DataFrame, flag: Flag) -> pd.Series:
-    """For each row of a census, its source rows if they have `flag`, else 0."""
+    """The `rows` column of a census, with 0 wherever `flag` is not set."""
     return census["rows"].where(census["flags"] & int(flag) != 0, 0)
 
 

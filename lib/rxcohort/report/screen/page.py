@@ -32,7 +32,7 @@ def page(excerpt: Excerpt, settings: Settings, digest: str, made: datetime, in_p
     known["label"] = pd.Index(labels)
 
     def numbered(rows: pd.DataFrame) -> dict[str, list[Any]]:
-        """By column, with positions in place of codes, and -1 for none."""
+        """The columns of `rows` as lists, with positions in place of codes, and -1 for none."""
         return _columns(rows.assign(**{n: index.get_indexer(rows[n]) for n, index in known.items() if n in rows}))
 
     typed = repr if in_python else shlex.quote

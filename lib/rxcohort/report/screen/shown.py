@@ -59,7 +59,7 @@ class Excerpt(NamedTuple):
     pairs: pd.DataFrame
     """Some rows of `screen`, by rank."""
     estimates: pd.DataFrame
-    """Their rows of `screen_estimates`."""
+    """The rows of `screen_estimates` that belong to `pairs`."""
     comparisons: pd.DataFrame
     drugs: pd.DataFrame
     """The rows of `screen_drugs`, each with the `TOTALS` of all its pairs."""

@@ -60,7 +60,7 @@ def named(covariates: pd.Index) -> pd.DataFrame:
 
 
 def described(rows: pd.DataFrame, people: np.ndarray, small: SmallCounts) -> pd.DataFrame:
-    """By stored name, each arm's mean and the `smd` in rows like those of `balance`, with the unit of each.
+    """Each arm's rounded mean and the `smd`, with their units, by the stored name of the covariate.
 
     `people` has the size of each arm. A covariate `is_common` unless few of both arms have it.
     """
@@ -92,7 +92,7 @@ def _shown_means(means: np.ndarray, names: pd.Index, people: int, small: SmallCo
 
 
 def before_and_after(rows: pd.DataFrame, method: str, people: np.ndarray, small: SmallCounts) -> pd.DataFrame:
-    """By stored name, the covariates `described` before adjustment and after it. `people` is [before or after, arm].
+    """The covariates, `described` before adjustment and after it. `people` is [before or after, arm].
 
     A code that few of both arms have is left out, since its name would tell that somebody has it.
     """

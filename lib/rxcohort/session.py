@@ -21,6 +21,19 @@ if TYPE_CHECKING:
 #: For minutes of work on small data, in which the JVM's optimising compiler costs more than it saves.
 SHORT_JOB = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"}
 
+_JVM_OPTIONS = [
+    "+UseParallelGC",
+    "+ExitOnOutOfMemoryError",  # A JVM that lives on after losing a thread to a lack of memory may never answer.
+    "MetaspaceSize=256m",  # Or loading Spark's classes sets off one full collection after another.
+    # By default, compiling Spark's planner is half of a small run. A loop over data passes these counts at once.
+    "Tier3InvocationThreshold=1000",
+    "Tier3MinInvocationThreshold=500",
+    "Tier3CompileThreshold=8000",
+    "Tier4InvocationThreshold=100000",
+    "Tier4MinInvocationThreshold=12000",
+    "Tier4CompileThreshold=300000",
+    "Tier4BackEdgeThreshold=400000",
+]
 _MAY_NAME_A_CLUSTER = {"MASTER", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME"}
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _DELTA_CATALOG = {"spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog"}
@@ -308,8 +321,7 @@ def _local_jvm() -> dict[str, str]:
     memory_gb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 30
     return {
         "spark.driver.memory": f"{max(2, memory_gb // 4)}g",
-        # A JVM that lives on after losing a thread to a lack of memory may never answer.
-        "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -XX:+ExitOnOutOfMemoryError",
+        "spark.driver.defaultJavaOptions": " ".join(f"-XX:{option}" for option in _JVM_OPTIONS),
     }
 
 
@@ -322,6 +334,7 @@ def _local_tuning() -> dict[str, str]:
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "ERROR",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",  # It adds calls to the JVM to each use of a Column.
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "1",
         "spark.databricks.delta.stats.collect": "false",

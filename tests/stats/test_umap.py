@@ -4,8 +4,19 @@ from scipy.optimize import brentq
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
+from sklearn.neighbors import NearestNeighbors
 
+from rxcohort.stats.neighbours import nearest_rows
 from rxcohort.stats.umap import NEIGHBOURS, neighbour_graph, umap
+
+
+def test_the_nearest_rows_are_scikit_learns_across_blocks():
+    points = np.random.default_rng(0).normal(size=(1100, 20))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    distances, expected = NearestNeighbors(n_neighbors=5, metric="cosine").fit(points).kneighbors()
+    rows, cosines = nearest_rows(points, 5)
+    assert np.array_equal(rows, expected)
+    np.testing.assert_allclose(cosines, 1 - distances, atol=1e-6)
 
 
 def test_the_graph_is_the_papers_fuzzy_union():

@@ -7,13 +7,18 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from rxcohort.stats.neighbours import nearest_rows
+
 NEIGHBOURS = 15
 # Points at distance d attract as 1 / (1 + a d^2b). These fit a minimum distance of 0.1.
 _A, _B = 1.577, 0.895
 _REPULSIONS = 5
 _LONGEST_MOVE = 4.0
 _START_WIDTH = 10
-_BISECTIONS = 40
+_BISECTIONS = 25
+#: Forces are looked up by the bits of a squared distance, without these last ones. That keeps 7 bits of precision.
+_DROPPED_BITS = 16
+_LARGEST_BITS = int(np.finfo(np.float32).max.view(np.uint32))
 
 
 def umap(vectors: np.ndarray, seed: int) -> np.ndarray:
@@ -27,17 +32,15 @@ def umap(vectors: np.ndarray, seed: int) -> np.ndarray:
     jitter = np.random.default_rng(seed).normal(0, 1e-4, (len(points), 2))
     places = _START_WIDTH * _unit_square(centred @ axes + jitter)
     epochs = 300 if len(points) <= 10_000 else 200
-    _lay_out(places, graph.row.astype(np.int64), graph.col.astype(np.int64), graph.data, epochs, seed)
+    _lay_out(places, graph.row.astype(np.int64), graph.col.astype(np.int64), graph.data, *_forces(), epochs, seed)
     return _unit_square(places)
 
 
 def neighbour_graph(points: np.ndarray) -> sparse.csr_array:
     """[row, row]: the probability that either of two unit vectors is a neighbour of the other."""
-    from sklearn.neighbors import NearestNeighbors
-
     count = min(NEIGHBOURS, len(points))  # A point counts as its own first neighbour.
-    chords, neighbours = NearestNeighbors(n_neighbors=count - 1, algorithm="brute").fit(points).kneighbors()
-    distances = chords.astype(np.float64) ** 2 / 2
+    neighbours, cosines = nearest_rows(points, count - 1)
+    distances = 1 - cosines.astype(np.float64)
     beyond_nearest = distances - distances[:, :1]
     # Each row's scale makes its weights add up to log2(count).
     low, high = np.full((len(points), 1), -20.0), np.full((len(points), 1), 5.0)
@@ -55,30 +58,46 @@ def _unit_square(places: np.ndarray) -> np.ndarray:
     return (places - places.min(axis=0)) / np.ptp(places, axis=0)
 
 
+def _forces() -> tuple[np.ndarray, np.ndarray]:
+    """The pull and the push between two points, as multiples of their offset, by the leading bits of its square."""
+    steps = np.arange(1 << 32 - _DROPPED_BITS, dtype=np.uint32).clip(max=_LARGEST_BITS >> _DROPPED_BITS)
+    squared = (steps << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).view(np.float32).astype(np.float64)
+    power = _A * squared**_B
+    return -2 * _B / (1 + power) * power / squared, 2 * _B / (1 + power) / (0.001 + squared)
+
+
+@numba.njit(cache=True, fastmath=True, nogil=True, inline="always")
+def _move(dx: float, dy: float, forces: np.ndarray) -> tuple[float, float]:
+    force = forces[np.float32(dx * dx + dy * dy).view(np.uint32) >> _DROPPED_BITS]
+    return min(max(force * dx, -_LONGEST_MOVE), _LONGEST_MOVE), min(max(force * dy, -_LONGEST_MOVE), _LONGEST_MOVE)
+
+
 @numba.njit(cache=True, fastmath=True, nogil=True)
 def _lay_out(
-    places: np.ndarray, heads: np.ndarray, tails: np.ndarray, weights: np.ndarray, epochs: int, seed: int
+    places: np.ndarray,
+    heads: np.ndarray,
+    tails: np.ndarray,
+    weights: np.ndarray,
+    pulls: np.ndarray,
+    pushes: np.ndarray,
+    epochs: int,
+    seed: int,
 ) -> None:
-    """Moves `places`. An edge pulls in a share of the epochs equal to its weight, and random points then push."""
+    """Moves `places`. An edge pulls in a share of the epochs equal to its weight, and random points push at once."""
     state = np.uint64(seed)
     for epoch in range(epochs):
         rate = 1 - epoch / epochs
         for edge in range(len(heads)):
             if int((epoch + 1) * weights[edge]) == int(epoch * weights[edge]):
                 continue
-            head, other = heads[edge], tails[edge]
-            for turn in range(1 + _REPULSIONS):
-                dx, dy = places[head, 0] - places[other, 0], places[head, 1] - places[other, 1]
-                squared = dx * dx + dy * dy
-                if squared > 0:
-                    power = _A * np.float32(squared) ** np.float32(_B)
-                    force = 2 * _B / (1 + power) * (1 / (0.001 + squared) if turn else -power / squared)
-                    dx = rate * min(max(force * dx, -_LONGEST_MOVE), _LONGEST_MOVE)
-                    dy = rate * min(max(force * dy, -_LONGEST_MOVE), _LONGEST_MOVE)
-                    places[head, 0] += dx
-                    places[head, 1] += dy
-                    if not turn:
-                        places[other, 0] -= dx
-                        places[other, 1] -= dy
+            head, tail = heads[edge], tails[edge]
+            x, y = places[head, 0], places[head, 1]
+            dx, dy = _move(x - places[tail, 0], y - places[tail, 1], pulls)
+            places[tail, 0] -= rate * dx
+            places[tail, 1] -= rate * dy
+            for _ in range(_REPULSIONS):
                 state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                other = np.int64((state >> np.uint64(32)) * np.uint64(len(places)) >> np.uint64(32))
+                other = (state >> np.uint64(32)) * np.uint64(len(places)) >> np.uint64(32)
+                push_x, push_y = _move(x - places[other, 0], y - places[other, 1], pushes)
+                dx, dy = dx + push_x, dy + push_y
+            places[head, 0], places[head, 1] = x + rate * dx, y + rate * dy

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from rxcohort.claims.code_lists import diagnosis_groups, drug_classes
+from rxcohort.embedding.vectors import unit
 from rxcohort.report.results import Missing, Results
+from rxcohort.stats.neighbours import nearest_rows
 from rxcohort.tables.arrow import matrix
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.comparators import COMPARATORS
@@ -31,16 +33,13 @@ class Codes:
     @cached_property
     def map(self) -> pd.DataFrame:
         """The commonest code first. `neighbours` are the rows of the codes with the highest cosine, nearest first."""
-        from sklearn.neighbors import NearestNeighbors
-
         places = self._results.read(CODE_MAP).set_index("code_id").round(4)
         codes = self._embedded.join(places, how="inner").sort_values("people", ascending=False, kind="stable")
         table = codes[["kind", "code", "name", "x", "y"]].reset_index(drop=True)
         if len(table) < 2:
             return table.assign(neighbours=[[]] * len(table))
-        search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(table) - 1), algorithm="brute")
-        vectors = matrix(codes) / np.linalg.norm(matrix(codes), axis=1, keepdims=True)
-        return table.assign(neighbours=search.fit(vectors).kneighbors(return_distance=False).tolist())
+        neighbours, _ = nearest_rows(unit(matrix(codes)), min(_NEIGHBOURS, len(table) - 1))
+        return table.assign(neighbours=neighbours.tolist())
 
     @cached_property
     def group_similarity(self) -> pd.DataFrame:

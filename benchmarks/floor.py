@@ -13,14 +13,15 @@ from pyspark.sql import SparkSession
 import rxcohort
 from rxcohort.session import spark_session
 from rxcohort.stages.progress import progress
+from rxcohort.warehouse.local_folder import LocalFolder
 
 TABLES = ("persons", "coverage", "events")
 
 
 def floor(spark: SparkSession, source: Path, out: Path) -> None:
+    folder = LocalFolder(lambda: spark, str(out))  # It writes Delta as a local warehouse does.
     for table in TABLES:
-        rows = spark.read.parquet(str(source / f"{table}.parquet")).repartition("person_id")
-        rows.write.format("delta").save(str(out / table))
+        folder.write(table, spark.read.parquet(str(source / f"{table}.parquet")).repartition("person_id"))
 
 
 if __name__ == "__main__":

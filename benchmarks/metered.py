@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,12 +27,12 @@ def event_log_properties(folder: Path) -> dict[str, str]:
     return {f"spark.eventLog.{name}": value for name, value in names.items()}
 
 
-def meter(command: Sequence[str | Path], event_logs: Path) -> pd.DataFrame:
+def meter(command: Sequence[str | Path], event_logs: Path, env: Mapping[str, str] | None = None) -> pd.DataFrame:
     """One row for each `step`, and one for the `WHOLE`, with its `seconds`, `SUMS` and `PEAKS`."""
     shutil.rmtree(event_logs, ignore_errors=True)
     event_logs.mkdir()
     spans, starts, samples, began = {}, {}, [], time.time()
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env) as process:
         sampler = threading.Thread(target=lambda: samples.extend(_sample_memory(process)))
         sampler.start()
         for line in process.stdout:

@@ -1,9 +1,9 @@
 """Time, shuffle and memory of every step on a simulated population of 30,000 codes, against the floor.
 
-    python -m benchmarks.scale 200000 [--shape long_histories] [--through cli submit] [--further usual one_bin]
+    python -m benchmarks.scale 200000 [--shape long_histories] [--through cli 0.3.0] [--further usual one_bin]
 
-Each command is a new process with a new JVM: the floor, a first `run`, a `run` with nothing to do, and
-each further analysis.
+Each command is a new process with a new JVM: the floor, a first `run`, a `run` with nothing to do, a
+look-up, an export, and each further analysis.
 """
 
 import argparse
@@ -22,13 +22,15 @@ import yaml
 from benchmarks import results
 from benchmarks.floor import TABLES
 from benchmarks.metered import event_log_properties, meter
+from benchmarks.released import released_environment
 from rxcohort.simulator import COMPARATOR, TARGET
 
 SEED, CODES, HEAP = 9300, 30_000, "3g"
 #: In the shape `long_histories`, the claims of this many simulated people become one person's.
 LIVES_A_PERSON = 10
 FLOOR, FIRST_RUN, NOTHING_TO_DO = "floor", "first run", "nothing to do"
-HELP, CHECK, SUBGROUPS = "--help", "check", "subgroups"
+HELP, CHECK, LOOK_UP, EXPORT = "--help", "check", "a look-up", "an export"
+RELEASED = "0.3.0"
 
 _COMMON = {"target": "drug_00*", "comparator": "drug_01*", "washout_days": 90}
 #: Further studies, as changes to the simulator's own.
@@ -38,12 +40,15 @@ STUDIES = {
     "common_drug": _COMMON,
     "one_bin": _COMMON | {"min_pair_share": 1},
 }
+#: Further analyses of other kinds, as sections of the settings.
+OTHERS = {"subgroups": {"users": {"drugs": TARGET}}, "screen": {"drugs": [TARGET, COMPARATOR, "drug_0001*"]}}
 _CLI = [sys.executable, "-m", "rxcohort"]
 #: The ways to run a settings file.
 RUN = {
     "cli": [*_CLI, "run"],
     "submit": ["spark-submit", "--driver-memory", HEAP, Path(__file__).parents[1] / "jobs/run.py"],
     "python": [sys.executable, "-c", "import sys, rxcohort; rxcohort.open(sys.argv[1]).run()"],
+    RELEASED: [*_CLI, "run"],
 }
 
 
@@ -69,9 +74,11 @@ def measure(source: Path, through: str, further: Sequence[str]) -> Iterator[pd.D
     settings["spark"] = {"spark.driver.memory": HEAP, **event_log_properties(event_logs)}
     shutil.rmtree(source / settings["warehouse"], ignore_errors=True)
 
-    def run(name: str, command: Sequence[str | Path] = RUN[through]) -> pd.DataFrame:
+    environment = released_environment(source.parent) if through == RELEASED else None
+
+    def run(name: str, command: Sequence[str | Path] = RUN[through], *more: str | Path) -> pd.DataFrame:
         conf.write_text(yaml.safe_dump(settings))
-        return meter([*command, conf], event_logs).assign(command=name)
+        return meter([*command, conf, *more], event_logs, environment).assign(command=name)
 
     if through == "cli":
         yield run(FLOOR, [sys.executable, "-m", "benchmarks.floor"])
@@ -79,11 +86,16 @@ def measure(source: Path, through: str, further: Sequence[str]) -> Iterator[pd.D
         yield run(CHECK, [*_CLI, "check"])
     yield run(FIRST_RUN)
     yield run(NOTHING_TO_DO)
+    if through in ("cli", RELEASED):
+        yield run(LOOK_UP, [*_CLI, "similar"], TARGET)
+        yield run(EXPORT, [*_CLI, "export"], "estimates", "--to", source / f"exported by {through}")
     for name in further:
-        if name == SUBGROUPS:
-            settings["subgroups"] = {"users": {"drugs": TARGET}}
-        else:
+        if name in STUDIES:
             settings["studies"][name] = settings["studies"][TARGET] | STUDIES[name]
+        elif (name, through) == ("screen", RELEASED):
+            continue
+        else:
+            settings[name] = OTHERS[name]
         yield run(name)
 
 
@@ -96,7 +108,7 @@ def main() -> None:
     parser.add_argument("people", type=int)
     parser.add_argument("--shape", choices=["usual", "long_histories"], default="usual")
     parser.add_argument("--through", nargs="+", choices=RUN, default=["cli"])
-    parser.add_argument("--further", nargs="*", choices=[*STUDIES, SUBGROUPS], default=["usual"])
+    parser.add_argument("--further", nargs="*", choices=[*STUDIES, *OTHERS], default=["usual"])
     parser.add_argument("--keep", type=Path, help="a folder in which simulated claims are kept for the next time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from benchmarks.metered import PEAKS, SUMS, WHOLE
-from benchmarks.scale import FIRST_RUN, FLOOR, STUDIES, SUBGROUPS
+from benchmarks.scale import FIRST_RUN, FLOOR, OTHERS, STUDIES
 
 PROJECTED_PEOPLE = 150_000_000
 TO_ESTIMATES = ["ingest", "skipgrams", "train", "study"]
@@ -27,7 +27,7 @@ class Case(NamedTuple):
 def cases(scale: pd.DataFrame) -> list[Case]:
     how = dict.fromkeys(["seconds", *SUMS], "sum") | dict.fromkeys(PEAKS, "max")
     found = []
-    order = [FLOOR, FIRST_RUN, *STUDIES, SUBGROUPS]
+    order = [FLOOR, FIRST_RUN, *STUDIES, *OTHERS]
     scale = scale.sort_values("command", key=lambda names: pd.Categorical(names, order).codes, kind="stable")
     for key, steps in scale.groupby(["people", "shape", "through", "events"]):
         names = pd.Series(map(_stage, steps["command"], steps["step"]), steps.index)

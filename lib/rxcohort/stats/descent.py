@@ -3,7 +3,8 @@
 This is the method of Friedman, Hastie and Tibshirani (2010). Columns are centred implicitly, so they stay sparse.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -60,7 +61,8 @@ class Fit(NamedTuple):
     """How steeply the loss lately fell along each column without a coefficient. It only hints at which may move."""
 
     def towards(self, other: "Fit", share: float) -> "Fit":
-        return Fit(*(ours + share * (theirs - ours) for ours, theirs in zip(self, other, strict=True)))
+        pairs: Iterable[tuple[Any, Any]] = zip(self, other, strict=True)
+        return Fit(*(ours + share * (theirs - ours) for ours, theirs in pairs))
 
 
 def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ import pandas as pd
 import rxcohort
 from rxcohort.embedding.indications import LEADING
 from rxcohort.embedding.vectors import vector_rows
+from rxcohort.session import LazySession
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.embedding import EMBEDDINGS, INDICATION, NEW_DRUG
 from rxcohort.tables.evaluation import INDICATIONS
@@ -55,7 +56,7 @@ def random_tables() -> dict[Table, pd.DataFrame]:
 
 
 def write_warehouse(folder: Path) -> Path:
-    store, entries = LocalFolder(lambda: None, str(folder / "warehouse")), []
+    store, entries = LocalFolder(LazySession(), str(folder / "warehouse")), []
     for (table, rows), step in zip(random_tables().items(), ["ingest", "train", "indications"], strict=True):
         store.put(table.name, rows, table)
         entries.append(Entry(table.name, "", table.name, step, ""))
@@ -90,7 +91,8 @@ def main() -> None:
             first, *later = (seconds(lambda: getattr(project, method)(text)) for _ in range(6))  # noqa: B023
             print(f'| `{method}("{text}")` | {first:.2f} | {max(later):.2f} |')
         print("\n| command | median of three, s |\n|---|---:|")
-        for arguments in ["--help"], ["check", conf], ["similar", conf, "bupropion"]:
+        export = ["export", conf, "indications", "--to", Path(folder, "exported")]
+        for arguments in ["--help"], ["check", conf], ["similar", conf, "bupropion"], export:
             command = [sys.executable, "-m", "rxcohort", *arguments]
             times = [seconds(lambda: subprocess.run(command, capture_output=True, check=True)) for _ in range(3)]  # noqa: B023
             print(f"| `rxcohort {arguments[0]}` | {np.median(times):.2f} |")

@@ -103,8 +103,8 @@ def test_an_export_is_private_and_replaces_only_an_export(project, tmp_path):
 
 def test_the_report_is_written_after_any_failure(project, monkeypatch):
     written = []
-    monkeypatch.setattr("rxcohort.api.workshop.run_steps", lambda *_, **__: 1 / 0)
-    monkeypatch.setattr("rxcohort.api.workshop.write_report", lambda *parts: written.append(parts))
+    monkeypatch.setattr("rxcohort.api.workflow.run_steps", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("rxcohort.api.workflow.write_report", lambda *parts: written.append(parts))
     with pytest.raises(ZeroDivisionError):
         project.run()
     assert len(written) == 1

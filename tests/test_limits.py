@@ -23,7 +23,7 @@ from rxcohort.embedding.shortlist import shortlist
 from rxcohort.embedding.vectors import vector_rows
 from rxcohort.embedding.word2vec import read_word2vec
 from rxcohort.errors import UserError
-from rxcohort.session import explained_failures, tasks_may_be_capped
+from rxcohort.session import explained_crashes, tasks_may_be_capped
 from rxcohort.settings import load_settings
 from rxcohort.settings.source import SourceSettings
 from rxcohort.settings.study import StudySettings
@@ -232,7 +232,7 @@ def test_too_many_cells_to_bin_are_refused(monkeypatch):
     ],
 )
 def test_a_shortage_of_memory_is_named(error, cause):
-    with pytest.raises(UserError, match=cause), explained_failures():
+    with pytest.raises(UserError, match=cause), explained_crashes():
         raise error
 
 

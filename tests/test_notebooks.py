@@ -95,10 +95,10 @@ def test_a_changed_source_is_left_for_a_refresh(execute, conf, spark, monkeypatc
     study, before, warnings = execute(STUDY)[0]["study"], set(warehouse.entries()), []
     steps = [
         replace(step, outside=lambda _: "changed") if step.name == "ingest" else step
-        for step in plan(study._workshop.settings)
+        for step in plan(study._workflow.settings)
     ]
-    monkeypatch.setattr("rxcohort.api.workshop.plan", lambda _: steps)
-    monkeypatch.setattr("rxcohort.api.workshop.log.warning", lambda *parts: warnings.append(parts))
+    monkeypatch.setattr("rxcohort.api.workflow.plan", lambda _: steps)
+    monkeypatch.setattr("rxcohort.api.workflow.log.warning", lambda *parts: warnings.append(parts))
     again = rxcohort.open(conf).study(study.name, **study.settings.model_dump(exclude_defaults=True))
     again.report(to=conf.parent / "again")
     assert set(warehouse.entries()) == before and str(again) == str(study) and len(warnings) == 1

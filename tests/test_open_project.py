@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import rxcohort
-from rxcohort.api.workshop import Workshop
+from rxcohort.api.workflow import Workflow
 
 STUDY = {"target": {"file": "drugs.csv"}, "comparator": "diclofenac"}
 SETTINGS = {"warehouse": "warehouse", "source": {"path": "data"}, "studies": {"bleed": STUDY}}
@@ -26,9 +26,9 @@ def targets(monkeypatch):
     seen = []
     for method in "run", "refresh", "report", "run_scope":
         monkeypatch.setattr(
-            Workshop, method, lambda self, *_, **__: seen.extend(s.target for s in self.settings.studies.values())
+            Workflow, method, lambda self, *_, **__: seen.extend(s.target for s in self.settings.studies.values())
         )
-    monkeypatch.setattr(Workshop, "published", lambda self: SimpleNamespace(entries=[]))
+    monkeypatch.setattr(Workflow, "published", lambda self: SimpleNamespace(entries=[]))
     return seen
 
 

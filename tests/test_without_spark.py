@@ -28,7 +28,7 @@ def without_java(*arguments):
 
 
 def test_planning_imports_no_slow_library():
-    done = without_java("-c", "import sys, rxcohort.api.workshop, rxcohort.cli.summary; print(*sys.modules)")
+    done = without_java("-c", "import sys, rxcohort.api.workflow, rxcohort.cli.summary; print(*sys.modules)")
     assert "rxcohort.stages.plan" in done.stdout and SLOW_IMPORTS.isdisjoint(done.stdout.split())
 
 

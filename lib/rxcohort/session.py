@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -75,7 +76,7 @@ class LazySession:
     """Gives a Spark session when it is called: the given one, else the running one, else a new one."""
 
     def __init__(self, spark: "SparkSession | None" = None, properties: Mapping[str, str] | None = None) -> None:
-        """`properties` are those of a new session."""
+        """`properties` apply only to a session that this object starts."""
         self._given, self._properties = spark, properties or {}
         self._started: SparkSession | None = None
         self._waiting: list[Callable[[SparkSession], object]] = []
@@ -127,7 +128,7 @@ class LazySession:
 
     @contextmanager
     def run_properties(self) -> Iterator[None]:
-        """As the function `run_properties`, but without starting Spark."""
+        """Set the properties that a run depends on, for the block, without starting Spark."""
         with ExitStack() as undo, self.before_use(lambda spark: undo.enter_context(run_properties(spark))):
             yield
 
@@ -145,7 +146,7 @@ def spark_session(properties: Mapping[str, str]) -> Iterator["SparkSession"]:
 
 
 @contextmanager
-def explained_failures() -> Iterator[None]:
+def explained_crashes() -> Iterator[None]:
     """Turn what follows from a full disk, a lack of memory or the JVM's death into a UserError that names the cause."""
     try:
         yield
@@ -157,6 +158,19 @@ def explained_failures() -> Iterator[None]:
         is_cut_off = any(isinstance(e, ConnectionError | EOFError) or _is_py4j_silence(e) for e in _chain(error))
         if cause := _jvm_ending(2 if is_cut_off else 0) or _shortage(error):
             raise UserError(cause) from None
+        raise
+
+
+@contextmanager
+def user_errors_from_workers() -> Iterator[None]:
+    """Raise a UserError that a worker raised as itself, and not as a line deep in Spark's exception."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "toPandas attempted Arrow")  # It repeats the exception, at length.
+            yield
+    except Exception as error:
+        if ours := re.search(r"rxcohort\.errors\.UserError: (.+)", str(error)):
+            raise UserError(ours[1]) from None
         raise
 
 

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from rxcohort.claims.intake.files import text, workbook
-from rxcohort.claims.intake.files.listing import Shelf, named_file
-from rxcohort.claims.intake.files.reading import LOT, open_sheets
+from rxcohort.claims.intake.files.listing import TableFinder, named_file
+from rxcohort.claims.intake.files.reading import BUCKET, open_sheets
 from rxcohort.errors import UserError
 
 CSV = b"id,code\n007,a\n"
@@ -54,7 +54,7 @@ def save(folder, files):
 
 def sheets(folder, files, pattern="events", encoding="utf-8", spark=None):
     save(folder, files)
-    return open_sheets(spark, Shelf(str(folder), encoding=encoding).find([pattern]), ["id", "code"])
+    return open_sheets(spark, TableFinder(str(folder), encoding=encoding).find([pattern]), ["id", "code"])
 
 
 def rows(found, columns=("id", "code")):
@@ -117,23 +117,23 @@ def test_a_file_that_cannot_be_read_is_refused_by_name(tmp_path, prefix, pattern
 @pytest.mark.parametrize("suffix", UNREADABLE)
 def test_layouts_see_a_table_that_cannot_be_read(tmp_path, suffix):
     save(tmp_path, {f"death{suffix}": UNREADABLE[suffix]})
-    shelf = Shelf(str(tmp_path))
-    assert shelf.names() == ["death"] and shelf.has("death")
+    finder = TableFinder(str(tmp_path))
+    assert finder.names() == ["death"] and finder.has("death")
     with pytest.raises(UserError, match=f"death{suffix} "):
-        open_sheets(None, shelf.find(["death"]), [])
+        open_sheets(None, finder.find(["death"]), [])
 
 
 def test_a_link_to_a_lost_folder_is_refused(tmp_path):
     save(tmp_path, {"2016": None})
     with pytest.raises(UserError, match="2016 is a link"):
-        Shelf(str(tmp_path)).names("2016")
+        TableFinder(str(tmp_path)).names("2016")
 
 
 @pytest.mark.parametrize("folder", ["", "events/"])
 def test_notes_are_passed_over(tmp_path, folder):
     notes = {folder + name: b"a" for name in ("events.pdf", "events.csv.md5", "README", "SHA256SUMS", "notes.md")}
     assert rows(sheets(tmp_path, {f"{folder}events.csv": CSV, **notes})) == [["007", "a"]]
-    assert Shelf(str(tmp_path)).names() == ["events"]
+    assert TableFinder(str(tmp_path)).names() == ["events"]
 
 
 def test_a_file_named_like_a_licence_is_data(tmp_path):
@@ -267,10 +267,10 @@ def test_workers_read_partitions_archives_encodings_and_workbooks(spark, tmp_pat
 
 
 @pytest.mark.slow
-def test_spark_and_the_listing_agree_on_a_files_lot(spark, tmp_path):
+def test_spark_and_the_listing_agree_on_a_files_bucket(spark, tmp_path):
     (tmp_path / "events").mkdir()
     pq.write_table(pa.table({"id": [1], "_metadata": [{"file_size": 5}]}), tmp_path / "events/a.parquet")
     (tmp_path / "more.csv").write_text("id\n1\n")
-    for part in Shelf(str(tmp_path)).find(["events", "more"]):
+    for part in TableFinder(str(tmp_path)).find(["events", "more"]):
         (sheet,) = open_sheets(spark, [part], ["id"])
-        assert sheet.read(spark, {"id": "id"}).first()[LOT] == part.files[0].size % 251 == part.files[0].lot
+        assert sheet.read(spark, {"id": "id"}).first()[BUCKET] == part.files[0].size % 251 == part.files[0].bucket

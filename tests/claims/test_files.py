@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 from rxcohort.claims.intake.files import sas, text
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.layouts.marketscan import latest_versions
 from rxcohort.claims.intake.references import read_reference
 from rxcohort.errors import UserError
@@ -18,7 +18,7 @@ ROWS = [["007", "003.1", "a, b"], ["8", None, "c"]]
 def read(folder, content, name="events.csv", columns=("person_id", "code", "note")):
     if content is not None:
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    rows = read_reference(None, Shelf(str(folder)).find(["events"]), list(columns))
+    rows = read_reference(None, TableFinder(str(folder)).find(["events"]), list(columns))
     return rows.where(rows.notna(), None).to_numpy().tolist()
 
 
@@ -95,7 +95,7 @@ def test_sas_is_read_in_ranges_and_a_cut_is_noticed(tmp_path, monkeypatch):
 
 def test_a_version_follows_the_table_and_nothing_beside_it(tmp_path):
     def version():
-        return Shelf(str(tmp_path)).find(["events"])[0].version(None)
+        return TableFinder(str(tmp_path)).find(["events"])[0].version(None)
 
     (tmp_path / "events").mkdir()
     (tmp_path / "events/1.csv").write_text(CLEAN)
@@ -136,7 +136,7 @@ def test_rows_with_spare_separators_keep_their_places(tmp_path, monkeypatch, blo
 def test_a_list_of_diagnoses_is_refused_if_a_workbook_may_have_lost_their_zeros(tmp_path, code):
     pd.DataFrame({"drug": ["aspirin"], "outcome": [code]}).to_excel(tmp_path / "known.xlsx", index=False)
     read = partial(
-        read_reference, None, Shelf(str(tmp_path)).find(["known"]), ["drug", "outcome"], diagnoses=["outcome"]
+        read_reference, None, TableFinder(str(tmp_path)).find(["known"]), ["drug", "outcome"], diagnoses=["outcome"]
     )
     if code in (389, 401.9):
         with pytest.raises(UserError, match=f"outcome of .* such as {code} as numbers"):

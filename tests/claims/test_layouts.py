@@ -7,7 +7,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.layouts.marketscan import delivered, latest_versions
 from rxcohort.claims.intake.layouts.meds import meanings, split_code
 from rxcohort.claims.intake.losses import source_cautions
@@ -144,7 +144,7 @@ def touch(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
-    return Shelf(str(folder))
+    return TableFinder(str(folder))
 
 
 @pytest.mark.parametrize(

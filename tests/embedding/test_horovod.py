@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rxcohort.embedding.horovod import Ring, explained_failures
+from rxcohort.embedding.horovod import Ring, explained_worker_failures
 from rxcohort.errors import UserError
 from tests.embedding.marks import needs_horovod
 
@@ -21,7 +21,7 @@ def on_two_ranks(spark, work):
     def task(_):
         yield pa.RecordBatch.from_pydict({"text": [work(ring)]})
 
-    with explained_failures():
+    with explained_worker_failures():
         return [
             row.text for row in spark.range(2, numPartitions=2).mapInArrow(task, "text string", barrier=True).collect()
         ]

@@ -41,17 +41,17 @@ def published(warehouse):
             hidden, added = amendment
             rows = pa.concat_tables([rows.filter(~pc.field("person_id").isin(hidden["person_id"])), added])
         if name == "census":
-            rows = _over_all_lots(rows)
+            rows = _over_all_buckets(rows)
         plain = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
-        rows = rows.sort_by([(column, "ascending") for column in KEYS[name] or plain if column != "lot"])
+        rows = rows.sort_by([(column, "ascending") for column in KEYS[name] or plain if column != "bucket"])
         tables[name, scope] = rows.drop_columns(list(PROVENANCE & set(rows.column_names)))
     return tables
 
 
-def _over_all_lots(census):
-    """Which rows share a lot depends on the files."""
+def _over_all_buckets(census):
+    """Which rows share a bucket depends on the files."""
     counts = {"rows": "sum", "records": "sum", "text_ids": "sum", "first_day": "min", "last_day": "max"}
-    keys = [name for name in census.column_names if name not in (*counts, "lot")]
+    keys = [name for name in census.column_names if name not in (*counts, "bucket")]
     return census.group_by(keys).aggregate([*counts.items()])
 
 

@@ -6,7 +6,7 @@ import pytest
 from pyspark.errors import AnalysisException
 
 from rxcohort.claims.intake.files.catalog import table_state
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.errors import UserError
 from rxcohort.warehouse import Warehouse
@@ -50,7 +50,7 @@ def test_a_table_whose_changes_cannot_be_seen_is_read_again(spark):
 def test_a_parquet_table_is_known_by_its_files(spark, tmp_path):
     spark.range(3).write.saveAsTable("default.fills", "parquet", path=str(tmp_path / "a b%20c"))
     try:
-        (part,) = Shelf("spark_catalog.default", spark).find(["FILLS"])
+        (part,) = TableFinder("spark_catalog.default", spark).find(["FILLS"])
         assert (before := part.version(spark)) == part.version(spark)
         spark.range(1).write.insertInto("default.fills")
         assert part.version(spark) != before
@@ -67,7 +67,7 @@ def test_names_with_hyphens_in_a_real_catalog(spark, tmp_path):
     spark.sql("CREATE SCHEMA `rwe-prod`.`claims-2024`")
     spark.range(3).writeTo("`rwe-prod`.`claims-2024`.`all-fills`").create()
 
-    here, elsewhere = Shelf("rwe-prod.claims-2024", spark), Shelf("spark_catalog.default", spark)
+    here, elsewhere = TableFinder("rwe-prod.claims-2024", spark), TableFinder("spark_catalog.default", spark)
     (part,) = here.find(["all-fills", "`all-fills`", "ALL*"])
     assert elsewhere.find(["rwe-prod.`claims-2024`.all*"]) == [part]
     assert open_sheets(spark, [part], ())[0].frame.count() == 3
@@ -80,7 +80,7 @@ def test_a_schema_that_is_not_there_is_named(spark, location):
     with pytest.raises(UserError, match=f"There is no schema {location}"):
         Warehouse(spark, location).entries()
     with pytest.raises(UserError, match="neither a folder nor a schema"):
-        Shelf(location, spark).names()
+        TableFinder(location, spark).names()
 
 
 def test_spark_tells_its_default_file_system_from_hadoops_properties(spark, tmp_path):

@@ -6,7 +6,7 @@ from pyarrow import fs
 
 import rxcohort
 from rxcohort.catalog_names import is_catalog_schema, name_parts, quoted
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.errors import UserError
 from rxcohort.locations import file_system, read_bytes, resolve, spark_path
 from rxcohort.report.folder import Folder
@@ -133,12 +133,12 @@ def test_a_table_may_be_a_file_uri(tmp_path):
     (file := tmp_path / "my events.csv").touch()
     source = {"path": "data", "events": {"table": file.as_uri()}}
     (events,) = parse_settings({"warehouse": "w", "source": source}, "/").source.events
-    assert [part.location for part in Shelf("/data").find(events.table)] == [str(file)]
+    assert [part.location for part in TableFinder("/data").find(events.table)] == [str(file)]
 
 
 def test_a_table_at_the_root_is_not_looked_for_under_the_source(tmp_path):
     (tmp_path / "rxcohort_events.csv").touch()
-    assert not Shelf(str(tmp_path)).has("/rxcohort_events")
+    assert not TableFinder(str(tmp_path)).has("/rxcohort_events")
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_an_unknown_scheme_is_named():
 def test_names_on_s3_are_plain_text_under_each_scheme(aws):
     put("s3://study/my claims/100%25 sure.csv", b"code\n")
     for scheme in "s3", "s3a", "s3n":
-        (part,) = Shelf(f"{scheme}://study/my claims").find(["100*"])
+        (part,) = TableFinder(f"{scheme}://study/my claims").find(["100*"])
         assert part.location == f"{scheme}://study/my claims/100%25 sure.csv"
         assert read_bytes(part.location, 5) == b"code\n"
     with pytest.raises(UserError, match="larger than"):

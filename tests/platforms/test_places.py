@@ -123,7 +123,7 @@ def test_spark_reads_and_writes_a_path_where_python_cleans_it():
 def test_every_statement_quotes_the_schema():
     spark, rows = MagicMock(), MagicMock()
     store = Schema(lambda: spark, "rwe-prod.`r``x`")
-    store.exists(), store.names(), store.read("a"), store.drop("a"), store.mark("a"), store.unmark("a")
+    store.exists(), store.names(), store.read("a"), store.drop("a"), store.add_marker("a"), store.remove_marker("a")
     store.write("a", rows), store.write("a", rows, "overwrite")
     texts = [call.args[0] for call in (*spark.mock_calls, *rows.mock_calls) if call.args]
     assert len(texts) == 9 and all("`rwe-prod`.`r``x`" in text for text in texts)
@@ -133,10 +133,12 @@ def test_a_dead_runs_lease_that_is_another_principals_is_explained(monkeypatch):
     monkeypatch.setattr(locks, "SILENCE_SECONDS", 0)
     store = MagicMock(location="main.rx")
     store.names.return_value = ["rxcohort_lease_a_1"]
-    store.unmark.side_effect = AnalysisException("PERMISSION_DENIED: User does not have MANAGE\nat com.databricks")
+    store.remove_marker.side_effect = AnalysisException(
+        "PERMISSION_DENIED: User does not have MANAGE\nat com.databricks"
+    )
     with pytest.raises(UserError, match=r"view rxcohort_lease_a_1 in main\.rx.*MANAGE$"), locks.lease(store):
         pass
-    store.mark.assert_not_called()
+    store.add_marker.assert_not_called()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from rxcohort.claims.intake.files.delta import row_changes
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 
 pytestmark = pytest.mark.slow
 
@@ -53,8 +53,10 @@ class Table:
         return added.total(), removed.total()
 
     def _part(self):
-        shelf = Shelf("spark_catalog.default", self.spark) if self.in_catalog else Shelf(str(self.path.parent))
-        return shelf.find(["changing" if self.in_catalog else self.path.name])[0]
+        finder = (
+            TableFinder("spark_catalog.default", self.spark) if self.in_catalog else TableFinder(str(self.path.parent))
+        )
+        return finder.find(["changing" if self.in_catalog else self.path.name])[0]
 
     def _rows(self, frame):
         return Counter() if frame is None else Counter(map(tuple, frame.collect()))

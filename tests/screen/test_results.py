@@ -108,7 +108,7 @@ def test_a_screen_made_in_python_leaves_the_settings_own_alone(conf, tmp_path):
     project, page = rxcohort.open(conf), page_of(conf).read_bytes()
     screen = project.screen("one", drugs="alphamab", outcomes="class:I21")
     assert "Screened 1 of 3 drugs" in repr(screen) and "<table" in screen._repr_html_()
-    warehouse = project._workshop._warehouse()
+    warehouse = project._workflow._warehouse()
     warehouse.publish(warehouse.entries()[::-1])  # As when the settings' screen is published after it.
     assert set(screen.pairs()["code"]) == {"I210", "I211", "I214", "icd10:I21"}
     assert screen.table("screen").count() == 4 < project.table("screen").count()
@@ -123,7 +123,7 @@ def test_a_screen_made_in_python_leaves_the_settings_own_alone(conf, tmp_path):
 def test_an_excerpt_is_bounded_and_shared_between_the_drugs(conf, monkeypatch):
     monkeypatch.setattr(published_screen, "MOST_PAIRS", 2)
     project = rxcohort.open(conf)
-    found, whole = published_screen.excerpt(project._workshop.screen_workspace()), project.table("screen").toPandas()
+    found, whole = published_screen.excerpt(project._workflow.screen_workspace()), project.table("screen").toPandas()
     assert whole["signal"].sum() > 2 and found.pairs["rank"][found.pairs["signal"]].tolist() == [1, 2]
     assert 4 <= len(found.pairs) <= 6 and len(found.estimates) == found.pairs["comparators"].sum()
     assert found.drugs["tested"].sum() == found.outcomes["tested"].sum() == len(whole)
@@ -135,7 +135,7 @@ def test_an_outdated_screen_loses_its_page_and_writes_no_study(conf, tmp_path):
     (other := conf.with_name("other.yaml")).write_text(yaml.safe_dump(changed))
     with pytest.raises(rxcohort.UserError, match="Run it first"):
         rxcohort.open(other).write_study(rank=1, to=tmp_path / "study.yaml")
-    rxcohort.open(other)._workshop.report_as_published()
+    rxcohort.open(other)._workflow.report_as_published()
     assert not (tmp_path / "report/screen.html").exists()
 
 

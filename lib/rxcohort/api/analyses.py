@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
     from rxcohort.api.published import Published
-    from rxcohort.api.workshop import Workshop
+    from rxcohort.api.workflow import Workflow
     from rxcohort.report import Results
     from rxcohort.report.answers import Answer
     from rxcohort.report.shown.findings import Findings
@@ -32,7 +32,7 @@ class _Analysis:
     _section: ClassVar[str]
 
     def __init__(
-        self, project: "Workshop", name: str, options: Mapping[str, Any], current: Callable[[], Settings]
+        self, project: "Workflow", name: str, options: Mapping[str, Any], current: Callable[[], Settings]
     ) -> None:
         """`current` gives the project's settings, with what their code-list files hold when it is called."""
         options, folder = copy_values(options), Path.cwd()
@@ -41,35 +41,35 @@ class _Analysis:
         searches = searches_of(self.settings) if isinstance(self.settings, StudySettings) else []
         alone = {"studies": {}, "subgroups": {search: project.settings.subgroups[search] for search in searches}}
         alone[self._section] = {self.name: self.settings}
-        self._workshop = project.with_settings(screen=None, **alone)
+        self._workflow = project.with_settings(screen=None, **alone)
         project.forget_lookup()
-        self._workshop.run_scope(self.name)
+        self._workflow.run_scope(self.name)
 
     def tables(self) -> list[str]:
-        """The names of its own tables."""
+        """The names of the tables that this study or search wrote."""
         return sorted(entry.table for entry in self._published().entries if entry.scope == self.name)
 
     def table(self, name: str) -> "DataFrame":
-        """Its rows of a table, neither blinded nor suppressed."""
+        """The rows of a table that belong to this study or search, neither blinded nor suppressed."""
         return self._published().read(name)
 
     def report(self, to: "str | Path") -> str:
-        """Write a report of it alone into a folder, and return the location of `report.html`."""
+        """Write a report of this study or search alone into a folder, and return the location of `report.html`."""
         self._published()
-        settings = self._workshop.settings
+        settings = self._workflow.settings
         folder = parse_beside(settings, Path(), report=to).report
         if folder == settings.report:
             raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
-        return self._workshop.with_settings(report=folder).report_as_published()
+        return self._workflow.with_settings(report=folder).report_as_published()
 
     def exact_report(self, to: "str | Path") -> str:
-        """As `report`, but the edition with exact counts, which is not for sharing."""
+        """Write the report's edition with exact counts, which is not for sharing, and return its location."""
         self._published()
-        return self._workshop.exact_report(str(to), is_updated_first=False)
+        return self._workflow.exact_report(str(to), is_updated_first=False)
 
     def _results(self) -> "Results":
         self._published()
-        return self._workshop.results()
+        return self._workflow.results()
 
     def _findings(self) -> "Findings":
         from rxcohort.report.shown.findings import Findings
@@ -77,7 +77,7 @@ class _Analysis:
         return Findings(self._results())
 
     def _published(self) -> "Published":
-        published = self._workshop.published()
+        published = self._workflow.published()
         if any(entry.scope and entry.key in published.outdated for entry in published.entries):
             raise UserError(
                 f"{self.name!r}, or what it rests on, has since been run with other settings or data. Run it again; "
@@ -127,7 +127,7 @@ class Subgroups(_Analysis):
 
 
 def _define(settings: Settings, section: str, name: str, options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """`name` and its settings: the `options` validated, or without any, those that the project has."""
+    """`name` with its settings: the validated `options`, or the project's settings for `name` if there are none."""
     defined, name = getattr(settings, section), name.strip()
     if options and name in defined:
         raise UserError(f"The settings already have {name!r} under {section}. Give this one another name.")

@@ -1,4 +1,4 @@
-"""Keeps exports and reports out of the places that a project reads, and of those that its platform makes unsafe."""
+"""Keeps exports and reports out of any place that a project reads, or that its platform makes unsafe."""
 
 from collections.abc import Sequence
 

@@ -36,7 +36,7 @@ class Lookup:
         return self._collect(CODES, "ingest")
 
     def search(self, text: str) -> pd.DataFrame:
-        """The codes that `text` matches in a code list (`listed`), then those that only resemble it."""
+        """The codes that `text` matches in a code list (`listed`), then the codes that only resemble it."""
         listed = self._matches(text)
         found = pd.concat([listed.assign(listed=True), self._resembling(text).assign(listed=False)])
         if found.empty:
@@ -97,7 +97,7 @@ class Lookup:
         return rows[[*shown, "new_users", "calendar_overlap", "co_use", "propensity_auc", "equipoise"]]
 
     def _embedded(self, role: str, text: str, noun: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The embeddings of a role, and those of them that `text` matches."""
+        """All the embeddings of a role, and the ones that `text` matches."""
         wanted, embeddings = self._wanted(text, noun), self._collect(EMBEDDINGS, "train")
         rows = embeddings[embeddings["role"] == role]
         own = rows.merge(wanted[_CODE])
@@ -158,7 +158,7 @@ def _plain(texts: pd.Series) -> pd.Series:
 
 
 def _labels(codes: pd.DataFrame) -> pd.Series:
-    """By code id: the name, with the code where that differs."""
+    """The name of each code, by id, followed by the code itself unless the two are alike."""
     rows = codes.set_index("code_id")
     return rows["name"].where(_plain(rows["name"]) == _plain(rows["code"]), rows["name"] + " (" + rows["code"] + ")")
 

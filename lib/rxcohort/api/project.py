@@ -10,7 +10,7 @@ from rxcohort.api.analyses import Study, Subgroups
 from rxcohort.api.screens import Screen
 from rxcohort.errors import UserError
 from rxcohort.locations import expand_home, is_uri
-from rxcohort.session import LazySession, explained_failures, running_session
+from rxcohort.session import LazySession, explained_crashes, running_session
 from rxcohort.settings import Settings
 from rxcohort.settings.load import OpenSettings
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
     from rxcohort.api.lookup import Lookup
-    from rxcohort.api.workshop import Workshop
+    from rxcohort.api.workflow import Workflow
     from rxcohort.report import Results
 
 Location = str | os.PathLike[str]
@@ -32,7 +32,7 @@ class Project:
         self._opened = settings if isinstance(settings, OpenSettings) else None
         self._settings = settings.current() if isinstance(settings, OpenSettings) else settings
         self._session = LazySession(spark, self._settings.spark)
-        self._last_workshop: Workshop | None = None
+        self._last_workflow: Workflow | None = None
 
     def __repr__(self) -> str:
         named = "".join(
@@ -54,7 +54,7 @@ class Project:
 
     def run(self, *stages: str) -> "Project":
         """Bring the named stages and all that they need up to date; by default all of them, and the report."""
-        self._workshop.run(stages)
+        self._workflow.run(stages)
         return self
 
     def refresh(self, accept_shrinkage: bool = False) -> "Project":
@@ -62,46 +62,46 @@ class Project:
 
         A table that has lost over 1% of its rows is refused, unless `accept_shrinkage` confirms the loss.
         """
-        self._workshop.refresh(accept_shrinkage)
+        self._workflow.refresh(accept_shrinkage)
         return self
 
     def new_signals(self) -> "pd.DataFrame":
         """The rows of `surveillance` with a signal that no earlier call, or `rxcohort signals`, has given."""
-        return self._workshop.new_signals()
+        return self._workflow.new_signals()
 
     def held_looks(self) -> "pd.DataFrame":
         """The last row of `surveillance` of each outcome that is not being tested, because a diagnostic fails."""
-        return self._workshop.held_looks()
+        return self._workflow.held_looks()
 
     def report(self) -> str:
         """Bring everything up to date, and return the location of `report.html`."""
-        return self._workshop.report()
+        return self._workflow.report()
 
     def exact_report(self, to: Location) -> str:
         """Bring everything up to date, and also write the edition with exact counts, which is not for sharing."""
-        return self._workshop.exact_report(os.fspath(to), is_updated_first=True)
+        return self._workflow.exact_report(os.fspath(to), is_updated_first=True)
 
     def tables(self) -> list[str]:
         """The names of the published tables."""
-        return self._workshop.published().names
+        return self._workflow.published().names
 
     def table(self, name: str) -> "DataFrame":
         """A published table, neither blinded nor suppressed, with the studies and analyses that the settings name."""
-        return self._workshop.published().read(name)
+        return self._workflow.published().read(name)
 
     def export(self, *names: str, to: Location, format: str = "parquet") -> list[Path] | list[str]:
         """Write each table as one `parquet` or `csv` file; `embeddings` also as `word2vec` text.
 
         Returns the files: as paths if `to` is a folder, and as text if it is a URI.
         """
-        workshop = self._workshop
+        workflow = self._workflow
         from rxcohort.api.destinations import check_export
         from rxcohort.export import export_tables
 
-        check = partial(check_export, workshop.settings, workshop.spark)
-        with explained_failures():
+        check = partial(check_export, workflow.settings, workflow.spark)
+        with explained_crashes():
             return export_tables(
-                names, lambda name: workshop.published().for_export(name), os.fspath(to), format, check
+                names, lambda name: workflow.published().for_export(name), os.fspath(to), format, check
             )
 
     def codes(self, text: str) -> "pd.DataFrame":
@@ -122,25 +122,25 @@ class Project:
         `check` also measures, with Spark, how well each would serve in a study.
         """
         if check:
-            return self._workshop.check_comparators(drug, count)
+            return self._workflow.check_comparators(drug, count)
         lookup = self._lookup
         return lookup.comparators(lookup.candidates(drug, count))
 
     def definitions(self) -> "pd.DataFrame":
         """Bring the table `periods` up to date, and return each definition's exact counts by year, age and sex."""
-        return self._workshop.definitions()
+        return self._workflow.definitions()
 
     def study(self, name: str, /, **settings: Any) -> Study:
         """Run a cohort study with `settings`, as under `studies` in a file; without any, the file's study `name`."""
-        return Study(self._workshop, name, settings, lambda: self.settings)
+        return Study(self._workflow, name, settings, lambda: self.settings)
 
     def subgroups(self, name: str, /, **settings: Any) -> Subgroups:
         """Search for subgroups with `settings`, as under `subgroups` in a file; without any, the file's `name`."""
-        return Subgroups(self._workshop, name, settings, lambda: self.settings)
+        return Subgroups(self._workflow, name, settings, lambda: self.settings)
 
     def screen(self, name: str = "", /, **settings: Any) -> Screen:
         """Run a screen with `settings`, as under `screen` in a file, kept as `name`; with neither, the file's."""
-        return Screen.run(self._workshop, name, settings)
+        return Screen.run(self._workflow, name, settings)
 
     def write_study(
         self,
@@ -151,30 +151,30 @@ class Project:
         comparator: str | None = None,
         to: Location | None = None,
     ) -> str:
-        """As `Screen.write_study`, for the settings' screen as it is published. A local warehouse needs no Spark."""
+        """Write the settings file of a study of one pair of the published screen, and return its location."""
         return self._published_screen().write_study(drug, outcome, rank=rank, comparator=comparator, to=to)
 
     def _published_screen(self) -> Screen:
-        return Screen(self._workshop)
+        return Screen(self._workflow)
 
     def _results(self) -> "Results":
-        return self._workshop.results()
+        return self._workflow.results()
 
     @property
     def _lookup(self) -> "Lookup":
-        return self._workshop.lookup()
+        return self._workflow.lookup()
 
     @property
-    def _workshop(self) -> "Workshop":
+    def _workflow(self) -> "Workflow":
         running_session()  # Says what to install, where the next line would fail to import PySpark.
-        from rxcohort.api.workshop import Workshop
+        from rxcohort.api.workflow import Workflow
 
         if self._opened:
             self._opened.warn_if_edited()
         settings = self.settings
-        if self._last_workshop is None or self._last_workshop.settings != settings:
-            self._last_workshop = Workshop(settings, self._session)
-        return self._last_workshop
+        if self._last_workflow is None or self._last_workflow.settings != settings:
+            self._last_workflow = Workflow(settings, self._session)
+        return self._last_workflow
 
 
 def open(conf: Location | Mapping[str, Any], spark: "SparkSession | None" = None) -> Project:
@@ -201,10 +201,10 @@ def simulate(
     folder = expand_home(out)
     session = LazySession(spark)()
     from rxcohort import simulator
-    from rxcohort.api.workshop import show_progress
+    from rxcohort.api.workflow import show_progress
     from rxcohort.stages.progress import progress
 
     show_progress()
-    with explained_failures(), progress(session, f"simulate {people:,} people"):
+    with explained_crashes(), progress(session, f"simulate {people:,} people"):
         conf = simulator.simulate(session, people, seed, folder, simulator.Scenario(codes=codes), layout, demo)
     return open(conf, spark)

@@ -26,7 +26,7 @@ _SMALL_BYTES = 64 << 20
 
 
 class Published:
-    """The common tables, and those of the studies and analyses that `steps` plan."""
+    """The common tables, and the tables of each study or analysis that `steps` plan."""
 
     def __init__(self, warehouse: Warehouse, steps: Sequence[Step]) -> None:
         self._warehouse, self._steps = warehouse, steps

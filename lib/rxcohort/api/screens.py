@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from pyspark.sql import DataFrame
 
-    from rxcohort.api.workshop import Workshop
+    from rxcohort.api.workflow import Workflow
     from rxcohort.report.screen.summary import Summary
 
 MOST_LISTED = 100_000
@@ -25,28 +25,28 @@ NO_SCREEN = "The settings have no `screen`. For all drugs and outcomes, add the 
 class Screen:
     """A screen that has been run. It displays its leading signals, under the report's rule for small counts."""
 
-    def __init__(self, workshop: "Workshop", name: str = "") -> None:
+    def __init__(self, workflow: "Workflow", name: str = "") -> None:
         """The settings' own screen has no `name`."""
-        if workshop.settings.screen is None:
+        if workflow.settings.screen is None:
             raise UserError(NO_SCREEN)
-        self._workshop, self.name, self.settings = workshop, name, workshop.settings.screen
+        self._workflow, self.name, self.settings = workflow, name, workflow.settings.screen
 
     @classmethod
-    def run(cls, project: "Workshop", name: str, options: Mapping[str, Any]) -> "Screen":
+    def run(cls, project: "Workflow", name: str, options: Mapping[str, Any]) -> "Screen":
         """Run the settings' screen, or one with `options`, which is kept under its `name` beside that."""
         if bool(name := name.strip()) != bool(options):
             raise UserError(
                 "Give a screen both a name and its settings, as in screen('statins', drugs='*statin'); or neither, "
                 "for that of the project's settings."
             )
-        workshop = project
+        workflow = project
         if name:
-            workshop = project.with_screen(
+            workflow = project.with_screen(
                 name, parse_beside(project.settings, Path.cwd(), screen=copy_values(options)).screen
             )
-        screen = cls(workshop, name)
+        screen = cls(workflow, name)
         project.forget_lookup()
-        workshop.run_screen()
+        workflow.run_screen()
         if not name:
             screen.page(project.settings.report)
         return screen
@@ -75,12 +75,12 @@ class Screen:
 
         if not 1 <= count <= MOST_LISTED:
             raise UserError(f"count must be from 1 to {MOST_LISTED:,}, not {count}.")
-        space, wanted = self._workshop.screen_workspace(), {}
+        space, wanted = self._workflow.screen_workspace(), {}
         if drug is not None:
             wanted["drug"] = find_drug(drug, space.collect(SCREEN_DRUGS), space.collect(CODES))["drug"]
         if outcome is not None:
             wanted["outcome"] = find_outcome(outcome, space.collect(SCREEN_OUTCOMES), space.collect(CODES))["outcome"]
-        return pair_table(leading_pairs(space, count, **wanted), SmallCounts(self._workshop.settings.min_cell_count))
+        return pair_table(leading_pairs(space, count, **wanted), SmallCounts(self._workflow.settings.min_cell_count))
 
     def write_study(
         self,
@@ -96,33 +96,33 @@ class Screen:
         from rxcohort.screen.study_file import study_file
 
         name, text = study_file(
-            self._workshop.screen_workspace(), self._workshop.settings, drug, outcome, rank, comparator
+            self._workflow.screen_workspace(), self._workflow.settings, drug, outcome, rank, comparator
         )
         write_new_file(location := resolve(f"{name}.yaml" if to is None else os.fspath(to), Path()), text)
         return location
 
     def page(self, to: str | os.PathLike[str]) -> str:
         """Write `screen.html` into a folder, and return its location."""
-        self._workshop.screen_workspace()
-        folder = parse_beside(self._workshop.settings, Path(), report=os.fspath(to)).report
-        if self.name and folder == self._workshop.settings.report:
+        self._workflow.screen_workspace()
+        folder = parse_beside(self._workflow.settings, Path(), report=os.fspath(to)).report
+        if self.name and folder == self._workflow.settings.report:
             raise UserError(f"{to} holds the report of the project's settings. Give another folder.")
-        return self._workshop.screen_page(folder)
+        return self._workflow.screen_page(folder)
 
     def tables(self) -> list[str]:
-        """The names of its own tables."""
-        return sorted(entry.table for entry in self._workshop.screen_entries())
+        """The names of the tables that this screen wrote."""
+        return sorted(entry.table for entry in self._workflow.screen_entries())
 
     def table(self, name: str) -> "DataFrame":
-        """One of its tables, with nothing rounded or hidden."""
-        self._workshop.screen_workspace()
-        entries = {entry.table: entry for entry in self._workshop.screen_entries()}
+        """One of this screen's tables, with nothing rounded or hidden."""
+        self._workflow.screen_workspace()
+        entries = {entry.table: entry for entry in self._workflow.screen_entries()}
         if name not in entries:
             raise UserError(f"A screen has no table {name!r}.{did_you_mean(name, entries)}")
-        return self._workshop.read(entries[name])
+        return self._workflow.read(entries[name])
 
     def _summary(self) -> "Summary":
         from rxcohort.report.small_counts import SmallCounts
         from rxcohort.stages.published_screen import summary
 
-        return summary(self._workshop.screen_workspace(), SmallCounts(self._workshop.settings.min_cell_count))
+        return summary(self._workflow.screen_workspace(), SmallCounts(self._workflow.settings.min_cell_count))

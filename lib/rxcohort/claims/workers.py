@@ -19,6 +19,6 @@ def prepare_for_next_task() -> None:
 
 @cache
 def _freeze_imports(module_count: int) -> None:
-    """After each task, all objects are searched for garbage. Those of imported modules never are any."""
+    """Keep the objects of imported modules out of the search for garbage that follows each task."""
     gc.collect()
     gc.freeze()

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from rxcohort.cli.commands import app
 from rxcohort.errors import UserError
-from rxcohort.session import explained_failures
+from rxcohort.session import explained_crashes
 
 _INTERRUPTED = 130
 
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Py4J logs a traceback to the root logger when a call is cut short, and prints it if no handler is there.
     logging.root.addHandler(silence := logging.NullHandler())
     try:
-        with explained_failures(), warnings.catch_warnings():
+        with explained_crashes(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pyspark")  # They repeat a failure, with its Java traceback.
             app(arguments, prog_name="rxcohort")
     except UserError as error:

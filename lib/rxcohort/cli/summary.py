@@ -27,7 +27,7 @@ _CAPTION = "* primary method; counts are target / comparator"
 
 
 def print_results(project: Project, stages: Sequence[str]) -> None:
-    """The answer of a stage that was asked for by name, and those of the studies, as the report shows them."""
+    """Print the results of the named stages and of the studies, as the report shows them."""
     results = project._results()
     if "evaluate" in stages:
         print_table("evaluation", results.read(EVALUATION)[["score", "roc_auc", "average_precision"]].round(3))

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from rxcohort.claims.frames import stack
 from rxcohort.claims.intake.columns import Columns
-from rxcohort.claims.intake.files.listing import Part, Shelf
+from rxcohort.claims.intake.files.listing import Part, TableFinder
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.platforms import require_shared
 from rxcohort.session import LazySession
@@ -17,7 +17,7 @@ from rxcohort.settings.source import SourceSettings
 class SourceTables:
     def __init__(self, spark: SparkSession | LazySession, settings: SourceSettings) -> None:
         self._session, self.settings = LazySession.of(spark), settings
-        self._shelf = Shelf(settings.path, spark, settings.encoding)
+        self._finder = TableFinder(settings.path, spark, settings.encoding)
         #: Sentences about the tables and columns that were needed and are missing.
         self.cautions: list[str] = []
         #: The number of rows of each of the user's tables.
@@ -31,8 +31,8 @@ class SourceTables:
     def parts(self, table: str) -> list[Part]:
         """The files of a table of the source, which may be none, or of one at a location."""
         if not table.isidentifier():
-            return Shelf("/").find([table])
-        return self._shelf.find([table]) if self._shelf.has(table) else []
+            return TableFinder("/").find([table])
+        return self._finder.find([table]) if self._finder.has(table) else []
 
     def read(
         self, table: str, expected: Collection[str], select: Callable[[Columns], list[Column]]

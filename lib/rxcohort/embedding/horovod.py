@@ -5,7 +5,6 @@ import re
 import socket
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, Self
@@ -15,7 +14,7 @@ from pyspark import BarrierTaskContext, TaskContext
 from pyspark.sql import SparkSession
 
 from rxcohort.errors import UserError
-from rxcohort.session import is_connect, is_local
+from rxcohort.session import is_connect, is_local, user_errors_from_workers
 
 #: How long a rank waits for another that has stopped answering.
 PATIENCE_SECONDS = 300
@@ -97,15 +96,14 @@ def pin_gpu(task: TaskContext) -> None:
 
 
 @contextmanager
-def explained_failures() -> Iterator[None]:
+def explained_worker_failures() -> Iterator[None]:
     """On the driver: turn a failed barrier stage into one message."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "toPandas attempted Arrow")  # It repeats the whole exception.
+        with user_errors_from_workers():
             yield
+    except UserError:
+        raise
     except Exception as error:
-        if refusal := re.search(r"errors\.UserError: (.+)", str(error)):
-            raise UserError(refusal[1]) from error
         if "requires more slots" in str(error):
             raise UserError(f"embedding.workers is more than Spark can run {_AT_ONCE}") from error
         causes = re.findall(r"^\S*(?:Error|Exception): .+|Python worker exited unexpectedly", str(error), re.MULTILINE)

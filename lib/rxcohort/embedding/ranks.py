@@ -57,7 +57,7 @@ def train_on_spark(
         log.info("train: needs about %.1f GB %s", gigabytes, "on the driver" if on_driver else "in each Python task")
     rows: pd.DataFrame
     if ring:
-        with horovod.explained_failures():
+        with horovod.explained_worker_failures():
             rows = map_lists(skipgrams.repartition(ring.size, "code_id"), train_rank, _SCHEMA, barrier=True).toPandas()
     elif on_driver:
         rows = pa.Table.from_batches(train_rank(_fetched(skipgrams, layout))).to_pandas()

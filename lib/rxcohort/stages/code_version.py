@@ -42,7 +42,7 @@ def code_version(*callables: object) -> str:
 
 
 def _names_behind(values: Iterable[Any], seen: dict[int, object]) -> Iterator[str]:
-    """The dotted names of the functions and classes that `values` are made of, with those that they have bound."""
+    """The dotted names of the functions and classes in `values`, and in the arguments and closures that they hold."""
     for value in values:
         if isinstance(value, str | int | float | None) or id(value) in seen:
             continue

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from rxcohort.claims.blobs import map_lists
-from rxcohort.claims.intake.files.reading import explained_failures
+from rxcohort.claims.intake.files.reading import explained_file_errors
 from rxcohort.cohorts.batches import bounded, map_batches
 from rxcohort.cohorts.cautions import definition_cautions, list_cautions
 from rxcohort.cohorts.spark_rows import SparkRows
@@ -83,9 +83,9 @@ def _pack_from_timelines(forms: tuple, source: SourceSettings, space: Workspace)
     return cautions
 
 
-@explained_failures()
+@explained_file_errors()
 def _pack_from_source(forms: tuple, source: SourceSettings, space: Workspace) -> list[str]:
-    """ATLAS cohorts alone are found in the task that gathers their rows, so those are never stored."""
+    """ATLAS cohorts alone are found in the task that gathers their rows, so the rows are never stored."""
     omop = SourceTables(space.spark, source)
     bindings = Bindings.of(forms, None, resolve_concept_sets(form.nodes(forms, frozenset), omop))
     rows, pack = import_rows(forms, bindings, omop, None), partial(pack_periods, finders=forms, bindings=bindings)

@@ -76,7 +76,7 @@ def needed_keys(step: Step, plan: Sequence[Step]) -> list[Key]:
 
 
 def with_needs(plan: Sequence[Step], units: Collection[Key]) -> list[Step]:
-    """The steps of `units`, and of every unit that those need."""
+    """The steps of `units`, and of every unit that they need, directly or not."""
     wanted = set(units)
     for step in reversed(plan):
         if step.unit in wanted:

@@ -4,7 +4,7 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from rxcohort.claims.blobs import map_lists
-from rxcohort.claims.intake.files.reading import explained_failures
+from rxcohort.claims.intake.files.reading import explained_file_errors
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.timelines import UNSCANNED
 from rxcohort.cohorts.batches import bounded
@@ -46,7 +46,7 @@ def imports_version(forms: tuple, source: SourceSettings, spark: LazySession) ->
     return [f"{name} {part.version(spark)}" for name in names for part in tables.parts(name)]
 
 
-@explained_failures()
+@explained_file_errors()
 def write_imports(forms: tuple, source: SourceSettings, space: Workspace) -> list[str]:
     """Write the `IMPORTS`, and return sentences on what is missing from them."""
     imported = tuple(form.nodes(forms, form.Imported))

@@ -6,7 +6,7 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from rxcohort.claims.intake import quality
-from rxcohort.claims.intake.files.reading import explained_failures
+from rxcohort.claims.intake.files.reading import explained_file_errors
 from rxcohort.claims.intake.source import Source
 from rxcohort.claims.views import cut_coverage
 from rxcohort.settings import Settings
@@ -55,7 +55,7 @@ def training_timelines(space: Workspace) -> DataFrame:
 
 
 def what_to_count(space: Workspace, counts: Table, is_intact: bool) -> tuple[DataFrame, DataFrame | None]:
-    """The changed timelines and the earlier `counts`, where those can be moved on; else all timelines and None."""
+    """The changed timelines and the earlier `counts`; or all timelines and None if `counts` cannot be updated."""
     changed = changed_timelines(space) if is_intact else None
     if changed is None:
         return training_timelines(space), None
@@ -66,14 +66,14 @@ def _day(stored: float | None) -> int | None:
     return None if stored is None or pd.isna(stored) else int(stored)
 
 
-@explained_failures()
+@explained_file_errors()
 def _ingest(settings: SourceSettings, space: Workspace, known_codes: pd.DataFrame | None = None) -> None:
     intake = Intake(settings, space)
     intake.count_all(known_codes)
     intake.pack_everyone()
 
 
-@explained_failures()
+@explained_file_errors()
 def _update(settings: SourceSettings, is_intact: bool, space: Workspace) -> None:
     codes = space.collect(CODES)
     if not is_intact:

@@ -39,11 +39,11 @@ class Intake:
     def __init__(self, settings: SourceSettings, space: Workspace) -> None:
         self._space, self._source = space, Source(space.spark, settings)
         self._inventory = self._source.inventory
-        #: The rows that have come and gone since the last intake, where those are known.
+        #: The rows that have come and gone since the last intake; None if they are not known.
         self._added: DataFrame | None = None
         self._removed: DataFrame | None = None
-        #: The lots in which rows may have come or gone, where those are known.
-        self._lots: set[int] = set()
+        #: The buckets in which rows may have come or gone; empty if they are not known.
+        self._buckets: set[int] = set()
 
     @cached_property
     def _rows(self) -> DataFrame:
@@ -62,7 +62,7 @@ class Intake:
         self._plan = PackingPlan.of(self._source, collect_census(self._space.read(CENSUS)), known_codes)
 
     def count_changed(self, known_codes: pd.DataFrame, earlier_files: Collection[str]) -> bool:
-        """Count only new rows, or if any have gone, the lots that have changed. False if that cannot be done."""
+        """Count only new rows, or if any have gone, the buckets that have changed. False if that cannot be done."""
         space, source = self._space, self._source
         try:
             change = self._inventory.since(earlier_files)
@@ -73,10 +73,10 @@ class Intake:
             )
             counted = space.read(CENSUS)
             if change.only_adds and added is not None:
-                counted = add_counts(counted.unionByName(count_rows(added)), "lot")
+                counted = add_counts(counted.unionByName(count_rows(added)), "bucket")
             else:
-                recounted = map(count_rows, source.rows_of(self._inventory.parts_in(change.lots)))
-                counted = stack([counted.where(~F.col("lot").isin(*change.lots)), *recounted])
+                recounted = map(count_rows, source.rows_of(self._inventory.parts_in(change.buckets)))
+                counted = stack([counted.where(~F.col("bucket").isin(*change.buckets)), *recounted])
             space.write(CENSUS, counted)
         except Exception as error:  # Such as a column that only other files have, or a change feed that was vacuumed.
             raise_if_interrupted(error)
@@ -84,11 +84,11 @@ class Intake:
             return False
         self._plan = PackingPlan.of(source, collect_census(space.read(CENSUS)), known_codes)
         if not self._changed_meanings().any():  # Otherwise rows that stayed are read differently too.
-            self._added, self._removed, self._lots = added, removed, change.lots
+            self._added, self._removed, self._buckets = added, removed, change.buckets
         return True
 
     def _changed_meanings(self) -> pd.Series:
-        """For each earlier spelling that is still in use, whether it now stands for something else."""
+        """Whether each earlier spelling that is still in use now stands for something else."""
         both = self._space.collect(MEANINGS).merge(self._plan.meanings(), on="key", suffixes=("", "_now"))
         return both["meaning"] != both["meaning_now"]
 
@@ -101,7 +101,7 @@ class Intake:
             space.write(TIMELINES, everyone.where(quality.is_usable()))
 
     def pack_changed(self, known_codes: pd.DataFrame, earlier_end: int | None) -> bool:
-        """Pack only those whose timelines change, unless they are too many."""
+        """Pack only the people whose timelines change. Returns False if everyone must be packed instead."""
         space, plan = self._space, self._plan
         held = [table for table in (TIMELINES, UNUSABLE) if space.has(table)]
         everyone, has_moved = stack(map(space.read, held)), plan.last_day != earlier_end
@@ -123,9 +123,9 @@ class Intake:
         space, plan, suspects = self._space, self._plan, None
         if self._added is not None:
             return changes.people_in(self._added, self._removed, plan)
-        if self._lots:
+        if self._buckets:
             rejected = quality.without_packing_rejects(space.read(REJECTED))
-            if self._are_few(changes.people_who_may_differ(self._rows, plan, everyone, rejected, self._lots)):
+            if self._are_few(changes.people_who_may_differ(self._rows, plan, everyone, rejected, self._buckets)):
                 suspects = space.read(CHANGED_PEOPLE)
         return changes.people_who_differ(self._rows_about(suspects), plan, everyone, suspects)
 

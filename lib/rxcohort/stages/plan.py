@@ -36,5 +36,5 @@ def plan(settings: Settings) -> list[Step]:
 
 
 def usual_stages(steps: Sequence[Step]) -> set[str]:
-    """Those that are run when none is named."""
+    """The stages that are run when none is named."""
     return {step.stage for step in steps if step.by_default}

@@ -38,12 +38,12 @@ def refresh(
     with warehouse.writing() as published:
         run = Run(warehouse, steps, published, "refresh")
         run.refuses_shrinkage = not accept_shrinkage
-        _Carrying(run, settings).carry(run.steps_for(stages))
+        _Refresh(run, settings).update_or_keep(run.steps_for(stages))
         _say_if_run_is_due(run.workspace([]))
         run.build(stages)
 
 
-class _Carrying:
+class _Refresh:
     """Decides for each step whether it is current, is kept, is updated, or is left to be built."""
 
     def __init__(self, run: Run, settings: Settings) -> None:
@@ -56,7 +56,7 @@ class _Carrying:
         self._updated: set[Key] = set()
         self._staying: dict[str, bool] = {}
 
-    def carry(self, steps: list[Step]) -> None:
+    def update_or_keep(self, steps: list[Step]) -> None:
         for step in steps:
             if all(key in self._final for key in needed_keys(step, self._run.plan)):
                 with suppress(UserError):  # The step will meet it again when it is built.

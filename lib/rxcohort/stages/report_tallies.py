@@ -42,7 +42,7 @@ def tallies(name: str, settings: StudySettings, seed: int, space: Workspace) -> 
 
 
 def cohort_tallies(store: Store, settings: StudySettings) -> dict[str, pd.DataFrame]:
-    """By figure, the tallies that need only the study's own tables."""
+    """The tallies that need only the study's own tables, by the name of their figure."""
     sizes = arm_sizes(store.collect(ENROLMENT))
     parts = {"entry": _entry(store.rows(COHORT)), "preference": _preference(store.rows(SCORES), sizes[1] / sum(sizes))}
     return parts | ({"exits": _exits(store, settings)} if settings.outcomes and store.has(MEMBER_WEIGHTS) else {})

@@ -282,6 +282,6 @@ def raise_failures(drafts: Collection[Draft]) -> None:
 
 
 def _replace(entries: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
-    """`entries`, with `new` in the place of everything that the same steps, or others, wrote under those names."""
+    """`entries` with `new` added. An entry is dropped if `new` has the same step, or the same table and scope."""
     steps, tables = {e.key for e in new}, {(e.table, e.scope) for e in new}
     return [*(e for e in entries if e.key not in steps and (e.table, e.scope) not in tables), *new]

@@ -146,13 +146,13 @@ class Step:
     also_reads: tuple = ()
     """Further settings that it depends on, which are among the `settings` of another step of its stage."""
     rows_read: Table | None = None
-    """Its table, in the form of `quality`, of what it has read. A delivery in which those counts shrink is refused."""
+    """The table, shaped like `quality`, that counts the rows it read. A delivery with smaller counts is refused."""
     is_registered: bool = False
     """Whether it stays as published through new data and new code, until the settings of its stage change."""
     copy: Callable[[Workspace, Workspace], None] | None = None
     """In place of `build`, takes its tables from the first workspace, whose scope has done the very same work."""
     can_do_without: tuple[str, ...] = ()
-    """Those of its `needs` that it runs without if the data are too few for them."""
+    """The steps among `needs` that this step runs without if the data are too few for them."""
     is_dispensable: bool = False
     """Whether a run succeeds without it, if the data are too few for it and a step that needs it did without."""
 

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 from pyspark.sql import functions as F
 
-from rxcohort.claims.intake.files.reading import explained_failures
+from rxcohort.claims.intake.files.reading import explained_file_errors
 from rxcohort.session import LazySession
 from rxcohort.settings import Settings
 from rxcohort.settings.source import SourceSettings
@@ -51,7 +51,7 @@ def _table_version(location: str, spark: LazySession) -> list[str]:
     return [part.version(spark) for part in table_parts(location)]
 
 
-@explained_failures()
+@explained_file_errors()
 def _subgroups(name: str, settings: SubgroupSettings, source: SourceSettings, seed: int, space: Workspace) -> None:
     rows, variables, attrition, has_ids = _users(settings, source, seed, space)
     space.write(tables.SUBGROUP_USERS, rows)

@@ -23,7 +23,7 @@ _CODES_A_PARTITION = 500
 
 class View(NamedTuple):
     base: Table
-    """It exists where this table does, and is as current."""
+    """The stored table behind the view. The view exists, and is current, whenever this table does and is."""
     read: Callable[[Workspace], DataFrame]
 
 

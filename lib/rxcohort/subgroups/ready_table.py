@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from rxcohort.claims.intake.files.listing import Part, Shelf
+from rxcohort.claims.intake.files.listing import Part, TableFinder
 from rxcohort.claims.intake.files.reading import BROKEN, Sheet, open_sheets
 from rxcohort.claims.intake.files.text import TextPiece
 from rxcohort.claims.intake.values import ABSENT, Field
@@ -73,7 +73,7 @@ class _Reading(NamedTuple):
 
 
 def table_parts(location: str) -> list[Part]:
-    return Shelf("/").find([location])
+    return TableFinder("/").find([location])
 
 
 def table_users(spark: SparkSession, settings: SubgroupSettings, seed: int) -> Users:

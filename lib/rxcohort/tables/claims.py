@@ -114,7 +114,7 @@ STAGED = Table(
     (),
     (
         Column("source", "int", "The number of its source table."),
-        Column("lot", "int", "Which of 251 hash buckets its file or table is in. A refresh recounts whole buckets."),
+        Column("bucket", "int", "Which of 251 hash buckets its file or table is in. A refresh recounts whole buckets."),
         Column("record", "bigint", "All that is kept of the row but its code, packed."),
         Column("leads", "boolean", "Whether it is the first code of its row."),
         Column("id_number", "bigint", "The person id, if it is an integer."),

@@ -18,17 +18,17 @@ INTAKE = Table(
         Column("first_day", "int", "The first day of the span of the claims, if coverage is cut to it; else null."),
         Column("last_day", "int", "The last day of the span of the claims, if coverage is cut to it; else null."),
         Column("cautions", "array<string>", "What every study's answer says about the source."),
-        Column("files", "array<string>", "The lot and the version of each file or table, with digests for names."),
+        Column("files", "array<string>", "The bucket and the version of each file or table, with digests for names."),
     ),
 )
 
 #: The columns that tell one spelling of a code from another.
 SPELLING = ("kind", "system", "code", "name", "route", "late", "number_column")
-_AS_STAGED = ("source", "lot", "reason", *SPELLING, "flags", "mapped")
+_AS_STAGED = ("source", "bucket", "reason", *SPELLING, "flags", "mapped")
 
 CENSUS = Table(
     "census",
-    "The rows of one lot of a source table that spell a code alike, and are kept or are left out for one reason.",
+    "The rows of one bucket of a source table that spell a code alike, and are kept or are left out for one reason.",
     _AS_STAGED,
     (
         *(column for column in STAGED.columns if column.name in _AS_STAGED),

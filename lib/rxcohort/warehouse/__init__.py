@@ -34,7 +34,7 @@ from rxcohort.warehouse.stores import Condition, Folder, Schema, Store
 log = logging.getLogger(__name__)
 
 OLDEST_FORMAT, FORMAT_VERSION = 2, 3
-#: Of the tables of people that were last written from the driver or loaded to it, this much stays in its memory.
+#: The driver keeps this much of the tables of people that it last wrote or loaded.
 _HELD_BYTES = 256 * 2**20
 
 _GENERATION = re.compile(r"[a-z_]+__[0-9a-f]{32}")
@@ -61,7 +61,7 @@ class Entry(NamedTuple):
 
     @property
     def key(self) -> tuple[str, str]:
-        """That of its step."""
+        """The name and scope of the step that wrote the table."""
         return self.step, self.scope
 
 
@@ -214,7 +214,7 @@ class Warehouse:
         return str(Amended(base, name, self.write(table, added)))
 
     def discard(self, generation: str) -> None:
-        """Free the space of a generation that is not published, but not that of one which it amends."""
+        """Delete a generation that is not published. If it amends an earlier generation, the earlier one stays."""
         for name in parts[1:] if (parts := Amended.parse(generation)) else [generation]:
             self._held.pop(name, None)
             try:
@@ -309,7 +309,7 @@ class Warehouse:
 
     @property
     def _nearest_store(self) -> Store:
-        """For reading to the driver, which needs no Spark where the warehouse is on its disk."""
+        """The store for reading to the driver. It needs no Spark if the warehouse is on the driver's disk."""
         is_in_sight = is_on_disk(self.location) and "_store" not in vars(self)
         return self._folder(by_delta_rs=True) if is_in_sight else self._store
 

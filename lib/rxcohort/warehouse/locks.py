@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 Confirm = Callable[[], None]
 
 RENEWAL_SECONDS = 10
-#: A lease that is not renewed for so long is that of a dead run.
+#: A run that has not renewed its lease for so long counts as dead.
 SILENCE_SECONDS = 60
 
-_MARK = "rxcohort_lease_"
+_MARKER = "rxcohort_lease_"
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def file_lock(folder: Path) -> Iterator[Confirm]:
 
 @contextmanager
 def lease(store: Store) -> Iterator[Confirm]:
-    """For stores that have no locks. It needs only listings that show every earlier write, and no shared clock."""
+    """Hold a store that has no locks. Listings must show every earlier write; clocks need not agree."""
     held, finished = _Lease(store), threading.Event()
 
     def renew_until_finished() -> None:
@@ -63,39 +63,39 @@ def lease(store: Store) -> Iterator[Confirm]:
 
 
 class _Lease:
-    """A mark that its holder keeps replacing with a new one."""
+    """A marker that its holder keeps replacing with a new one."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._turn = store, threading.Lock()
-        self._owner, self._renewals, self._is_held = f"{_MARK}{uuid.uuid4().hex}_", 0, False
+        self._owner, self._renewals, self._is_held = f"{_MARKER}{uuid.uuid4().hex}_", 0, False
 
     def acquire(self) -> None:
         try:
-            self._outwait(self._marks())
-            self._store.mark(self._current)
+            self._outwait(self._markers())
+            self._store.add_marker(self._current)
         except (OSError, PySparkException) as error:
             raise UserError(f"Cannot write to the warehouse {self._store.location}: {_first_line(error)}") from None
         self._is_held = True
         # Of two runs that get here together, at least one sees the other.
-        if self._marks() != {self._current}:
+        if self._markers() != {self._current}:
             raise _in_use(self._store.location)
 
     def renew(self) -> None:
         with self._turn:
             if self._is_held:
                 self._renewals += 1
-                self._store.mark(self._current)
-                own = {mark for mark in self._marks() if mark.startswith(self._owner)} - {self._current}
+                self._store.add_marker(self._current)
+                own = {marker for marker in self._markers() if marker.startswith(self._owner)} - {self._current}
                 self._is_held = bool(own)
-                for mark in own or {self._current}:
-                    self._store.unmark(mark)
+                for marker in own or {self._current}:
+                    self._store.remove_marker(marker)
             if not self._is_held:
                 raise UserError(f"This run stalled, and another took over the warehouse {self._store.location}.")
 
     def release(self) -> None:
         with self._turn, suppress(Exception):  # What cannot be released expires.
             self._is_held = False
-            self._store.unmark(self._current)
+            self._store.remove_marker(self._current)
 
     def _outwait(self, others: set[str]) -> None:
         if others:
@@ -103,15 +103,15 @@ class _Lease:
         deadline = time.monotonic() + SILENCE_SECONDS
         while others and time.monotonic() < deadline:
             time.sleep(RENEWAL_SECONDS / 5)
-            if (marks := self._marks()) - others:
+            if (markers := self._markers()) - others:
                 raise _in_use(self._store.location)
-            others = marks
-        for mark in others:
-            try:  # Losing its mark is what stops a stalled run from publishing, so this cannot be skipped.
-                self._store.unmark(mark)
+            others = markers
+        for marker in others:
+            try:  # Losing its marker is what stops a stalled run from publishing, so this cannot be skipped.
+                self._store.remove_marker(marker)
             except PySparkException as error:
                 raise UserError(
-                    f"A run that died left the view {mark} in {self._store.location}. Have its owner drop it, or ask "
+                    f"A run that died left the view {marker} in {self._store.location}. Have its owner drop it, or ask "
                     f"for MANAGE on the schema. Dropping it failed with: {_first_line(error)}"
                 ) from None
 
@@ -119,8 +119,8 @@ class _Lease:
     def _current(self) -> str:
         return f"{self._owner}{self._renewals}"
 
-    def _marks(self) -> set[str]:
-        return {name for name in self._store.names() if name.startswith(_MARK)}
+    def _markers(self) -> set[str]:
+        return {name for name in self._store.names() if name.startswith(_MARKER)}
 
 
 def _first_line(error: Exception) -> str:

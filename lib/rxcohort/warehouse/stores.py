@@ -29,7 +29,7 @@ _NO_SUCH_TABLE = re.compile(r"\[(PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_(P
 
 
 class Store(ABC):
-    """Tables by name. A mark is a name that holds nothing."""
+    """Tables by name. A marker is a name that holds nothing."""
 
     #: Whether the driver reads a table without Spark.
     is_local = False
@@ -52,13 +52,13 @@ class Store(ABC):
 
     @abstractmethod
     def names(self) -> list[str]:
-        """Of tables and marks."""
+        """The names of the tables and markers."""
 
     @abstractmethod
-    def mark(self, name: str) -> None: ...
+    def add_marker(self, name: str) -> None: ...
 
     @abstractmethod
-    def unmark(self, name: str) -> None: ...
+    def remove_marker(self, name: str) -> None: ...
 
     def has(self, name: str) -> bool:
         try:
@@ -70,7 +70,7 @@ class Store(ABC):
         return True
 
     def damaged(self, names: Collection[str]) -> set[str]:
-        """Those of some tables that cannot be read, as far as that is quick to tell."""
+        """The tables among `names` that a quick check finds missing or unreadable."""
         return {name for name in set(names) - set(self.names()) if not self.has(name)}
 
     def columns(self, name: str) -> list[str]:
@@ -133,10 +133,10 @@ class Schema(Store):
     def names(self) -> list[str]:
         return [row.tableName for row in self.spark.sql(f"SHOW TABLES IN {self._quoted()}").collect()]
 
-    def mark(self, name: str) -> None:
+    def add_marker(self, name: str) -> None:
         self.spark.sql(f"CREATE VIEW {self._quoted(name)} AS SELECT 1 AS one")
 
-    def unmark(self, name: str) -> None:
+    def remove_marker(self, name: str) -> None:
         self.spark.sql(f"DROP VIEW IF EXISTS {self._quoted(name)}")
 
     def exists(self) -> bool:
@@ -165,13 +165,13 @@ class Folder(Store):
         system, path = file_system(self.location)
         return [found.base_name for found in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
 
-    def mark(self, name: str) -> None:
+    def add_marker(self, name: str) -> None:
         system, path = file_system(self._path(name))
         if isinstance(system, fs.LocalFileSystem):  # A mounted store has folders, and a bucket has none.
             system.create_dir(posixpath.dirname(path))
         system.open_output_stream(path).close()
 
-    def unmark(self, name: str) -> None:
+    def remove_marker(self, name: str) -> None:
         system, path = file_system(self._path(name))
         with suppress(FileNotFoundError):
             system.delete_file(path)

@@ -33,12 +33,12 @@ def count_rows(rows: DataFrame) -> DataFrame:
         "first_day": F.min("day"),
         "last_day": F.max("day"),
     }
-    groups = rows.groupBy(*_KEY, "lot").agg(*(count.alias(name) for name, count in counts.items()))
+    groups = rows.groupBy(*_KEY, "bucket").agg(*(count.alias(name) for name, count in counts.items()))
     return groups.withColumn("key", spelling_key())
 
 
 def add_counts(counted: DataFrame, *by: str) -> DataFrame:
-    """Adds up the rows of the `census` table that differ only in their lot. With `by="lot"`, lots stay apart."""
+    """Adds up the rows of the `census` table that differ only in their bucket, unless `by` is "bucket"."""
     sums = (F.sum(name).alias(name) for name in ("rows", "records", "text_ids"))
     ends = F.min("first_day").alias("first_day"), F.max("last_day").alias("last_day")
     return counted.groupBy(*_KEY, *by, "key").agg(*sums, *ends)

@@ -39,19 +39,19 @@ def people_who_differ(rows: DataFrame, plan: PackingPlan, timelines: DataFrame, 
 
 
 def people_who_may_differ(
-    rows: DataFrame, plan: PackingPlan, timelines: DataFrame, rejected: DataFrame, lots: Collection[int]
+    rows: DataFrame, plan: PackingPlan, timelines: DataFrame, rejected: DataFrame, buckets: Collection[int]
 ) -> DataFrame:
-    """The people with a row in the changed `lots`, or with another number of rows than were packed or `rejected`.
+    """The people with a row in the changed `buckets`, or with another number of rows than were packed or `rejected`.
 
-    Nobody else has gained a row, so an equal count shows that they have lost none. Only ids and lots are read.
+    Nobody else has gained a row, so an equal count shows that they have lost none. Only ids and buckets are read.
     """
-    is_in_lots = F.col("lot").isin(*lots)
-    now = rows.where("leads").select(person_id(plan).alias("person_id"), F.lit(1).alias("rows"), is_in_lots)
+    is_in_buckets = F.col("bucket").isin(*buckets)
+    now = rows.where("leads").select(person_id(plan).alias("person_id"), F.lit(1).alias("rows"), is_in_buckets)
     rejected_id = Field("person_id", "string").integer() if plan.id_type == "bigint" else F.col("person_id")
     packed = timelines.select("person_id", -F.col("source_rows"), F.lit(False))
     both = now.union(packed).union(rejected.select(rejected_id, F.lit(-1), F.lit(False)))
-    people = both.toDF("person_id", "rows", "is_in_lots").groupBy("person_id")
-    may_differ = (F.sum("rows") != 0) | F.max("is_in_lots")
+    people = both.toDF("person_id", "rows", "is_in_buckets").groupBy("person_id")
+    may_differ = (F.sum("rows") != 0) | F.max("is_in_buckets")
     return people.agg(may_differ.alias("may_differ")).where("may_differ").select("person_id")
 
 

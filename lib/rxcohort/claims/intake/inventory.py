@@ -12,11 +12,11 @@ from rxcohort.claims.intake.files.listing import File, Part, Version
 
 
 class Change(NamedTuple):
-    lots: set[int]
-    """The lots of the files and tables that have come, gone or changed."""
+    buckets: set[int]
+    """The buckets of the files and tables that have come, gone or changed."""
     added: list[Part]
     removed: list[Part]
-    """All the rows that have come and gone; or both are empty, if nothing tells which those are."""
+    """`added` and `removed` hold every row that has come or gone. Both are empty if the rows cannot be told."""
 
     @property
     def only_adds(self) -> bool:
@@ -27,16 +27,16 @@ class _Item(NamedTuple):
     """A file or a table. Its `name` is a digest of its location."""
 
     name: str
-    lot: int
+    bucket: int
     version: Version
 
     @classmethod
     def parse(cls, line: str) -> Self:
-        name, lot, digest, commit = line.split()
-        return cls(name, int(lot), Version(digest, int(commit) if commit.isdigit() else None))
+        name, bucket, digest, commit = line.split()
+        return cls(name, int(bucket), Version(digest, int(commit) if commit.isdigit() else None))
 
     def __str__(self) -> str:
-        return " ".join(map(str, (self.name, self.lot, *self.version)))
+        return " ".join(map(str, (self.name, self.bucket, *self.version)))
 
 
 class Inventory:
@@ -44,7 +44,7 @@ class Inventory:
         """`rest` describes all else that decides how the rows of `parts` are read."""
         self._spark, self._parts = spark, parts
         self._tables = {
-            part: _Item(_digest(part.location), part.lot, part.present_version(spark))
+            part: _Item(_digest(part.location), part.bucket, part.present_version(spark))
             for part in parts
             if part.is_table
         }
@@ -61,8 +61,8 @@ class Inventory:
         if rest != self.lines[0] or (earlier := set(map(_Item.parse, listed))) == self._items:
             return None
         gone = {item.name: item for item in earlier - self._items}
-        change = Change({item.lot for item in earlier ^ self._items}, [], [])
-        untold = Change(change.lots, [], [])
+        change = Change({item.bucket for item in earlier ^ self._items}, [], [])
+        untold = Change(change.buckets, [], [])
         if gone.keys() - {item.name for item in self._tables.values()}:
             return untold
         for part in self._parts:
@@ -77,16 +77,16 @@ class Inventory:
                 change.added.append(part)
         return change
 
-    def parts_in(self, lots: Collection[int]) -> Iterator[Part]:
+    def parts_in(self, buckets: Collection[int]) -> Iterator[Part]:
         for part in self._parts:
             if not part.is_table:
-                yield from _with_files(part, [file for file in part.files if file.lot in lots])
-            elif part.lot in lots:
+                yield from _with_files(part, [file for file in part.files if file.bucket in buckets])
+            elif part.bucket in buckets:
                 yield part
 
 
 def _item(file: File) -> _Item:
-    return _Item(_digest(file.location), file.lot, Version(_digest(file), None))
+    return _Item(_digest(file.location), file.bucket, Version(_digest(file), None))
 
 
 def _with_files(part: Part, files: Sequence[File]) -> list[Part]:

@@ -10,7 +10,7 @@ from rxcohort.claims.frames import stack
 from rxcohort.claims.intake import ccs, diagnoses, references, vocabulary
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.columns import Columns
-from rxcohort.claims.intake.files.listing import Part, Shelf, named_file
+from rxcohort.claims.intake.files.listing import Part, TableFinder, named_file
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.inventory import Inventory
 from rxcohort.claims.intake.layouts import layout_of
@@ -27,8 +27,8 @@ from rxcohort.tables.refresh import SPELLING
 class Source:
     def __init__(self, spark: SparkSession | LazySession, settings: SourceSettings) -> None:
         self._spark, self.settings = LazySession.of(spark), settings
-        self._shelf = Shelf(settings.path, spark, settings.encoding)
-        self.layout = layout_of(settings, self._shelf, self._spark)
+        self._finder = TableFinder(settings.path, spark, settings.encoding)
+        self.layout = layout_of(settings, self._finder, self._spark)
         #: The label of each source number.
         self.labels = list(dict.fromkeys(table.label for table in self.layout.tables))
         if len(self.labels) > bits.SOURCE.limit:
@@ -46,7 +46,7 @@ class Source:
 
     def would_read(self, file: str) -> bool:
         """Whether a file at this location, if it were written, would be read as part of the source."""
-        return any(self._shelf.would_find(name, file) for name in {*self._claim_names, *self._other_names})
+        return any(self._finder.would_find(name, file) for name in {*self._claim_names, *self._other_names})
 
     def rows_about(self, people: DataFrame) -> DataFrame:
         """All the rows of some people, and perhaps others', with the columns of `STAGED`."""
@@ -88,10 +88,10 @@ class Source:
         spellings = vocabulary.clean(spellings.reset_index(drop=True), self.settings.icd)
         for names in self.layout.names:
             table = references.read_reference(
-                self._spark(), self._shelf.find(names.table), references.name_columns(names)
+                self._spark(), self._finder.find(names.table), references.name_columns(names)
             )
             spellings = references.apply_names(spellings, table, names)
-        groups = [ccs.read_groups(self._spark(), part) for part in self._shelf.find(self.settings.ccs or ())]
+        groups = [ccs.read_groups(self._spark(), part) for part in self._finder.find(self.settings.ccs or ())]
         spellings = diagnoses.describe_icd(spellings, pd.concat(groups, ignore_index=True) if groups else None)
         if self.settings.gem:
             spellings = diagnoses.apply_gem(spellings, [named_file(gem) for gem in self.settings.gem])
@@ -104,10 +104,10 @@ class Source:
         self, table: MappedTable, choose: Callable[[Part], Sequence[Part]], people: DataFrame | None = None
     ) -> list[DataFrame]:
         mapping, join, source = table.mapping, table.mapping.join, self.labels.index(table.label)
-        parts = [chosen for part in self._shelf.find(mapping.table) for chosen in choose(part)]
+        parts = [chosen for part in self._finder.find(mapping.table) for chosen in choose(part)]
         if not parts:
             return []
-        joined = open_sheets(self._spark(), self._shelf.find(join.table), join.by) if join else []
+        joined = open_sheets(self._spark(), self._finder.find(join.table), join.by) if join else []
         sheets = open_sheets(self._spark(), parts, table.expected_columns)
         columns = (Columns(sheet, joined, join.by if join else ()) for sheet in sheets)
         rows = (Row(each, self.settings.dates, self.layout.sas_dates) for each in columns)
@@ -119,11 +119,11 @@ class Source:
 
     @cached_property
     def _claim_parts(self) -> list[Part]:
-        return self._shelf.find(self._claim_names)
+        return self._finder.find(self._claim_names)
 
     @cached_property
     def _other_parts(self) -> list[Part]:
-        return [*self._shelf.find(self._other_names), *map(named_file, self.settings.gem or ())]
+        return [*self._finder.find(self._other_names), *map(named_file, self.settings.gem or ())]
 
     @property
     def _claim_names(self) -> list[str]:

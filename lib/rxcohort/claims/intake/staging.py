@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.details import NO_DETAILS
 from rxcohort.claims.intake.event_rows import event_values, one_row_a_code
-from rxcohort.claims.intake.files.reading import BROKEN, LOT
+from rxcohort.claims.intake.files.reading import BROKEN, BUCKET
 from rxcohort.claims.intake.mapped_tables import MappedTable
 from rxcohort.claims.intake.row import SHORT_YEAR, Flag, Row, record, record_day
 from rxcohort.claims.intake.values import ABSENT, Field, is_one_of
@@ -43,7 +43,7 @@ def read_rows(spark: SparkSession, row: Row, table: MappedTable, source: int, pe
     is_typed_as_text = person.type == "string" and person.format != "csv"
     values |= {
         "source": F.lit(source),
-        "lot": F.col(LOT),
+        "bucket": F.col(BUCKET),
         "record": values["record"] + bits.SOURCE.write(source),
         "id_number": F.lit(None).cast("bigint") if is_typed_as_text else person.integer(),
         "id_text": person.raw if person.type == "string" else person.text(),

@@ -26,8 +26,8 @@ from rxcohort.session import LazySession
 
 #: How many files the driver looks into at once.
 THREADS = 16
-#: Files and tables are dealt into so many lots, and a refresh counts the rows of a lot again when one of them goes.
-LOTS = 251
+#: Files and tables are hashed into so many buckets. When a file goes, a refresh counts its bucket's rows again.
+BUCKETS = 251
 
 
 class File(NamedTuple):
@@ -36,16 +36,16 @@ class File(NamedTuple):
     modified: int
 
     @property
-    def lot(self) -> int:
-        """By its size, which Spark gives with each row at no cost."""
-        return self.size % LOTS
+    def bucket(self) -> int:
+        """The file's bucket. It follows from the size, which Spark gives with each row at no cost."""
+        return self.size % BUCKETS
 
     def open(self) -> pa.NativeFile:
         system, path = file_system(self.location)
         return system.open_input_file(path)
 
     def stream(self) -> pa.NativeFile:
-        """Its bytes, decompressed."""
+        """The file's bytes, decompressed."""
         if extension(self.location) == ".zip":
             return self._unzipped()
         system, path = file_system(self.location)
@@ -96,9 +96,9 @@ class Part:
         return self.format in ("delta", "catalog")
 
     @property
-    def lot(self) -> int:
-        """The lot of all the rows of a table."""
-        return zlib.crc32(self.location.encode()) % LOTS
+    def bucket(self) -> int:
+        """The bucket of all the rows of a table."""
+        return zlib.crc32(self.location.encode()) % BUCKETS
 
     def read(self, spark: SparkSession, **options: int) -> DataFrame:
         """The rows of a table."""
@@ -135,7 +135,7 @@ class Part:
         return Version(hashlib.sha256(repr((self.location, state)).encode()).hexdigest(), commit)
 
 
-class Shelf:
+class TableFinder:
     """The tables under one location. A name is relative to it, or a location of its own.
 
     Under a schema, a name may also be a `catalog.schema.table`.
@@ -146,7 +146,7 @@ class Shelf:
         self._catalog = LazySession.of(spark)() if spark and is_catalog_schema(location) else None
 
     def names(self, folder: str = "") -> list[str]:
-        """The tables and folders in `folder`, without extensions. Those that `find` would refuse are among them."""
+        """The tables and folders in `folder`, without extensions, even if `find` would refuse them."""
         return sorted(set(self._list(folder).values()))
 
     def entries(self, folder: str = "") -> dict[str, str]:

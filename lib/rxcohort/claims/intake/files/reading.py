@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,19 +13,19 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from rxcohort.claims.intake.files.listing import LOTS, THREADS, File, Part
+from rxcohort.claims.intake.files.listing import BUCKETS, THREADS, File, Part
 from rxcohort.claims.intake.files.parquet import named, parquet_columns, parquet_frames
 from rxcohort.claims.intake.files.sas import SasPiece, sas_pieces
 from rxcohort.claims.intake.files.text import TextPiece, text_pieces
 from rxcohort.claims.intake.files.workbook import WorkbookPiece, workbook_piece
 from rxcohort.errors import UserError
-from rxcohort.session import LazySession
+from rxcohort.session import LazySession, user_errors_from_workers
 from rxcohort.settings.headers import plain_name
 
 #: The column that is true for a row with the wrong number of fields.
 BROKEN = "rxcohort_broken"
-#: The column with the lot of the row's file or table.
-LOT = "rxcohort_lot"
+#: The column with the bucket of the row's file or table.
+BUCKET = "rxcohort_bucket"
 _TASK_BYTES = 16 << 20
 
 Piece = TextPiece | SasPiece | WorkbookPiece
@@ -43,26 +42,30 @@ class Sheet:
     frame: DataFrame | None = None
     pieces: list[Piece] = field(default_factory=list)
     partitions: _Partitions = field(default_factory=dict)
-    """For each file of `pieces`, the columns that its folders stand for."""
-    lot: int | None = None
-    """The lot of a table. Files each have their own."""
+    """The columns that the folders of each file of `pieces` stand for, such as `year=2015`."""
+    bucket: int | None = None
+    """The bucket of a table. Files each have their own."""
 
     def read(self, spark: SparkSession, columns: dict[str, str]) -> DataFrame:
-        """The columns, given as source name to new name, `BROKEN` and `LOT`."""
+        """The columns, given as source name to new name, `BROKEN` and `BUCKET`."""
         if self.frame is not None:
-            lot = _lot_of_file(self.types) if self.lot is None else F.lit(self.lot)
+            bucket = _bucket_of_file(self.types) if self.bucket is None else F.lit(self.bucket)
             return self.frame.select(
-                *(named(old).alias(new) for old, new in columns.items()), F.lit(False).alias(BROKEN), lot.alias(LOT)
+                *(named(old).alias(new) for old, new in columns.items()),
+                F.lit(False).alias(BROKEN),
+                bucket.alias(BUCKET),
             )
-        pieces, partitions, names = self.pieces, self.partitions, [*columns.values(), BROKEN, LOT]
+        pieces, partitions, names = self.pieces, self.partitions, [*columns.values(), BROKEN, BUCKET]
 
         def read_pieces(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for piece in (pieces[number] for batch in batches for number in batch["id"].to_pylist()):
                 for arrays in _batches(piece, partitions, list(columns)):
-                    lots = pa.repeat(pa.scalar(piece.file.lot, pa.int32()), len(arrays[-1]))
-                    yield pa.RecordBatch.from_arrays([*arrays, lots], names)
+                    buckets = pa.repeat(pa.scalar(piece.file.bucket, pa.int32()), len(arrays[-1]))
+                    yield pa.RecordBatch.from_arrays([*arrays, buckets], names)
 
-        schema = "".join(f"{new} {self.types[old]}, " for old, new in columns.items()) + f"{BROKEN} boolean, {LOT} int"
+        schema = (
+            "".join(f"{new} {self.types[old]}, " for old, new in columns.items()) + f"{BROKEN} boolean, {BUCKET} int"
+        )
         tasks = min(len(pieces), math.ceil(sum(piece.size + 1 for piece in pieces) / _TASK_BYTES))
         return spark.range(len(pieces), numPartitions=tasks).mapInArrow(read_pieces, schema)
 
@@ -100,7 +103,7 @@ def open_sheets(spark: SparkSession, parts: Sequence[Part], expected: Collection
     for part in parts:
         if part.is_table:
             frame = part.read(spark) if part.rows is None else part.rows
-            sheets[part] = Sheet(part.location, part.format, dict(frame.dtypes), frame, lot=part.lot)
+            sheets[part] = Sheet(part.location, part.format, dict(frame.dtypes), frame, bucket=part.bucket)
     frames = parquet_frames(spark, [part for part in parts if part.format == "parquet"])
     return [*sheets.values(), *(Sheet(location, "parquet", dict(frame.dtypes), frame) for location, frame in frames)]
 
@@ -119,17 +122,14 @@ def column_names(spark: LazySession, parts: Sequence[Part], expected: Collection
 
 
 @contextmanager
-def explained_failures() -> Iterator[None]:
-    """Bring a worker's complaint about a file back from the depths of Spark's exception."""
+def explained_file_errors() -> Iterator[None]:
+    """Turn Spark's failure to read a file into a UserError that names the file or the fault."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "toPandas attempted Arrow")  # It repeats the exception, at length.
+        with user_errors_from_workers():
             yield
     except UserError:
         raise
     except Exception as error:
-        if ours := re.search(r"rxcohort\.errors\.UserError: (.*)", str(error)):
-            raise UserError(ours[1]) from None
         file = re.search(r"(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER|Could not read footer).*?(\w+:/\S+)", str(error))
         if file:
             raise UserError(f"{unquote(file[1]).rstrip('.;')} is cut short, damaged or gone.") from None
@@ -138,12 +138,12 @@ def explained_failures() -> Iterator[None]:
         raise
 
 
-def _lot_of_file(columns: Collection[str]) -> Column:
-    """`File.lot`, for a row that Spark reads from Parquet."""
+def _bucket_of_file(columns: Collection[str]) -> Column:
+    """`File.bucket`, for a row that Spark reads from Parquet."""
     name = "_metadata"
     while name in map(str.lower, columns):  # Spark's own column gives way to the file's.
         name = f"_{name}"
-    return (F.col(f"{name}.file_size") % LOTS).cast("int")
+    return (F.col(f"{name}.file_size") % BUCKETS).cast("int")
 
 
 def _in_pieces(part: Part, file: File, expected: Collection[str]) -> tuple[dict[str, str], Sequence[Piece]]:

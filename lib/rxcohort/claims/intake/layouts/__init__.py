@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.layouts.marketscan import marketscan
 from rxcohort.claims.intake.layouts.meds import meds
 from rxcohort.claims.intake.layouts.omop import omop
@@ -19,15 +19,15 @@ from rxcohort.session import LazySession
 from rxcohort.settings.source import CoverageMapping, EventMapping, PersonMapping, SourceSettings
 
 
-def tables(settings: SourceSettings, shelf: Shelf) -> Layout:
+def tables(settings: SourceSettings, finder: TableFinder) -> Layout:
     mapped = [MappedTable("persons", PersonMapping()), MappedTable("events", EventMapping(end_date="end_date?"))]
-    return Layout([*mapped, *([MappedTable("coverage", CoverageMapping())] if shelf.has("coverage") else [])])
+    return Layout([*mapped, *([MappedTable("coverage", CoverageMapping())] if finder.has("coverage") else [])])
 
 
-def layout_of(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
-    if not shelf.names():
+def layout_of(settings: SourceSettings, finder: TableFinder, spark: LazySession) -> Layout:
+    if not finder.names():
         raise UserError(f"source.path: {settings.path} is no folder or schema with tables in it.")
-    built_in: dict[str, Callable[[SourceSettings, Shelf], Layout]] = {
+    built_in: dict[str, Callable[[SourceSettings, TableFinder], Layout]] = {
         "tables": tables,
         "omop": partial(omop, spark=spark),
         "marketscan": marketscan,
@@ -36,7 +36,7 @@ def layout_of(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Lay
         "sentinel": sentinel,
         "pcornet": partial(pcornet, spark=spark),
     }
-    layout = built_in[settings.layout](settings, shelf)
+    layout = built_in[settings.layout](settings, finder)
     roles = {
         "persons": (PersonMapping, settings.persons),
         "coverage": (CoverageMapping, [] if settings.derive_coverage else settings.coverage),
@@ -52,7 +52,7 @@ def layout_of(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Lay
                 (role, MappedTable(label, each, is_users_own=True)) for label, each in zip(labels, own, strict=True)
             ]
     if not settings.derive_coverage and "coverage" not in dict(mapped):
-        shelf.find([name for _, table in mapped for name in table.mapping.table])
+        finder.find([name for _, table in mapped for name in table.mapping.table])
         raise UserError(
             f"{settings.path} has no coverage table, so new users cannot be told from new members. Add one, or set "
             "source.derive_coverage to true to take each person as covered from their first event to their last."

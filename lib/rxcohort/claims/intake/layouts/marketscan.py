@@ -9,7 +9,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.layouts.derived import has_value, lacks
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.quality import NO_KIND
@@ -63,8 +63,8 @@ _EVENTS: dict[str, dict[str, Any]] = {
 }
 
 
-def marketscan(settings: SourceSettings, shelf: Shelf) -> Layout:
-    names = list(delivered(shelf))
+def marketscan(settings: SourceSettings, finder: TableFinder) -> Layout:
+    names = list(delivered(finder))
     tables, notes = latest_versions(names, settings.path)
     person = {"table": tables["T"], "person_id": "ENROLID"}
     is_medicaid = _is_medicaid(tables["T"][0])
@@ -89,22 +89,22 @@ def marketscan(settings: SourceSettings, shelf: Shelf) -> Layout:
     return Layout(mapped, [red_book(books[0]).model_copy(update={"table": books})], notes=notes, sas_dates=True)
 
 
-def delivered(shelf: Shelf, folder: str = "") -> Iterator[str]:
+def delivered(finder: TableFinder, folder: str = "") -> Iterator[str]:
     """The delivery's tables and RED BOOKs. A file that looks like one of them but cannot be read is refused."""
-    entries = shelf.entries(folder)
+    entries = finder.entries(folder)
     for entry, table in entries.items():
         path, name = (f"{folder}/{each}".lstrip("/") for each in (entry, table))
         if _NAME.fullmatch(table) or _RED_BOOK.match(table):
             yield name
         elif like := _ANY_TABLE.match(table):
             if _NAME.fullmatch(like[0]):
-                raise UserError(f"{path} in {shelf.location} is not read. Name it like ccaed151, or move it away.")
+                raise UserError(f"{path} in {finder.location} is not read. Name it like ccaed151, or move it away.")
         elif _ARCHIVE.search(entry):
-            is_unpacked = table in entries and any(delivered(shelf, name))
+            is_unpacked = table in entries and any(delivered(finder, name))
             if _OF_THE_DELIVERY.search(path) and not is_unpacked:
-                raise UserError(f"{path} in {shelf.location} is an archive. Unpack it, or move it away.")
+                raise UserError(f"{path} in {finder.location} is an archive. Unpack it, or move it away.")
         elif not folder or _OF_THE_DELIVERY.search(path):
-            yield from delivered(shelf, path)
+            yield from delivered(finder, path)
 
 
 def latest_versions(names: Iterable[str], path: str) -> tuple[dict[str, list[str]], list[tuple[str, str, int]]]:

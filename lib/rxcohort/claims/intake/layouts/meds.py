@@ -9,7 +9,7 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.layouts.derived import first_given
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.quality import NO_KIND
@@ -64,7 +64,7 @@ _BIRTH, _DEATH = ("MEDS_BIRTH", "SNOMED/184099003", "SNOMED/3950001"), ("MEDS_DE
 _SEX = r"(?i)^(?:MIMIC_IV_)?(?:gender|sex)[/_:]+(\w+)$"
 
 
-def meds(settings: SourceSettings, shelf: Shelf) -> Layout:
+def meds(settings: SourceSettings, finder: TableFinder) -> Layout:
     def time_of(codes: tuple[str, ...]) -> Computed:
         def compute(columns: Columns) -> Column:
             day = F.date_from_unix_date(columns.one("time").day(settings.dates, sas=False))
@@ -80,13 +80,13 @@ def meds(settings: SourceSettings, shelf: Shelf) -> Layout:
     sex = Computed("string", lambda columns: F.regexp_extract(columns.one("code").raw, _SEX, 1))
     persons = PersonMapping(table=["data"], person_id="subject_id", sex=computed(Value(), column=sex))
     persons = computed(persons, birth_date=time_of(_BIRTH), death_date=time_of(_DEATH))
-    references = [_DESCRIPTIONS] if shelf.has(_DESCRIPTIONS) else []
+    references = [_DESCRIPTIONS] if finder.has(_DESCRIPTIONS) else []
     return Layout(
         [
             MappedTable("data", persons, only=Computed("boolean", is_about_person)),
             MappedTable("data", _events(prefixes), only=Computed("boolean", lambda columns: ~is_about_person(columns))),
         ],
-        describe=partial(_describe, shelf, prefixes),
+        describe=partial(_describe, finder, prefixes),
         references=references,
     )
 
@@ -155,10 +155,12 @@ def _events(prefixes: Mapping[str, str]) -> EventMapping:
     )
 
 
-def _describe(shelf: Shelf, prefixes: Mapping[str, str], spark: SparkSession, spellings: pd.DataFrame) -> pd.DataFrame:
+def _describe(
+    finder: TableFinder, prefixes: Mapping[str, str], spark: SparkSession, spellings: pd.DataFrame
+) -> pd.DataFrame:
     kind, system, code = zip(*(split_code(text, prefixes) for text in spellings["code"]), strict=True)
-    if shelf.has(_DESCRIPTIONS):
-        table = read_reference(spark, shelf.find([_DESCRIPTIONS]), ["code", "description?"]).dropna()
+    if finder.has(_DESCRIPTIONS):
+        table = read_reference(spark, finder.find([_DESCRIPTIONS]), ["code", "description?"]).dropna()
         spellings = spellings.assign(
             name=spellings["code"].map(table.groupby("code")["description?"].min()).astype(object)
         )

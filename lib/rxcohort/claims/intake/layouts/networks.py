@@ -8,7 +8,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.layouts.derived import has_value, lacks
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.claims.intake.values import is_one_of
@@ -40,11 +40,11 @@ _SETTINGS = {
 }
 
 
-def layout_from(shelf: Shelf, tables: list[MappedTable]) -> Layout:
+def layout_from(finder: TableFinder, tables: list[MappedTable]) -> Layout:
     """A layout of the `tables` that the source has, under any of their usual names, which may end in a number."""
     found, notes = [], []
     for table in tables:
-        names = [name for name in shelf.names() if re.fullmatch(rf"(?i)({_TABLES[table.label]})([_-]?\d+)*", name)]
+        names = [name for name in finder.names() if re.fullmatch(rf"(?i)({_TABLES[table.label]})([_-]?\d+)*", name)]
         if names or table.label in _REQUIRED:
             mapping = table.mapping.model_copy(update={"table": names or [table.label], "person_id": PERSON})
             found.append(replace(table, mapping=mapping))

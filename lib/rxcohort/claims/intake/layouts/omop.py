@@ -7,7 +7,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.files.reading import column_names
 from rxcohort.claims.intake.layouts.omop_concepts import descendants, describe
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
@@ -33,17 +33,17 @@ _VISITS = "visit_occurrence"
 _OPTIONAL = ("death", "procedure_occurrence", "measurement", "observation", _VISITS)
 
 
-def omop(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
-    if shelf.has("person") and not shelf.has("concept_ancestor"):
+def omop(settings: SourceSettings, finder: TableFinder, spark: LazySession) -> Layout:
+    if finder.has("person") and not finder.has("concept_ancestor"):
         raise UserError(
             f"{settings.path} has no table concept_ancestor, without which no product has an ingredient and no "
             "concept has descendants. Add it from the same vocabulary as concept."
         )
 
     def has_column(table: str, name: str) -> bool:
-        return plain_name(name) in column_names(spark, shelf.find([table]), ["person_id", name])
+        return plain_name(name) in column_names(spark, finder.find([table]), ["person_id", name])
 
-    setting = computed(Value(), column=_setting(spark, shelf))
+    setting = computed(Value(), column=_setting(spark, finder))
 
     def events(table: str, kind: str, prefix: str, date: str, **more: Any) -> MappedTable:
         mapping = EventMapping(
@@ -55,7 +55,7 @@ def omop(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
             more |= {"join": Join(table=[_VISITS], by=["person_id", "visit_occurrence_id"]), "setting": [setting]}
         return MappedTable(table, mapping.model_copy(update=more))
 
-    absent = [table for table in _OPTIONAL if not shelf.has(table)]
+    absent = [table for table in _OPTIONAL if not finder.has(table)]
     undated = [_VISITS] if _VISITS not in absent and not has_column(_VISITS, "visit_start_date") else []
     people = [
         PersonMapping(table=["person"], birth_year="year_of_birth", sex=Value(column="gender_concept_id", map=_SEXES)),
@@ -94,13 +94,13 @@ def omop(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
     ]
     notes = [(table, "table not supplied", 0) for table in absent]
     notes += [(table, "no visit_start_date, so it gives only the setting of other events", 0) for table in undated]
-    return Layout(mapped, describe=partial(describe, shelf), references=["concept", "concept_ancestor"], notes=notes)
+    return Layout(mapped, describe=partial(describe, finder), references=["concept", "concept_ancestor"], notes=notes)
 
 
-def _setting(spark: LazySession, shelf: Shelf) -> Computed:
+def _setting(spark: LazySession, finder: TableFinder) -> Computed:
     @cache
     def settings() -> dict[str, str]:
-        below = descendants(spark(), shelf, _SETTINGS)
+        below = descendants(spark(), finder, _SETTINGS)
         # The vocabulary may put 9201 and 9203 below 262, which does not make them both settings.
         below[262] = {262} | (below[9201] & below[9203])
         return {str(id_): setting for concept, setting in _SETTINGS.items() for id_ in below[concept]}

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from rxcohort.claims.frames import stack
 from rxcohort.claims.icd import Ancestor
 from rxcohort.claims.intake.columns import Columns
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.products import Ingredient
 from rxcohort.claims.intake.quality import NO_CONCEPT
@@ -23,19 +23,19 @@ _CONCEPT = {
 }
 
 
-def descendants(spark: SparkSession, shelf: Shelf, concepts: Collection[int]) -> dict[int, set[int]]:
+def descendants(spark: SparkSession, finder: TableFinder, concepts: Collection[int]) -> dict[int, set[int]]:
     """For each of `concepts`, itself and all below it."""
-    pairs = _ancestry(spark, shelf).where(F.col("above").isin(*concepts)).dropna().collect()
+    pairs = _ancestry(spark, finder).where(F.col("above").isin(*concepts)).dropna().collect()
     return {concept: {concept, *(row.id for row in pairs if row.above == concept)} for concept in concepts}
 
 
-def describe(shelf: Shelf, spark: SparkSession, spellings: pd.DataFrame) -> pd.DataFrame:
+def describe(finder: TableFinder, spark: SparkSession, spellings: pd.DataFrame) -> pd.DataFrame:
     ids, routes = (
         pd.to_numeric(spellings[name], errors="coerce").fillna(-1).astype("int64") for name in ("code", "route")
     )
     used = spark.createDataFrame(pd.DataFrame({"id": pd.concat([ids, routes]).unique()}), "id bigint")
-    concepts = _table(spark, shelf, "concept", {"concept_id": "above"}, _CONCEPT)
-    pairs = _ancestry(spark, shelf).join(F.broadcast(used), "id", "left_semi").union(used.select("id", "id"))
+    concepts = _table(spark, finder, "concept", {"concept_id": "above"}, _CONCEPT)
+    pairs = _ancestry(spark, finder).join(F.broadcast(used), "id", "left_semi").union(used.select("id", "id"))
     ancestry = pairs.dropna().join(concepts, "above", "left").toPandas()
     route_names = ancestry[(ancestry["id"] == ancestry["above"]) & (ancestry["id"] > 0)].groupby("id")["name"].first()
     route = routes.map(route_names).astype(object)
@@ -82,13 +82,17 @@ def roll_up(spellings: pd.DataFrame, ancestry: pd.DataFrame) -> pd.DataFrame:
     ).drop(columns="id")
 
 
-def _ancestry(spark: SparkSession, shelf: Shelf) -> DataFrame:
-    return _table(spark, shelf, "concept_ancestor", {"descendant_concept_id": "id", "ancestor_concept_id": "above"}, {})
+def _ancestry(spark: SparkSession, finder: TableFinder) -> DataFrame:
+    return _table(
+        spark, finder, "concept_ancestor", {"descendant_concept_id": "id", "ancestor_concept_id": "above"}, {}
+    )
 
 
-def _table(spark: SparkSession, shelf: Shelf, table: str, ids: dict[str, str], texts: dict[str, str]) -> DataFrame:
+def _table(
+    spark: SparkSession, finder: TableFinder, table: str, ids: dict[str, str], texts: dict[str, str]
+) -> DataFrame:
     frames = []
-    for sheet in open_sheets(spark, shelf.find([table]), ids):
+    for sheet in open_sheets(spark, finder.find([table]), ids):
         columns = Columns(sheet)
         selected = [columns.one(name).integer().alias(alias) for name, alias in ids.items()]
         selected += [columns.one(name).text().alias(alias) for name, alias in texts.items()]

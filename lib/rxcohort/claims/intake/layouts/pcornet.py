@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from rxcohort.claims.intake import records as bits
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.files.reading import open_sheets
 from rxcohort.claims.intake.layouts import networks
 from rxcohort.claims.intake.layouts.derived import first_given, lacks
@@ -22,10 +22,10 @@ _START, _END, _BASIS = "enr_start_date", "enr_end_date", "enr_basis"
 _NO_DRUG_COVER = "The source has no periods of drug cover (enr_basis D), so all insurance (I) is taken to cover drugs."
 
 
-def pcornet(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layout:
+def pcornet(settings: SourceSettings, finder: TableFinder, spark: LazySession) -> Layout:
     @cache
     def tells_drug_cover() -> bool:
-        for sheet in open_sheets(spark(), shelf.find(periods), [_BASIS]):
+        for sheet in open_sheets(spark(), finder.find(periods), [_BASIS]):
             columns = Columns(sheet)
             is_drug_cover = columns.one(_BASIS).word() == "d"
             if not columns.read(spark()).where(is_drug_cover).isEmpty():
@@ -64,7 +64,7 @@ def pcornet(settings: SourceSettings, shelf: Shelf, spark: LazySession) -> Layou
         networks.encounters("admit_date", "discharge_date?", "enc_type"),
         MappedTable("lab_result", results, rejects={NO_KIND: lacks("lab_loinc")}),
     ]
-    layout = networks.layout_from(shelf, tables)
+    layout = networks.layout_from(finder, tables)
     # A period's meaning depends on the person's other periods, so a new file of them cannot be read alone.
     periods = [name for table in layout.tables if table.label == "enrollment" for name in table.mapping.table]
     return replace(layout, references=periods, cautions=cautions)

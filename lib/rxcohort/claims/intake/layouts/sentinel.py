@@ -1,6 +1,6 @@
 """The Sentinel Common Data Model, version 8."""
 
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.layouts import networks
 from rxcohort.claims.intake.layouts.derived import first_given
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable
@@ -9,7 +9,7 @@ from rxcohort.settings.source import CoverageMapping, SourceSettings
 _RESULT = {"value": "MS_Result_N", "unit": "MS_Result_unit?", "result": "MS_Result_C?"}
 
 
-def sentinel(settings: SourceSettings, shelf: Shelf) -> Layout:
+def sentinel(settings: SourceSettings, finder: TableFinder) -> Layout:
     coverage = CoverageMapping(start_date="Enr_Start", end_date="Enr_End", where={"MedCov": ["Y"], "DrugCov": ["Y"]})
     fills = networks.events("drug", date="RxDate", code="Rx", days_supply="RxSup", quantity="RxAmt?")
     # Every result has a test name and only some have a LOINC, so each is kept under both.
@@ -31,4 +31,4 @@ def sentinel(settings: SourceSettings, shelf: Shelf) -> Layout:
         networks.encounters("ADate", "DDate?", "EncType"),
         MappedTable("lab_result", results),
     ]
-    return networks.layout_from(shelf, tables)
+    return networks.layout_from(finder, tables)

@@ -7,7 +7,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rxcohort.claims.intake.columns import Columns, Computed
-from rxcohort.claims.intake.files.listing import Shelf
+from rxcohort.claims.intake.files.listing import TableFinder
 from rxcohort.claims.intake.mapped_tables import Layout, MappedTable, computed
 from rxcohort.errors import UserError
 from rxcohort.settings.source import CoverageMapping, EventMapping, PersonMapping, SourceSettings, Value
@@ -51,10 +51,10 @@ _EVENTS: dict[str, dict[str, Any]] = {
 }
 
 
-def synpuf(settings: SourceSettings, shelf: Shelf) -> Layout:
+def synpuf(settings: SourceSettings, finder: TableFinder) -> Layout:
     tables = {}
     for short, long in _NAMES.items():
-        tables[short] = [name for name in shelf.names() if re.fullmatch(f"{short}|.*{long}.*", name, re.IGNORECASE)]
+        tables[short] = [name for name in finder.names() if re.fullmatch(f"{short}|.*{long}.*", name, re.IGNORECASE)]
         if not tables[short]:
             raise UserError(f"{settings.path} has no table {short}, nor one with {long} in its name.")
     persons = {"birth_date": "BENE_BIRTH_DT", "sex": "BENE_SEX_IDENT_CD", "death_date": "BENE_DEATH_DT"}

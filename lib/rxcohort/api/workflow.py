@@ -1,4 +1,4 @@
-"""Does the work of a project: runs its stages, and reads what they have published."""
+"""Runs the stages that one set of settings calls for, and reads what they have published."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ from rxcohort.embedding.shortlist import SHORTLIST
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.locations import resolve_output
 from rxcohort.report import Results
-from rxcohort.session import LazySession, explained_failures, run_properties
+from rxcohort.session import LazySession, explained_crashes, run_properties
 from rxcohort.settings import Settings
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stages import surveillance
@@ -42,18 +42,18 @@ log = logging.getLogger(__name__)
 REPORT, DEFINITIONS, SCREEN = "report", "definitions", "screen"
 
 
-class Workshop:
+class Workflow:
     def __init__(self, settings: Settings, spark: LazySession) -> None:
         self.settings, self.spark = settings, spark
         self._steps = plan(settings)
         self._lookup: Lookup | None = None
 
-    def with_settings(self, **changes: object) -> "Workshop":
-        """`changes` are valid already."""
-        return Workshop(self.settings.model_copy(update=changes), self.spark)
+    def with_settings(self, **changes: object) -> "Workflow":
+        """A workflow whose settings differ by `changes`, which are not validated again."""
+        return Workflow(self.settings.model_copy(update=changes), self.spark)
 
-    def with_screen(self, name: str, screen: ScreenSettings | None) -> "Workshop":
-        """A workshop whose screen is kept under a name, so that it leaves the settings' own screen alone."""
+    def with_screen(self, name: str, screen: ScreenSettings | None) -> "Workflow":
+        """A workflow whose screen is kept under a name, so that it leaves the settings' own screen alone."""
         other = self.with_settings(screen=screen, studies={}, subgroups={})
         other._steps = [replace(step, scope=name) if step.stage == SCREEN else step for step in other._steps]
         return other
@@ -79,10 +79,10 @@ class Workshop:
     def run_scope(self, scope: str) -> None:
         """Bring one study or analysis up to date, with what its figures need."""
         steps = [step for step in self._steps if step.scope == scope or step.stage != REPORT]
-        self._run_aside(steps, {step.stage for step in steps if step.scope == scope})
+        self._run_on_published_inputs(steps, {step.stage for step in steps if step.scope == scope})
 
     def run_screen(self) -> None:
-        self._run_aside(self._steps, {SCREEN})
+        self._run_on_published_inputs(self._steps, {SCREEN})
 
     def refresh(self, accept_shrinkage: bool) -> None:
         self._with_report(lambda warehouse: refresh(warehouse, self.settings, (), accept_shrinkage))
@@ -102,7 +102,7 @@ class Workshop:
     def definitions(self) -> pd.DataFrame:
         if not any(step.stage == DEFINITIONS for step in self._steps):
             raise UserError("The settings have no `definitions` that give dates.")
-        self._run_aside(self._steps, {DEFINITIONS})
+        self._run_on_published_inputs(self._steps, {DEFINITIONS})
         for caution in self.published().collect(DEFINITION_CAUTIONS)["caution"]:
             log.warning("Warning: %s", caution)
         return self.published().collect(INCIDENCE)
@@ -125,7 +125,7 @@ class Workshop:
         return Published(self._warehouse(), self._steps)
 
     def screen_workspace(self) -> Workspace:
-        """The tables of its screen, and of no other, beside the common ones. Its code ids are those of one ingest."""
+        """The common tables and this workflow's screen. The screen must be current, so that the code ids agree."""
         if not (own := self.screen_entries()):
             raise UserError("The screen has not been run with the present settings, data and code. Run it first.")
         warehouse = self._warehouse()
@@ -140,20 +140,20 @@ class Workshop:
     def screen_page(self, folder: str) -> str:
         """Write the page of a screen that is current."""
         check_report(settings := self.settings.model_copy(update={"report": folder}), self.spark)
-        with explained_failures(), self.spark.run_properties():
+        with explained_crashes(), self.spark.run_properties():
             location = write_screen_page(self._warehouse(), settings, self._steps)
         assert location
         return location
 
     def results(self) -> Results:
-        """Its map of codes is built when it is first read, if no report has needed it yet."""
+        """The current small tables. If no report has built the map of codes, reading the map builds it."""
         results = current_results(self._warehouse(), self.settings, self._steps)
         if not results.has(EMBEDDINGS):
             return results
         return replace(results, readers={(CODE_MAP.name, ""): self._build_code_map, **results.readers})
 
     def lookup(self) -> Lookup:
-        """It keeps what it has loaded until the next run."""
+        """The look-ups, which keep the tables that they load until the next run."""
         self._lookup = self._lookup or Lookup(self._collect)
         return self._lookup
 
@@ -161,9 +161,9 @@ class Workshop:
         self._lookup = None
 
     def check_comparators(self, drug: str, count: int) -> pd.DataFrame:
-        """Publishes nothing, so that the `comparators` table stays that of the settings."""
+        """Measure a drug's candidate comparators, and leave the published `comparators` table as it is."""
         if ("train", "") in self.published().outdated:  # The vectors' code ids must be those of the timelines.
-            self._run_aside(self._steps, {"train"})
+            self._run_on_published_inputs(self._steps, {"train"})
         lookup, timelines = self.lookup(), covered_timelines(self.published().workspace)
         candidates = lookup.candidates(drug, count)
         with run_properties(timelines.sparkSession):
@@ -174,20 +174,20 @@ class Workshop:
         """A small table as it is published. `stage` is run only if there is none."""
         published = self.published()
         if table.name not in published.names:
-            self._run_aside(self._steps, {stage})
+            self._run_on_published_inputs(self._steps, {stage})
             published = self.published()
         return published.collect(table)
 
     def _build_code_map(self, table: Table) -> pd.DataFrame:
-        self._run_aside([step for step in self._steps if not step.scope], {REPORT})
+        self._run_on_published_inputs([step for step in self._steps if not step.scope], {REPORT})
         return self.published().collect(table)
 
-    def _run_aside(self, steps: Sequence[Step], stages: set[str]) -> None:
+    def _run_on_published_inputs(self, steps: Sequence[Step], stages: set[str]) -> None:
         with self._changing() as warehouse, warehouse.writing() as published:
-            _Aside(warehouse, steps, published, "run").build(stages)
+            _RunOnPublishedInputs(warehouse, steps, published, "run").build(stages)
 
     def _with_report(self, work: Callable[[Warehouse], None]) -> str:
-        """The report is written after a failure too, so that it keeps no earlier result of the study that failed."""
+        """Do `work` and write the report; after a failure too, so that no earlier result of a failed study stays."""
         check_report(self.settings, self.spark)
         with self._changing() as warehouse:
             try:
@@ -209,7 +209,7 @@ class Workshop:
     def _changing(self) -> Iterator[Warehouse]:
         show_progress()
         self.forget_lookup()
-        with explained_failures(), self.spark.run_properties():
+        with explained_crashes(), self.spark.run_properties():
             if not (warehouse := self._warehouse()).entries():
                 self.spark()  # A first run needs it, and should leave no warehouse if Spark cannot start.
             refuse_another_source(warehouse, self.settings.source)
@@ -219,7 +219,7 @@ class Workshop:
         return Warehouse(self.spark, self.settings.warehouse)
 
 
-class _Aside(Run):
+class _RunOnPublishedInputs(Run):
     """A run that leaves a changed source for later, since taking it in would outdate every published study."""
 
     def wanted(self, step: Step, inputs: Sequence[Fingerprint]) -> Fingerprint:

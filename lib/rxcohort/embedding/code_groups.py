@@ -12,7 +12,7 @@ from numba import njit
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
-from rxcohort.claims.timelines import owners_of, runs_of
+from rxcohort.claims.timelines import runs_of
 from rxcohort.embedding.spectrum import Spectrum, spectrum_of
 from rxcohort.embedding.vectors import unit
 from rxcohort.tables.arrow import matrix
@@ -37,6 +37,8 @@ SPLIT_GAIN = 3
 RARE_SHARE = 0.05
 RARE_CODES, WHOLE_GROUP = range(2)
 _SEEDS_AT_ONCE, _WITNESSES_AT_ONCE = 200, 200_000
+#: The offsets and columns of a sparse matrix.
+_Lists = tuple[np.ndarray, np.ndarray]
 
 
 def code_groups(code_sets: sparse.csr_matrix, spectrum: Spectrum) -> pd.DataFrame:
@@ -137,8 +139,8 @@ def _settled(
 def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
     """Move each code to its likeliest group, or to none."""
     held, sizes, people = _held(code_sets, groups), np.diff(code_sets.indptr), np.diff(witnesses.indptr)
-    has_one, has_two = _at_least(held, 1), _at_least(held, 2)
-    with_one, members = has_one.getnnz(axis=0), np.flatnonzero(groups >= 0)
+    with_one, members = held.getnnz(axis=0), np.flatnonzero(groups >= 0)
+    with_two = np.bincount(held.indices[held.data > 1], minlength=held.shape[1])
     # People with many codes have more of every group by chance.
     exposure = witnesses @ (sizes - 1.0) / np.maximum(people, 1) / sizes.mean()
 
@@ -146,12 +148,12 @@ def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, group
         return 1 - (1 - np.clip(with_others / len(sizes), 1e-9, 1 - 1e-9)) ** exposure[codes]
 
     own = groups[members]
-    shared = np.asarray((witnesses @ has_two)[members, own]).ravel()
+    shared = _with_another(_lists(witnesses), _lists(held), held.data, groups)[members]
     chances = by_chance(members, with_one[own] - (people[members] - shared))
     total = np.bincount(own, people[members])
     observed, expected = (np.bincount(own, each) for each in (shared, people[members] * chances))
     ratios = (observed + 0.5) / (total - observed + 0.5) * (total - expected + 0.5) / (expected + 0.5)
-    is_sound = (has_two.getnnz(axis=0) >= LEAST_SHARED) & (ratios >= LEAST_ODDS_RATIO)
+    is_sound = (with_two >= LEAST_SHARED) & (ratios >= LEAST_ODDS_RATIO)
     log_priors = np.where(is_sound, np.log(np.bincount(own) / len(groups)), -np.inf)
 
     def supported(codes: np.ndarray, group: np.ndarray, shared: np.ndarray, chances: np.ndarray) -> list[np.ndarray]:
@@ -164,10 +166,7 @@ def _likeliest(code_sets: sparse.csr_matrix, witnesses: sparse.csr_matrix, group
     least_shared = -log_priors / np.log(np.maximum(ratios, 1.001))
     found = [supported(members, own, shared, chances)]
     for run in runs_of(witnesses.indptr, _WITNESSES_AT_ONCE):
-        counts = witnesses[run] @ has_one
-        codes, group, shared = run.start + owners_of(counts.indptr), counts.indices, counts.data
-        is_likely = (group != groups[codes]) & (shared > least_shared[group])
-        codes, group, shared = codes[is_likely], group[is_likely], shared[is_likely]
+        codes, group, shared = _other_groups(_lists(witnesses), _lists(held), groups, least_shared, run.start, run.stop)
         found.append(supported(codes, group, shared, by_chance(codes, with_one[group])))
     codes, group, gains = map(np.concatenate, zip(*found, strict=True))
     best = np.lexsort((-gains, codes))
@@ -217,14 +216,50 @@ def _held(code_sets: sparse.csr_matrix, groups: np.ndarray) -> sparse.csr_matrix
     return sparse.csr_matrix(_count_by_group(code_sets.indptr, code_sets.indices, groups, shape[1]), shape)
 
 
-def _at_least(held: sparse.csr_matrix, codes: int) -> sparse.csr_matrix:
-    # SciPy's own comparison would first sort every row.
-    found = sparse.csr_matrix((held.data >= codes, held.indices, held.indptr), held.shape, copy=True)
-    found.eliminate_zeros()
-    return found
+def _lists(rows: sparse.csr_matrix) -> _Lists:
+    return rows.indptr, rows.indices.astype(np.int32, copy=False).view(np.uint32)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
+def _with_another(witnesses: _Lists, held: _Lists, counts: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each code in a group, how many of its witnesses have two of that group's codes or more."""
+    (offsets, people), (held_offsets, held_groups) = witnesses, held
+    shared = np.zeros(len(groups), np.float32)
+    for code in np.flatnonzero(groups >= 0):
+        found, own = 0, np.uint32(groups[code])
+        for person in people[offsets[code] : offsets[code + 1]]:
+            for entry in range(np.uint64(held_offsets[person]), np.uint64(held_offsets[person + 1])):
+                found += (held_groups[entry] == own) & (counts[entry] > 1)
+        shared[code] = found
+    return shared
+
+
+@njit(cache=True, nogil=True)
+def _other_groups(
+    witnesses: _Lists, held: _Lists, groups: np.ndarray, least_shared: np.ndarray, first: int, stop: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Among codes `first:stop`, each code and other group that over `least_shared` witnesses have, and their number."""
+    (offsets, people), (held_offsets, held_groups) = witnesses, held
+    most = 0
+    for person in people[offsets[first] : offsets[stop]]:
+        most += held_offsets[person + 1] - held_offsets[person]
+    codes, others, shared = np.empty(most, np.int64), np.empty(most, np.int32), np.empty(most, np.float32)
+    size, totals = 0, np.zeros(len(least_shared), np.int32)
+    for code in range(first, stop):
+        if offsets[code] == offsets[code + 1]:
+            continue
+        for person in people[offsets[code] : offsets[code + 1]]:
+            for entry in range(np.uint64(held_offsets[person]), np.uint64(held_offsets[person + 1])):
+                totals[held_groups[entry]] += 1
+        for group, total in enumerate(totals):
+            if total > max(least_shared[group], 0) and group != groups[code]:
+                codes[size], others[size], shared[size] = code, group, total
+                size += 1
+        totals[:] = 0
+    return codes[:size], others[:size], shared[:size]
+
+
+@njit(cache=True, nogil=True)
 def _count_by_group(offsets: np.ndarray, codes: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
     counts, columns, ends = np.zeros(len(codes), np.float32), np.empty_like(codes), np.zeros_like(offsets)
     places = np.full(count, -1)

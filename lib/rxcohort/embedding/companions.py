@@ -1,7 +1,9 @@
 """What is learned from companions, which are the other codes of the people who have a code: vectors and groups."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,18 +11,21 @@ from scipy import sparse
 
 from rxcohort.claims.timelines import owners_of
 from rxcohort.embedding.code_groups import WHOLE_GROUP, code_groups
-from rxcohort.embedding.spectrum import MOST_RANK, spectrum_of
+from rxcohort.embedding.spectrum import MOST_RANK, Spectrum, spectrum_of
 from rxcohort.stats.threads import one_blas_thread
 
 LEAST_SIZE = 10
 ACUTE_DIRECTIONS = 64
 
 
-class Companions(NamedTuple):
-    vectors: pd.DataFrame
-    """By code id. The first so many columns are the best vectors of that length."""
-    groups: pd.DataFrame
-    """The `code_groups` table."""
+@dataclass(frozen=True)
+class Companions:
+    ids: np.ndarray
+    """The ids of the codes that have companions."""
+    episodes: sparse.csr_matrix
+    """People x `ids`: the episode in which each code first came."""
+    spectrum: Spectrum
+    size: int
 
     @classmethod
     def of(cls, code_sets: sparse.csr_matrix, sizes: list[int] | None = None) -> Self:
@@ -30,13 +35,22 @@ class Companions(NamedTuple):
         """
         ids = np.flatnonzero(code_sets.getnnz(axis=0)).astype(np.int32)
         episodes = code_sets[:, ids]
-        code_sets = episodes.astype(bool)
         with one_blas_thread():
-            spectrum = spectrum_of(code_sets, max([MOST_RANK, *(sizes or [])]))
-            groups = code_groups(code_sets, spectrum)
-            groups = pd.concat([groups, *_acute_groups(episodes, groups)], ignore_index=True)
-        size = max(sizes or [spectrum.rank, min(LEAST_SIZE, len(ids)), 2])
-        return cls(pd.DataFrame(spectrum.loadings[:, :size], ids), groups.assign(code_id=ids[groups["code_id"]]))
+            spectrum = spectrum_of(episodes.astype(bool), max([MOST_RANK, *(sizes or [])]))
+        return cls(ids, episodes, spectrum, max(sizes or [spectrum.rank, min(LEAST_SIZE, len(ids)), 2]))
+
+    @property
+    def vectors(self) -> pd.DataFrame:
+        """By code id. The first so many columns are the best vectors of that length."""
+        return pd.DataFrame(self.spectrum.loadings[:, : self.size], self.ids)
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """The `code_groups` table."""
+        with one_blas_thread():
+            groups = code_groups(self.episodes.astype(bool), self.spectrum)
+            groups = pd.concat([groups, *_acute_groups(self.episodes, groups)], ignore_index=True)
+        return groups.assign(code_id=self.ids[groups["code_id"]])
 
     def anchors(self, vocabulary: pd.DataFrame) -> np.ndarray:
         """The vector of each code of the vocabulary; zeros for a code without companions."""

@@ -6,14 +6,15 @@ The weights start from the codes' anchors, which are their vectors from companio
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
-from sklearn.preprocessing import normalize
 
 from rxcohort.embedding.shard import Shard
 from rxcohort.stats.adam import Adam
+from rxcohort.stats.tensors import tf
 
 #: Adds an array over all ranks.
 AllSum = Callable[[np.ndarray], np.ndarray]
@@ -62,7 +63,7 @@ def make_blocks(shard: Shard, folds: Sequence[int]) -> list[Block]:
     blocks, at_once = [], CELLS_AT_ONCE // len(shard.layout.labels) + 1
     for first in range(0, len(shard.rows), at_once):
         rows = slice(first, first + at_once)
-        counts = np.stack(shard.counts[rows], axis=1)[folds].sum(axis=0)
+        counts = reduce(iadd, (np.stack([row[fold] for row in shard.counts[rows]]) for fold in folds))
         blocks.append(Block(rows, tf.constant(counts), tf.constant(counts.sum(axis=1, keepdims=True))))
     return blocks
 
@@ -75,7 +76,9 @@ class Model:
 
     def __init__(self, shard: Shard, anchors: np.ndarray, candidate: Candidate, seed: int, all_sum: AllSum) -> None:
         self.shard, self.candidate, self.seed, self.all_sum = shard, candidate, seed, all_sum
-        self.anchors = normalize(anchors[:, : candidate.size])
+        anchors = anchors[:, : candidate.size]
+        lengths = np.linalg.norm(anchors, axis=1, keepdims=True)
+        self.anchors = anchors / np.where(lengths > 10 * np.finfo(lengths.dtype).eps, lengths, 1)
         weight = min(candidate.companion_weight, 1)
         #: The pace at which the input vectors learn.
         self.freedom = 1 - weight
@@ -101,21 +104,25 @@ class Model:
         return State(weights, zeros, zeros, 0)
 
     def gradients(self, weights: Weights, blocks: Sequence[Block], epoch: int) -> Weights:
-        """Of the negative log-likelihood of all ranks' counts, under this epoch's dropout, plus the L2 penalty."""
+        """The gradients of all ranks' negative log-likelihood, under this epoch's dropout, plus the L2 penalty.
+
+        Input vectors that do not learn have None, which spares a third of the work.
+        """
         size, l2, dropout = self.candidate[:3]
         draws = np.random.default_rng([self.seed, epoch]).random((len(self.shard.layout.codes), size), np.float32)
-        kept = (draws[self.shard.rows] >= dropout) / np.float32(1 - dropout)
-        inputs = _with_ones(weights.inputs * kept)
+        kept = tf.constant((draws >= dropout)[self.shard.rows] * (1 / np.float32(1 - dropout)))
         of_inputs, of_outputs = [tf.zeros((0, size + 1))], tf.zeros_like(weights.outputs)
         for block in blocks:
-            of_rows, of_layer = _block_gradients(inputs[block.rows], weights.outputs, block.counts, block.totals)
+            rows = weights.inputs[block.rows], kept[block.rows], block.counts, block.totals
+            of_rows, of_layer = _block_gradients(*rows, weights.outputs, self.freedom > 0)
             of_inputs.append(of_rows)
             of_outputs += of_layer
         penalised = np.append(np.full(size, l2), 0).astype(np.float32)
-        return Weights(
-            tf.concat(of_inputs, axis=0)[:, :size] * kept + l2 * (weights.inputs - self._centre.inputs),
-            self.all_sum(of_outputs.numpy()) + penalised * (weights.outputs - self._centre.outputs),
-        )
+        of_outputs = self.all_sum(of_outputs.numpy()) + penalised * (weights.outputs - self._centre.outputs)
+        if not self.freedom:
+            return Weights(None, of_outputs)
+        strays = weights.inputs - self._centre.inputs
+        return Weights(tf.concat(of_inputs, axis=0)[:, :size] * kept + l2 * strays, of_outputs)
 
     def step(self, state: State, blocks: Sequence[Block], pace: float = 1) -> State:
         """One epoch, at `pace` times the learning rate."""
@@ -123,7 +130,10 @@ class Model:
         gradients = self.gradients(state.weights, blocks, steps)
         rate = pace * self.candidate.learning_rate * ADAM.correction(steps)
         rates = tf.constant(self.freedom * rate, tf.float32), tf.constant(rate)
-        updated = [_adam(*parts) for parts in zip(*state[:3], gradients, rates, strict=True)]
+        updated = [
+            layer if gradient is None else _adam(*layer, gradient, rate)
+            for *layer, gradient, rate in zip(*state[:3], gradients, rates, strict=True)
+        ]
         weights, means, squares = map(Weights, *updated)
         return State(weights, means, squares, steps)
 
@@ -142,10 +152,11 @@ def _with_ones(inputs: tf.Tensor) -> tf.Tensor:
 
 @tf.function(reduce_retracing=True, autograph=False)
 def _block_gradients(
-    inputs: tf.Tensor, layer: tf.Tensor, counts: tf.Tensor, totals: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+    vectors: tf.Tensor, kept: tf.Tensor, counts: tf.Tensor, totals: tf.Tensor, layer: tf.Tensor, inputs_learn: bool
+) -> tuple[tf.Tensor | None, tf.Tensor]:
+    inputs = _with_ones(vectors * kept)
     excess = tf.nn.softmax(tf.matmul(inputs, layer, transpose_b=True)) * totals - counts
-    return tf.matmul(excess, layer), tf.matmul(excess, inputs, transpose_a=True)
+    return tf.matmul(excess, layer) if inputs_learn else None, tf.matmul(excess, inputs, transpose_a=True)
 
 
 @tf.function(reduce_retracing=True, autograph=False)

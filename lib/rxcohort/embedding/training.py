@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from rxcohort.embedding.model import AllSum, Candidate, Model, State, Weights, make_blocks
 from rxcohort.embedding.shard import Shard, Trained
 from rxcohort.embedding.vectors import matrix, vector_rows
 from rxcohort.settings.embedding import EmbeddingSettings
+from rxcohort.stats.tensors import tf
 from rxcohort.tables.embedding import ANCHOR_LAYER, INDICATION, INPUT_LAYER, NEW_DRUG, OUTPUT_LAYER
 
 EPOCHS_A_CHECK = 5

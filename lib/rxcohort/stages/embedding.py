@@ -1,6 +1,7 @@
 """The stages that learn the embeddings."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -93,8 +94,11 @@ def _count(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace: W
 
 def _train(settings: EmbeddingSettings, seed: int, workspace: Workspace) -> None:
     companions = companions_of(settings, workspace)
-    workspace.write(CODE_GROUPS, companions.groups)
-    _fit(settings, seed, workspace, companions.anchors(workspace.collect(VOCABULARY)))
+    # The driver would be idle while a task imports TensorFlow and trains.
+    with ThreadPoolExecutor(1) as background:
+        groups = background.submit(lambda: companions.groups)
+        _fit(settings, seed, workspace, companions.anchors(workspace.collect(VOCABULARY)))
+    workspace.write(CODE_GROUPS, groups.result())
 
 
 def _train_on(settings: EmbeddingSettings, seed: int, is_intact: bool, workspace: Workspace) -> None:

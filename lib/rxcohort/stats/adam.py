@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import tensorflow as tf
+from rxcohort.stats.tensors import tf
 
 
 class Adam(NamedTuple):

@@ -3,17 +3,13 @@
 Arrays of people are [model, person, feature], centred. A first axis of length 1 is shared by all the models.
 """
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-# Read on import. Notes on processors and absent GPUs would bury our own messages.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-import tensorflow as tf
-
 from rxcohort.stats.adam import Adam
+from rxcohort.stats.tensors import tf
 
 STEPS, BATCH = 400, 128
 LEARNING_RATE, ADAM = 0.03, Adam(momentum=0.9, variance_decay=0.99, epsilon=1e-7)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rxcohort.embedding.history import EVER, Cells, Margins
 from rxcohort.stats.shrinker import Prior, fit_prior, posterior
+from rxcohort.tables.arrow import arrow_type
 from rxcohort.tables.embedding import CODE_COLUMNS
 
 BINS_SCHEMA = "observed int, expected int, cells bigint"
@@ -17,11 +18,14 @@ _STEP = 0.02
 
 def bin_cells(batches: Iterable[pa.RecordBatch], margins: Margins) -> Iterator[pa.RecordBatch]:
     """Rows of `BINS_SCHEMA`: how many cells of `history_counts` fall in each bin."""
+    names = ["observed", "expected", "cells"]
     for cells in margins.cells(batches, EVER):
         seen = cells.observed > 0
-        bins = pd.DataFrame({"observed": cells.observed[seen], "expected": cells.expected[seen]})
-        tally = np.rint(np.log(bins) / _STEP).astype(np.int32).value_counts(sort=False)
-        yield pa.RecordBatch.from_pandas(tally.rename("cells").reset_index().astype(dict.fromkeys(bins, np.int32)))
+        observed, expected = (
+            np.rint(np.log(each[seen]) / _STEP).astype(np.int64) for each in (cells.observed, cells.expected)
+        )
+        bins, counts = np.unique(expected << 32 | observed, return_counts=True)
+        yield pa.record_batch([bins.astype(np.int32), (bins >> 32).astype(np.int32), counts], names)
 
 
 def prior_of(bins: pd.DataFrame) -> Prior:
@@ -34,12 +38,13 @@ def disproportionality(
     batches: Iterable[pa.RecordBatch], margins: Margins, prior: Prior, codes: pd.DataFrame
 ) -> Iterator[pa.RecordBatch]:
     """Rows of the `disproportionality` table, from those of `history_counts`."""
+    names = name_columns(codes)
     for cells in margins.cells(batches, EVER):
         rows, columns = np.nonzero(cells.observed)
         observed, expected = cells.observed[rows, columns], cells.expected[rows, columns]
         ratio = posterior(prior, observed, expected)
         yield pa.RecordBatch.from_pydict(
-            name_pairs(codes, cells.drugs[columns], cells.codes[rows])
+            name_pairs(names, cells.drugs[columns], cells.codes[rows])
             | {"observed": observed, "expected": expected, "rrr": observed / expected}
             | {"ebgm": ratio.geometric_mean(), "eb05": ratio.quantile(0.05), "eb95": ratio.quantile(0.95)}
         )
@@ -51,10 +56,13 @@ def ratios(cells: Cells, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     return cells.observed / np.where(cells.expected > 0, cells.expected, 1), shrunken.reshape(cells.observed.shape)
 
 
-def name_pairs(codes: pd.DataFrame, drug_ids: np.ndarray, code_ids: np.ndarray) -> dict[str, pa.Array]:
-    """The columns that spell out a drug and a code. `codes` is in the order of its ids."""
-    types = {name: pa.int32() if kind == "int" else pa.string() for name, kind, _ in CODE_COLUMNS}
-    known = {name: pa.array(codes[name], type_) for name, type_ in types.items()}
+def name_columns(codes: pd.DataFrame) -> dict[str, pa.Array]:
+    """The columns that spell out each of the `codes`, which are in the order of their ids."""
+    return {name: pa.array(codes[name], arrow_type(kind)) for name, kind, _ in CODE_COLUMNS}
+
+
+def name_pairs(known: dict[str, pa.Array], drug_ids: np.ndarray, code_ids: np.ndarray) -> dict[str, pa.Array]:
+    """The columns that spell out a drug and a code, from the `name_columns` of all codes."""
     drugs = {"drug": known["code"], "drug_id": known["code_id"], "drug_name": known["name"]}
     return {name: column.take(drug_ids) for name, column in drugs.items()} | {
         name: column.take(code_ids) for name, column in known.items()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numba import njit
 
 from rxcohort.claims.code_lists import diagnosis_groups, drug_classes
 from rxcohort.embedding.disproportionality import ratios
@@ -35,7 +36,7 @@ def score_pairs(
         for drugs in (drug_vectors, blended_drug_vectors)
     )
     nothing = np.zeros((1, 1))
-    rrr, gps = (np.tile(ratio, best.shape) for ratio in ratios(Cells(*[nothing] * 4), prior))
+    rrr, gps = (np.full(best.shape, ratio.item()) for ratio in ratios(Cells(*[nothing] * 4), prior))
     for whole in history:
         batch = whole.filter(np.isin(whole["code_id"], reference.diagnoses))
         for part in EVER, RECENT:
@@ -89,14 +90,24 @@ def overall_areas(score: np.ndarray, reference: Reference) -> np.ndarray:
 def areas(scores: np.ndarray, is_true: np.ndarray, judged: np.ndarray) -> np.ndarray:
     """ROC AUC and average precision within each row, as scikit-learn has them; NaN without both kinds of pair."""
     # scikit-learn ranks every pair. True pairs are rare, and only their ranks are needed.
-    found = np.full((len(scores), len(AREAS)), np.nan)
-    for row, score in enumerate(scores):
-        true, false = np.sort(-score[is_true[row]]), np.sort(-score[judged[row] & ~is_true[row]])
-        if len(true) and len(false):
-            above, at_least = (np.searchsorted(false, true, side) for side in ("left", "right"))
-            true_at_least = np.searchsorted(true, true, "right")
-            losses = (above + at_least).mean() / 2
-            found[row] = 1 - losses / len(false), (true_at_least / (true_at_least + at_least)).mean()
+    is_false = judged & ~is_true
+    false = np.ascontiguousarray(np.where(is_false, -scores, np.inf))
+    false.sort()
+    return _areas(-scores[is_true], is_true.sum(axis=1), false, is_false.sum(axis=1))
+
+
+@njit(cache=True)
+def _areas(true: np.ndarray, true_counts: np.ndarray, false: np.ndarray, false_counts: np.ndarray) -> np.ndarray:
+    """From negated scores. The true ones come row after row; each row of `false` begins with its own, sorted."""
+    found, stop = np.full((len(false), 2), np.nan), 0
+    for row, count in enumerate(true_counts):
+        stop += count
+        if count and false_counts[row]:
+            own, others = np.sort(true[stop - count : stop]), false[row, : false_counts[row]]
+            above, at_least = np.searchsorted(others, own, "left"), np.searchsorted(others, own, "right")
+            true_at_least = np.searchsorted(own, own, "right")
+            found[row, 0] = 1 - (above + at_least).mean() / 2 / len(others)
+            found[row, 1] = (true_at_least / (true_at_least + at_least)).mean()
     return found
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rxcohort.embedding.disproportionality import name_pairs
+from rxcohort.embedding.disproportionality import name_columns, name_pairs
 from rxcohort.embedding.history import RECENT, Cells, Margins
 from rxcohort.embedding.vectors import vectors_of
 from rxcohort.tables.embedding import INDICATION, NEW_DRUG
@@ -65,6 +65,6 @@ def rank_indications(
         found = pd.concat([leading, pd.DataFrame(dict(zip(leading, values, strict=True)))])
         found = found.sort_values(["drug_id", "score", "code_id"], ascending=[True, False, True])
         leading = found.groupby("drug_id").head(LEADING).reset_index(drop=True)
-    names = name_pairs(codes, leading["drug_id"].to_numpy(), leading["code_id"].to_numpy())
+    names = name_pairs(name_columns(codes), leading["drug_id"].to_numpy(), leading["code_id"].to_numpy())
     ranks = leading.groupby("drug_id").cumcount().astype(np.int32) + 1
     return leading.assign(rank=ranks, **pa.table(names).to_pandas())[INDICATIONS.names]

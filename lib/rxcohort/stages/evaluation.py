@@ -18,7 +18,7 @@ from rxcohort.claims.intake.references import read_reference
 from rxcohort.cohorts.batches import sum_by
 from rxcohort.embedding import evaluation
 from rxcohort.embedding.disproportionality import BINS_SCHEMA, bin_cells, prior_of
-from rxcohort.embedding.history import HISTORY_COLUMNS, RECENT, Histories, margins_of
+from rxcohort.embedding.history import EVER, HISTORY_COLUMNS, RECENT, Histories, margins_of
 from rxcohort.embedding.indications import rank_indications
 from rxcohort.embedding.pair_counts import count_pairs
 from rxcohort.embedding.ranks import train_on_spark
@@ -42,6 +42,7 @@ from rxcohort.tables.evaluation import (
     SHRINKER,
     SWEEP,
 )
+from rxcohort.tables.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -85,17 +86,23 @@ def _disproportionality(days: range, strata: Sequence[str], is_intact: bool, wor
     timelines, earlier = what_to_count(workspace, HISTORY_COUNTS, is_intact)
     workspace.write(HISTORY_COUNTS, count_pairs(timelines, HISTORY_COLUMNS, Histories(codes, days, strata), earlier))
     workspace.write(HISTORY_CODES, codes)
-    history = workspace.read(HISTORY_COUNTS)
+    history = workspace.read(HISTORY_COUNTS).where(F.col("part") == EVER)
     bins = map_lists(history, partial(bin_cells, margins=margins_of(history, codes)), BINS_SCHEMA)
     workspace.write(SHRINKER, pd.DataFrame([prior_of(sum_by(bins, "observed", "expected"))]))
 
 
+def _for_a_task(workspace: Workspace, table: Table) -> pa.Table:
+    """A small table in Arrow, which is pickled far faster than pandas's columns of many short arrays."""
+    return pa.Table.from_pandas(workspace.collect(table))
+
+
 def _indications(workspace: Workspace) -> None:
-    codes, embeddings, history = workspace.collect(CODES), workspace.collect(EMBEDDINGS), workspace.read(HISTORY_COUNTS)
-    margins = margins_of(history, codes)
+    codes, embeddings = _for_a_task(workspace, CODES), _for_a_task(workspace, EMBEDDINGS)
+    history = workspace.read(HISTORY_COUNTS)
+    margins = margins_of(history, workspace.collect(CODES))
 
     def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if len(rows := rank_indications(batches, margins, embeddings, codes)):
+        if len(rows := rank_indications(batches, margins, embeddings.to_pandas(), codes.to_pandas())):
             yield pa.RecordBatch.from_pandas(rows, preserve_index=False)
 
     recent = history.where(F.col("part") == RECENT).coalesce(1)
@@ -103,11 +110,15 @@ def _indications(workspace: Workspace) -> None:
 
 
 def _evaluate(file: str, workspace: Workspace) -> None:
-    codes, embeddings, history = workspace.collect(CODES), workspace.collect(EMBEDDINGS), workspace.read(HISTORY_COUNTS)
-    reference, margins = _reference(workspace.spark, file, embeddings), margins_of(history, codes)
-    prior = Prior(**workspace.collect(SHRINKER).iloc[0])
+    sent = _for_a_task(workspace, CODES), _for_a_task(workspace, EMBEDDINGS)
+    reference, history = (
+        _reference(workspace.spark, file, workspace.collect(EMBEDDINGS)),
+        workspace.read(HISTORY_COUNTS),
+    )
+    margins, prior = margins_of(history, workspace.collect(CODES)), Prior(**workspace.collect(SHRINKER).iloc[0])
 
     def judge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        codes, embeddings = (table.to_pandas() for table in sent)
         scores = evaluation.score_pairs(embeddings, batches, margins, prior, reference)
         tables = evaluation.summarise(scores, reference, embeddings), evaluation.detail(scores, reference, codes)
         yield pa.RecordBatch.from_pydict({"table": [rows.to_parquet() for rows in tables]})

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy
 from scipy import special
 
@@ -40,7 +41,8 @@ class Posterior(NamedTuple):
 
     def geometric_mean(self) -> np.ndarray:
         """EBGM."""
-        return np.exp((self.mixtures.weights * self.mixtures.mean_logs()).sum(axis=0))
+        digammas = _of_counts(special.digamma, _components(self.prior)[0], self.observed)
+        return np.exp((self.mixtures.weights * (digammas - np.log(self.mixtures.rates))).sum(axis=0))
 
     def quantile(self, level: float) -> np.ndarray:
         """A cell's value depends on no other cell."""
@@ -66,7 +68,7 @@ class _Mixtures(NamedTuple):
 
     def log_quantile(self, level: float) -> np.ndarray:
         """By Newton's method, kept inside the bracket found so far."""
-        means = self.mean_logs()
+        means = special.digamma(self.shapes) - np.log(self.rates)
         centre = (self.weights * means).sum(axis=0)
         variances = 1 / self.shapes + 0.5 / self.shapes**2
         spread = np.sqrt((self.weights * (variances + (means - centre) ** 2)).sum(axis=0))
@@ -87,9 +89,6 @@ class _Mixtures(NamedTuple):
             if not len(open_):
                 break
         return logs
-
-    def mean_logs(self) -> np.ndarray:
-        return special.digamma(self.shapes) - np.log(self.rates)
 
 
 def posterior(prior: Prior, observed: np.ndarray, expected: np.ndarray) -> Posterior:
@@ -145,5 +144,11 @@ def _components(prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _log_chances(shapes: np.ndarray, rates: np.ndarray, observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """The negative binomial's log-probabilities, without the factor E^N / N! that both gammas share."""
-    log_ratio = special.gammaln(shapes + observed) - special.gammaln(shapes)
+    log_ratio = _of_counts(special.gammaln, shapes, observed) - special.gammaln(shapes)
     return log_ratio - (shapes + observed) * np.log1p(expected / rates) - observed * np.log(rates)
+
+
+def _of_counts(function: np.ufunc, shapes: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """`function(shapes + observed)`, worked out once for each of the few distinct counts."""
+    which, counts = pd.factorize(observed)
+    return function(shapes + counts).take(which, axis=1)

@@ -87,11 +87,10 @@ def scikit_learn_criteria(points: np.ndarray, resamples: int) -> np.ndarray:
     return np.array([real[..., 0], real[..., 1], reference[..., 2] - real[..., 2]])
 
 
-def our_criteria(points: np.ndarray, resamples: int, city_block: bool = False) -> np.ndarray:
+def our_criteria(points: np.ndarray, resamples: int, distance: str = "squared_euclidean") -> np.ndarray:
     shape = resamples, DEFAULTS.resample_size
-    table = resampling.summarise(
-        resampling.run_trials(points, np.ones(points.shape[1], bool), KS, shape, city_block, 0)
-    )
+    trials = resampling.run_trials(points, np.ones(points.shape[1], bool), KS, shape, [distance], 0)
+    table = resampling.summarise(trials[distance])
     return table[["silhouette", "calinski_harabasz", "gap"]].to_numpy().reshape(2, len(KS), 3).T
 
 
@@ -125,7 +124,7 @@ def main(every: int) -> None:
     for name, (mine, loops) in {**parts, "whole protocol": np.sum([*parts.values()], axis=0)}.items():
         print(f"{name:<18}{mine:>10.1f}{loops:>10.1f}{loops / mine:>8.1f}")
         store_times("subgroups", f"subgroups: {name}", mine, {"Keras and scikit-learn loops": loops})
-    print(f"{'city-block too':<18}{timed(our_criteria, selected, resamples, True)[0]:>10.1f}")
+    print(f"{'city-block too':<18}{timed(our_criteria, selected, resamples, 'city_block')[0]:>10.1f}")
     our_errors = grid["rmse"][::every]
     print(f"Held-out RMSE of those autoencoders, best and mean: {our_errors.min():.4f} and {our_errors.mean():.4f}")
     print(f"  in Keras: {min(errors):.4f} and {np.mean(errors):.4f}")

@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score, silhouette_score
 
-from rxcohort.stats.centres import centres_of, seed_centres, settle_centres
+from rxcohort.stats.centres import Points
 from rxcohort.stats.cluster_indices import cluster_indices, hopkins
-from rxcohort.subgroups.clustering import Patterns, fit_clusters, kmeans_partitions, tree_partitions
+from rxcohort.subgroups.clustering import Patterns, fit_clusters, kmeans_partitions, seed_draws, tree_partitions
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -25,7 +25,8 @@ def test_indices_of_patterns_are_scikit_learns_on_the_rows(seed, city_block, bin
     rows = random.integers(2, size=(150, 6)).astype(float) if binary else random.normal(size=(40, 3))
     patterns = Patterns.of(rows)
     partition = random.integers(k, size=len(patterns.points))
-    found = cluster_indices(patterns.points, patterns.weights, partition[None], city_block)
+    points = patterns.under(city_block)
+    found = cluster_indices(points, points.between(), partition[None])
     labels = partition[patterns.of_row]
     metric = "cityblock" if city_block else "euclidean"
     assert found.silhouette[0] == pytest.approx(silhouette_score(rows, labels, metric=metric), abs=1e-6)
@@ -37,16 +38,28 @@ def test_indices_of_patterns_are_scikit_learns_on_the_rows(seed, city_block, bin
     assert found.dispersion[0] == pytest.approx(sum(pairwise) / 2)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (256, 4), (600, 11)])
+def test_distances_and_medians_are_scipys_and_numpys(shape):
+    random = np.random.default_rng(0)
+    rows, weights = random.normal(size=shape).round(1), random.integers(1, 4, shape[0])
+    for city_block, metric in (False, "euclidean"), (True, "cityblock"):
+        points = Points.of(rows, weights.astype(float), city_block)
+        assert_allclose(points.between(), cdist(rows, rows, metric))
+    medians = np.quantile(rows.repeat(weights, axis=0), [0.5], axis=0, method="lower")
+    assert_array_equal(points.centres(np.zeros(len(rows), int)), medians)
+
+
 @given(seeds, st.integers(2, 6))
 def test_weighted_kmeans_ends_where_scikit_learns_does_on_the_rows(seed, k):
     random = np.random.default_rng(seed)
     rows = repeated_rows(random)
     patterns = Patterns.of(rows)
-    start = seed_centres(patterns.columns, patterns.weights, k, False, random)
-    (labels,) = settle_centres(patterns.columns, patterns.weights, [start], False)
+    points = patterns.under(False)
+    start = points.seeds(seed_draws([k], random))
+    labels = points.settled(start)
     expected = KMeans(k, init=start, n_init=1, tol=0).fit(rows)
     assert_array_equal(labels[patterns.of_row], expected.labels_)
-    assert_allclose(centres_of(patterns.columns, patterns.weights, labels, False), expected.cluster_centers_)
+    assert_allclose(points.centres(labels), expected.cluster_centers_)
 
 
 @given(seeds, st.integers(2, 6))
@@ -54,7 +67,7 @@ def test_kmedians_ends_with_everybody_nearest_to_their_own_median(seed, k):
     random = np.random.default_rng(seed)
     rows = repeated_rows(random)
     patterns = Patterns.of(rows)
-    labels = kmeans_partitions(patterns, [k], True, random)[0][patterns.of_row]
+    labels = kmeans_partitions(patterns.under(True), [k], seed_draws([k], random))[0][patterns.of_row]
     medians = [np.quantile(rows[labels == cluster], 0.5, axis=0, method="lower") for cluster in range(k)]
     distances = cdist(rows, medians, "cityblock")
     assert_allclose(distances[np.arange(len(rows)), labels], distances.min(axis=1))
@@ -66,7 +79,7 @@ def test_kmedians_ends_with_everybody_nearest_to_their_own_median(seed, k):
 def test_cuts_of_the_tree_are_scipys_and_scikit_learns(city_block, method, metric):
     rows, ks = repeated_rows(np.random.default_rng(0)), range(1, 21)
     patterns = Patterns.of(rows)
-    cuts = tree_partitions(patterns, ks, city_block)[:, patterns.of_row]
+    cuts = tree_partitions(patterns, patterns.under(city_block).between(), ks, city_block)[:, patterns.of_row]
     for k, ours, scipys in zip(ks, cuts, cut_tree(linkage(rows, method, metric), ks).T, strict=True):
         assert adjusted_rand_score(ours, scipys) == 1
         assert (
@@ -76,7 +89,8 @@ def test_cuts_of_the_tree_are_scipys_and_scikit_learns(city_block, method, metri
 
 def test_tied_heights_still_give_k_clusters():
     corners = Patterns.of(np.repeat(np.eye(6), 5, axis=0))
-    assert [len(set(cut)) for cut in tree_partitions(corners, range(1, 7), False)] == [1, 2, 3, 4, 5, 6]
+    cuts = tree_partitions(corners, corners.under(False).between(), range(1, 7), False)
+    assert [len(set(cut)) for cut in cuts] == [1, 2, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize("algorithm", ["kmeans", "hierarchical"])

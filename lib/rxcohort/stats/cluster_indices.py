@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 from scipy.spatial import KDTree
-from scipy.spatial.distance import pdist, squareform
+
+from rxcohort.stats.centres import Points
 
 
 class Indices(NamedTuple):
@@ -17,15 +18,20 @@ class Indices(NamedTuple):
     """The gap statistic's W: over clusters, the sum of the distances within, both ways, over twice the size."""
 
 
-def cluster_indices(points: np.ndarray, weights: np.ndarray, partitions: np.ndarray, city_block: bool) -> Indices:
-    """`partitions` is [partition, point]. Silhouettes are Euclidean and dispersion squared, or both are city-block."""
-    distances = squareform(pdist(points, "cityblock" if city_block else "euclidean").astype(np.float32))
-    centred = points - np.average(points, axis=0, weights=weights)
-    silhouette, dispersion, within, clusters = _summarise(distances, centred, weights, partitions.astype(np.int64))
+def cluster_indices(points: Points, distances: np.ndarray, partitions: np.ndarray) -> Indices:
+    """`distances` are those `between` the points, and `partitions` is [partition, point].
+
+    Silhouettes are Euclidean and dispersion squared, or both are city-block.
+    """
+    weights = points.weights
+    centred = points.rows - np.average(points.rows, axis=0, weights=weights)
+    silhouette, dispersion, within, clusters = _summarise(
+        distances.astype(np.float32), centred, weights, partitions.astype(np.int64)
+    )
     between = weights @ np.square(centred).sum(axis=1) - within
     with np.errstate(divide="ignore", invalid="ignore"):
         calinski_harabasz = between / within * (weights.sum() - clusters) / (clusters - 1)
-    return Indices(silhouette, calinski_harabasz, dispersion if city_block else within)
+    return Indices(silhouette, calinski_harabasz, dispersion if points.city_block else within)
 
 
 def hopkins(points: np.ndarray, random: np.random.Generator) -> float:
@@ -36,7 +42,7 @@ def hopkins(points: np.ndarray, random: np.random.Generator) -> float:
     return from_anywhere.sum() / (from_anywhere.sum() + from_points.sum())
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _summarise(distances: np.ndarray, points: np.ndarray, weights: np.ndarray, partitions: np.ndarray) -> np.ndarray:
     """[4, partition]: the mean silhouette, the dispersion of `distances`, the squares within, and the clusters."""
     found = np.zeros((4, len(partitions)))
@@ -49,8 +55,10 @@ def _summarise(distances: np.ndarray, points: np.ndarray, weights: np.ndarray, p
             total, row, weight = sums[cluster], distances[point], np.float32(weights[point])
             for other in range(len(row)):
                 total[other] += weight * row[other]
-            for feature in range(points.shape[1]):
-                centres[cluster, feature] += weights[point] * points[point, feature]
+            centre, own, times = centres[cluster], points[point], weights[point]
+            for feature in range(len(own)):
+                centre[feature] += times * own[feature]
+        centres /= np.maximum(sizes, 1).reshape(-1, 1)
         for point, cluster in enumerate(labels):
             outside = np.inf
             for other in range(count):
@@ -60,10 +68,15 @@ def _summarise(distances: np.ndarray, points: np.ndarray, weights: np.ndarray, p
                 inside = sums[cluster, point] / (sizes[cluster] - 1)
                 found[0, number] += weights[point] * (outside - inside) / max(outside, inside, 1e-30)
             found[1, number] += weights[point] * sums[cluster, point] / (2 * sizes[cluster])
-            squares = 0.0
-            for feature in range(points.shape[1]):
-                squares += (points[point, feature] - centres[cluster, feature] / sizes[cluster]) ** 2
-            found[2, number] += weights[point] * squares
+            found[2, number] += weights[point] * _squared_distance(points[point], centres[cluster])
         found[0, number] /= weights.sum()
         found[3, number] = np.sum(sizes > 0)
     return found
+
+
+@njit(cache=True, fastmath=True)
+def _squared_distance(one: np.ndarray, other: np.ndarray) -> float:
+    total = 0.0
+    for feature in range(len(one)):
+        total += (one[feature] - other[feature]) ** 2
+    return total

@@ -1,12 +1,16 @@
 """k-means and hierarchical clustering, for every k at once. Equal people are one weighted pattern."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+from numba import config, njit
 from scipy.cluster.hierarchy import leaves_list, linkage
 
-from rxcohort.stats.centres import centres_of, nearest_centres, seed_centres, settle_centres
+from rxcohort.stats.centres import SEED_TRIALS, Points, nearest_centres
 
 ALGORITHMS = ("kmeans", "hierarchical")
 DISTANCES = ("squared_euclidean", "city_block")
@@ -14,6 +18,9 @@ DISTANCES = ("squared_euclidean", "city_block")
 TREE_PEOPLE = 4_000
 #: The final k-means keeps the best of this many starts, tried on `TREE_PEOPLE`.
 _STARTS = 20
+#: SciPy's trees hold Python's lock, so more threads would gain little.
+_THREADS = min(config.NUMBA_NUM_THREADS, 4)  # type: ignore[attr-defined]
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
 
 
 class Patterns(NamedTuple):
@@ -31,9 +38,8 @@ class Patterns(NamedTuple):
         _, first, of_row, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         return cls(rows[first], counts.astype(float), first, of_row)
 
-    @property
-    def columns(self) -> np.ndarray:
-        return np.ascontiguousarray(self.points.T)
+    def under(self, city_block: bool) -> Points:
+        return Points.of(self.points, self.weights, city_block)
 
 
 class Clusters(NamedTuple):
@@ -46,19 +52,32 @@ class Clusters(NamedTuple):
         return nearest_centres(np.ascontiguousarray(points.T), self.centres, self.city_block)[0]
 
 
-def kmeans_partitions(
-    patterns: Patterns, ks: Sequence[int], city_block: bool, random: np.random.Generator
-) -> np.ndarray:
+def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """`map` on several threads. Unlike an executor's, it takes only a few items ahead."""
+    with ThreadPoolExecutor(_THREADS) as threads:
+        waiting = deque[Future[_Result]]()
+        for item in items:
+            waiting.append(threads.submit(function, item))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def seed_draws(ks: Sequence[int], random: np.random.Generator) -> np.ndarray:
+    """The random numbers of one start of k-means."""
+    return random.random((max(ks, default=0), SEED_TRIALS))
+
+
+def kmeans_partitions(points: Points, ks: Sequence[int], draws: np.ndarray) -> np.ndarray:
     """[k, pattern]: clusters from 0. No k may exceed the number of patterns."""
-    columns = patterns.columns
-    seeds = seed_centres(columns, patterns.weights, max(ks), city_block, random)
-    return np.array(settle_centres(columns, patterns.weights, [seeds[:k] for k in ks], city_block))
+    seeds = points.seeds(draws)
+    return np.array([points.settled(seeds[:k]) for k in ks])
 
 
-def tree_partitions(patterns: Patterns, ks: Sequence[int], city_block: bool) -> np.ndarray:
+def tree_partitions(patterns: Patterns, distances: np.ndarray, ks: Sequence[int], city_block: bool) -> np.ndarray:
     """[k, pattern]: the cuts of one tree, by Ward's linkage or, under city-block, by average linkage."""
-    rows = patterns.points[patterns.of_row]
-    merges = linkage(rows, "average", "cityblock") if city_block else linkage(rows, "ward")
+    rows = patterns.of_row
+    merges = linkage(_condensed(distances, rows), "average" if city_block else "ward")
     # SciPy's own cuts are slow, or give too few clusters when heights tie. In leaf order each node is a run of rows.
     leaves, sizes = leaves_list(merges), np.concatenate([np.ones(len(rows)), merges[:, 3]]).astype(int)
     starts, cuts = {len(sizes) - 1: 0}, np.zeros((max(ks), len(rows)), np.int64)
@@ -74,27 +93,40 @@ def fit_clusters(
     points: np.ndarray, ks: Sequence[int], algorithm: str, city_block: bool, random: np.random.Generator
 ) -> dict[int, Clusters]:
     """For each k that `points`, which are in random order, allow: the final clusters, largest first."""
-    some, everyone = Patterns.of(points[:TREE_PEOPLE]), Patterns.of(points)
-    ks = [k for k in ks if k <= len(some.points)]
+    patterns = Patterns.of(points[:TREE_PEOPLE])
+    some, everyone = patterns.under(city_block), Patterns.of(points).under(city_block)
+    ks = [k for k in ks if k <= len(some.rows)]
 
-    def through(patterns: Patterns, labels: np.ndarray) -> Clusters:
-        labels = np.unique(labels, return_inverse=True)[1]
-        return Clusters(centres_of(patterns.columns, patterns.weights, labels, city_block), city_block)
+    def through(among: Points, labels: np.ndarray) -> Clusters:
+        return Clusters(among.centres(np.unique(labels, return_inverse=True)[1]), city_block)
 
     def cost(clusters: Clusters) -> float:
         return some.weights @ nearest_centres(some.columns, *clusters)[1]
 
+    def from_best(partitions: np.ndarray) -> Clusters:
+        start = min((through(some, labels) for labels in partitions), key=cost)
+        return through(everyone, everyone.settled(start.centres))
+
     if algorithm == "hierarchical":
-        found = [through(some, labels) for labels in tree_partitions(some, ks, city_block)]
+        found = [through(some, labels) for labels in tree_partitions(patterns, some.between(), ks, city_block)]
     else:
-        tries = np.stack([kmeans_partitions(some, ks, city_block, random) for _ in range(_STARTS)], axis=1)
-        starts = [min((through(some, labels) for labels in partitions), key=cost).centres for partitions in tries]
-        settled = settle_centres(everyone.columns, everyone.weights, starts, city_block)
-        found = [through(everyone, labels) for labels in settled]
+        tries = in_threads(partial(kmeans_partitions, some, ks), (seed_draws(ks, random) for _ in range(_STARTS)))
+        found = list(in_threads(from_best, np.stack(list(tries), axis=1)))
     return {k: _largest_first(clusters, everyone) for k, clusters in zip(ks, found, strict=True)}
 
 
-def _largest_first(clusters: Clusters, patterns: Patterns) -> Clusters:
-    sizes = np.bincount(clusters.assign(patterns.points), patterns.weights)
+def _largest_first(clusters: Clusters, points: Points) -> Clusters:
+    sizes = np.bincount(nearest_centres(points.columns, *clusters)[0], points.weights)
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     return clusters._replace(centres=clusters.centres[order])
+
+
+@njit(cache=True, nogil=True)
+def _condensed(distances: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The upper triangle of `distances[rows][:, rows]`, as SciPy's `pdist` lays it out."""
+    found, size = np.empty(len(rows) * (len(rows) - 1) // 2), 0
+    for place, row in enumerate(rows):
+        for other in rows[place + 1 :]:
+            found[size] = distances[row, other]
+            size += 1
+    return found

@@ -1,14 +1,22 @@
 """The paper's protocol: cluster many resamples for each k, beside data without subgroups, and choose k."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from rxcohort.stats.cluster_indices import cluster_indices
-from rxcohort.subgroups.clustering import ALGORITHMS, Patterns, kmeans_partitions, tree_partitions
+from rxcohort.stats.threads import one_blas_thread
+from rxcohort.subgroups.clustering import (
+    ALGORITHMS,
+    Patterns,
+    in_threads,
+    kmeans_partitions,
+    seed_draws,
+    tree_partitions,
+)
 from rxcohort.subgroups.scaling import without_subgroups
 
 #: A resample of a small population holds this share of it. Drawing with replacement would plant clumps of twins.
@@ -32,19 +40,43 @@ class Trials(NamedTuple):
     """The same without subgroups."""
 
 
+class _Resample(NamedTuple):
+    patterns: Patterns
+    ks: list[int]
+    """Those that do not exceed the number of patterns."""
+    draws: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, ks: Sequence[int], random: np.random.Generator) -> Self:
+        patterns = Patterns.of(rows)
+        possible = [k for k in ks if k <= len(patterns.points)]
+        return cls(patterns, possible, seed_draws(possible, random))
+
+
 def run_trials(
-    points: np.ndarray, binary: np.ndarray, ks: Sequence[int], shape: tuple[int, int], city_block: bool, seed: int
-) -> Trials:
-    """`shape` is the number of resamples and the people in each."""
+    points: np.ndarray,
+    binary: np.ndarray,
+    ks: Sequence[int],
+    shape: tuple[int, int],
+    distances: Sequence[str],
+    seed: int,
+) -> dict[str, Trials]:
+    """The same resamples under each of `distances`. `shape` is the number of resamples and the people in each."""
     random, size = np.random.default_rng(seed), min(shape[1], int(_LARGEST_SHARE * len(points)))
     people = np.array([random.choice(len(points), size, replace=False) for _ in range(shape[0])])
-    labels, real, reference = [], [], []
-    for rows in people:
-        partitions, indices = _cluster(points[rows], ks, city_block, random)
-        labels.append(partitions)
-        real.append(indices)
-        reference.append(_cluster(without_subgroups(points[rows], binary, random), ks, city_block, random)[1])
-    return Trials(np.array(ks), people, np.array(labels), np.array(real), np.array(reference))
+
+    def resamples() -> Iterator[_Resample]:
+        for rows in people:
+            yield _Resample.of(points[rows], ks, random)
+            yield _Resample.of(without_subgroups(points[rows], binary, random), ks, random)
+
+    with one_blas_thread():
+        found = list(in_threads(lambda each: {d: _cluster(each, len(ks), d) for d in distances}, resamples()))
+    trials = {}
+    for distance in distances:
+        labels, indices = map(np.array, zip(*(each[distance] for each in found), strict=True))
+        trials[distance] = Trials(np.array(ks), people, labels[::2], indices[::2], indices[1::2])
+    return trials
 
 
 def summarise(trials: Trials) -> pd.DataFrame:
@@ -90,19 +122,19 @@ def stability(trials: Trials, algorithm: str, k: int, final: np.ndarray) -> tupl
     return float(np.mean(rand)), np.mean(jaccard, axis=0)
 
 
-def _cluster(
-    rows: np.ndarray, ks: Sequence[int], city_block: bool, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """[algorithm, k, row] of clusters, and [algorithm, k, index]. `ks` ascend."""
-    patterns = Patterns.of(rows)
-    labels = np.zeros((len(ALGORITHMS), len(ks), len(rows)), np.int8)
-    indices = np.full((len(ALGORITHMS), len(ks), 3), np.nan)
-    if possible := [k for k in ks if k <= len(patterns.points)]:
+def _cluster(resample: _Resample, count: int, distance: str) -> tuple[np.ndarray, np.ndarray]:
+    """[algorithm, k, row] of clusters, and [algorithm, k, index], for `count` ks of which the first are possible."""
+    patterns, possible, draws = resample
+    labels = np.zeros((len(ALGORITHMS), count, len(patterns.of_row)), np.int8)
+    indices = np.full((len(ALGORITHMS), count, 3), np.nan)
+    if possible:
+        points = patterns.under(distance == "city_block")
+        distances = points.between()
         found = [
-            kmeans_partitions(patterns, possible, city_block, random),
-            tree_partitions(patterns, possible, city_block),
+            kmeans_partitions(points, possible, draws),
+            tree_partitions(patterns, distances, possible, points.city_block),
         ]
-        measured = cluster_indices(patterns.points, patterns.weights, np.concatenate(found), city_block)
+        measured = cluster_indices(points, distances, np.concatenate(found))
         labels[:, : len(possible)] = np.array(found)[:, :, patterns.of_row]
         indices[:, : len(possible)] = np.transpose(measured).reshape(len(ALGORITHMS), len(possible), -1)
     return labels, indices

@@ -90,7 +90,7 @@ def find_clusters(
     points, names = space.place(sample), variables.features
     binary = space.scale.binary[space.used] if space.used.any() else np.zeros(points.shape[1], bool)
     ks, shape = range(2, settings.max_k + 1), (settings.resamples, settings.resample_size)
-    trials = {d: resampling.run_trials(points, binary, ks, shape, d == "city_block", seed) for d in DISTANCES}
+    trials = resampling.run_trials(points, binary, ks, shape, DISTANCES, seed)
     criteria = pd.concat([resampling.summarise(trials[d]).assign(distance=d) for d in DISTANCES], ignore_index=True)
     primary = criteria[(criteria["algorithm"] == settings.algorithm) & (criteria["distance"] == settings.distance)]
     k = settings.k or resampling.choose_k(primary)

@@ -69,8 +69,8 @@ def train(
     for step in range(1, STEPS + 1):
         batch = np.stack([rows[random.integers(len(rows), size=BATCH)] for rows in people])
         rate = LEARNING_RATE * (1 - (step - 1) / STEPS) * ADAM.correction(step)
-        task = reconstruction_task(batch, masking, random)
-        weights, means, squares = _step((weights, means, squares), task, targets, np.array(rate, np.float32))
+        task = Task(*map(tf.constant, reconstruction_task(batch, masking, random)))
+        weights, means, squares = _step((weights, means, squares), task, targets, tf.constant(rate, tf.float32))
     return weights
 
 

@@ -1,6 +1,6 @@
-"""Times the skip-gram counts against a Spark SQL range join that writes the same ones.
+"""Times the skip-gram counts against a Spark SQL range join that writes the same ones, and `disproportionality`.
 
-    python -m benchmarks.skipgrams [--people 200000]
+    python -m benchmarks.skipgrams [--people 200000] [--only skipgrams | disproportionality]
 
 Every one of 30,000 codes is in the vocabulary. Each side reads Parquet in the shape that suits it, which is prepared
 untimed, and writes Delta. Both run once on a few people first, so that neither pays for a cold JVM or a compiler.
@@ -13,21 +13,30 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from benchmarks.results import store_times
-from benchmarks.worlds import sample
+from benchmarks.worlds import Sample, sample
 from rxcohort.claims.blobs import to_blobs, with_arrays
 from rxcohort.claims.timelines import person_hash
+from rxcohort.embedding.disproportionality import prior_of_counts
+from rxcohort.embedding.history import HISTORY_COLUMNS, Histories
+from rxcohort.embedding.pair_counts import count_pairs
 from rxcohort.embedding.skipgrams import ONE, Skipgrams, count_skipgrams
 from rxcohort.embedding.vocabulary import choose_vocabulary
 from rxcohort.session import spark_session
 from rxcohort.settings.embedding import EmbeddingSettings
 from rxcohort.simulator import Scenario
+from rxcohort.stages.step import Workspace
+from rxcohort.stages.views import VIEWS
+from rxcohort.tables.evaluation import DISPROPORTIONALITY, HISTORY_CODES, HISTORY_COUNTS, SHRINKER
+from rxcohort.warehouse import Warehouse
 
+FEW = 2_000
 # One shuffle by person serves the starts, the join and the window; the small tables are broadcast.
 RANGE_JOIN = """
 WITH coded AS (
@@ -53,10 +62,13 @@ HAVING count > 0
 """
 
 
-def prepare(spark: SparkSession, timelines: pa.RecordBatch, folder: Path) -> None:
+def write_timelines(timelines: pa.RecordBatch, folder: Path) -> None:
     (folder / "timelines").mkdir(parents=True)
     for half, rows in enumerate(np.array_split(np.arange(timelines.num_rows), 2)):
         pq.write_table(pa.table(to_blobs(timelines.take(rows))), folder / f"timelines/{half}.parquet")
+
+
+def prepare_range_join(spark: SparkSession, folder: Path) -> None:
     people = with_arrays(spark.read.parquet(str(folder / "timelines")))
     events = people.select("person_id", F.inline(F.arrays_zip("days", "codes"))).toDF("person_id", "day", "code_id")
     fold = F.least(F.pmod(person_hash(0, "skipgrams"), 5), F.lit(1))
@@ -91,27 +103,57 @@ def digest(cells: DataFrame) -> tuple[int, int]:
     return tuple(cells.select(F.count("*"), F.bit_xor(hashed)).head())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, default=200_000)
-    drawn = sample(Scenario(codes=30_000), 1000, 1000, parser.parse_args().people)
-    print(f"{len(drawn.timelines['codes'].flatten()):,} events, {(drawn.codes['people'] > 0).sum():,} codes")
+def against_range_join(spark: SparkSession, root: Path, drawn: Sample) -> None:
     settings, sides = EmbeddingSettings(min_people=0), {"kernel": kernel, "range join": range_join}
     seconds = {}
+    for folder, people in (root / "few", FEW), (root / "all", drawn.timelines.num_rows):
+        prepare_range_join(spark, folder)
+        for name, count in sides.items():
+            began = time.perf_counter()
+            count(spark, folder, drawn.codes, settings).write.format("delta").save(str(folder / name))
+            seconds[name] = time.perf_counter() - began
+            print(f"{people:,} people, {name}: {seconds[name]:.1f} s", flush=True)
+    task = f"skip-grams of {drawn.timelines.num_rows:,} people"
+    store_times("skipgrams", task, seconds["kernel"], {"a Spark SQL range join": seconds["range join"]})
+    ours, theirs = (spark.read.format("delta").load(f"{root}/all/{name}") for name in sides)
+    cells = with_arrays(ours).select("fold", "code_id", F.inline(F.arrays_zip("labels", "counts")))
+    found = digest(cells.withColumnsRenamed({"labels": "drug", "counts": "count"}))
+    print(f"{found[0]:,} cells; the two sides are {'identical' if found == digest(theirs) else 'DIFFERENT'}")
+
+
+def processor_seconds() -> float:
+    """The processor time so far of this process, its JVM and Spark's Python workers."""
+    return sum(sum(each.cpu_times()[:4]) for each in [psutil.Process(), *psutil.Process().children(recursive=True)])
+
+
+def disproportionality(spark: SparkSession, root: Path, drawn: Sample) -> None:
+    """The stage's count and prior, and then a reading of every row of its table."""
+    histories = Histories(drawn.codes, EmbeddingSettings().days, strata=())
+    for folder in root / "few", root / "all":
+        space, began = Workspace(Warehouse(spark, str(folder / "warehouse")), []), processor_seconds()
+        timelines = spark.read.parquet(str(folder / "timelines"))
+        space.write(HISTORY_COUNTS, count_pairs(timelines, HISTORY_COLUMNS, histories))
+        space.write(HISTORY_CODES, drawn.codes)
+        space.write(SHRINKER, pd.DataFrame([prior_of_counts(space.read(HISTORY_COUNTS), drawn.codes)]))
+        counted = processor_seconds()
+        rows = VIEWS[DISPROPORTIONALITY.name].read(space).count()
+        read = processor_seconds() - counted
+        print(f"{folder.name}: {counted - began:.1f} core-seconds to count, and {read:.1f} to read {rows:,} rows")
+
+
+def main() -> None:
+    parts = {"skipgrams": against_range_join, "disproportionality": disproportionality}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--people", type=int, default=200_000)
+    parser.add_argument("--only", choices=parts)
+    options = parser.parse_args()
+    drawn = sample(Scenario(codes=30_000), 1000, 1000, options.people)
+    print(f"{len(drawn.timelines['codes'].flatten()):,} events, {(drawn.codes['people'] > 0).sum():,} codes")
     with spark_session({}) as spark, tempfile.TemporaryDirectory() as root:
-        for folder, timelines in ((Path(root, "few"), drawn.timelines[:2000]), (Path(root, "all"), drawn.timelines)):
-            prepare(spark, timelines, folder)
-            for name, count in sides.items():
-                began = time.perf_counter()
-                count(spark, folder, drawn.codes, settings).write.format("delta").save(str(folder / name))
-                seconds[name] = time.perf_counter() - began
-                print(f"{timelines.num_rows:,} people, {name}: {seconds[name]:.1f} s", flush=True)
-        task = f"skip-grams of {drawn.timelines.num_rows:,} people"
-        store_times("skipgrams", task, seconds["kernel"], {"a Spark SQL range join": seconds["range join"]})
-        ours, theirs = (spark.read.format("delta").load(f"{root}/all/{name}") for name in ("kernel", "range join"))
-        cells = with_arrays(ours).select("fold", "code_id", F.inline(F.arrays_zip("labels", "counts")))
-        found = digest(cells.withColumnsRenamed({"labels": "drug", "counts": "count"}))
-        print(f"{found[0]:,} cells; the two sides are {'identical' if found == digest(theirs) else 'DIFFERENT'}")
+        write_timelines(drawn.timelines[:FEW], Path(root, "few"))
+        write_timelines(drawn.timelines, Path(root, "all"))
+        for name in [options.only] if options.only else parts:
+            parts[name](spark, Path(root), drawn)
 
 
 if __name__ == "__main__":

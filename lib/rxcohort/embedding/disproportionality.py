@@ -1,12 +1,16 @@
 """The relative reporting ratio and the Gamma-Poisson Shrinker, for every code that precedes a start of a drug."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyspark.sql import DataFrame
 
-from rxcohort.embedding.history import EVER, Cells, Margins
+from rxcohort.claims.blobs import map_lists
+from rxcohort.cohorts.batches import sum_by
+from rxcohort.embedding.history import EVER, Cells, Margins, margins_of
 from rxcohort.stats.shrinker import Prior, fit_prior, posterior
 from rxcohort.tables.arrow import arrow_type
 from rxcohort.tables.embedding import CODE_COLUMNS
@@ -14,6 +18,13 @@ from rxcohort.tables.embedding import CODE_COLUMNS
 BINS_SCHEMA = "observed int, expected int, cells bigint"
 # The prior is fitted to counts rounded to steps of 2%, whose number has a bound and whose tally is exact.
 _STEP = 0.02
+
+
+def prior_of_counts(history_counts: DataFrame, codes: pd.DataFrame) -> Prior:
+    """The shrinker's prior, fitted to every cell with a start."""
+    ever = history_counts.where(f"part = {EVER}")
+    bins = map_lists(ever, partial(bin_cells, margins=margins_of(ever, codes)), BINS_SCHEMA)
+    return prior_of(sum_by(bins, "observed", "expected"))
 
 
 def bin_cells(batches: Iterable[pa.RecordBatch], margins: Margins) -> Iterator[pa.RecordBatch]:

@@ -15,10 +15,9 @@ from rxcohort.claims.blobs import map_lists, to_lists
 from rxcohort.claims.frames import stream_batches
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.intake.references import read_reference
-from rxcohort.cohorts.batches import sum_by
 from rxcohort.embedding import evaluation
-from rxcohort.embedding.disproportionality import BINS_SCHEMA, bin_cells, prior_of
-from rxcohort.embedding.history import EVER, HISTORY_COLUMNS, RECENT, Histories, margins_of
+from rxcohort.embedding.disproportionality import prior_of_counts
+from rxcohort.embedding.history import HISTORY_COLUMNS, RECENT, Histories, margins_of
 from rxcohort.embedding.indications import rank_indications
 from rxcohort.embedding.pair_counts import count_pairs
 from rxcohort.embedding.ranks import train_on_spark
@@ -86,9 +85,7 @@ def _disproportionality(days: range, strata: Sequence[str], is_intact: bool, wor
     timelines, earlier = what_to_count(workspace, HISTORY_COUNTS, is_intact)
     workspace.write(HISTORY_COUNTS, count_pairs(timelines, HISTORY_COLUMNS, Histories(codes, days, strata), earlier))
     workspace.write(HISTORY_CODES, codes)
-    history = workspace.read(HISTORY_COUNTS).where(F.col("part") == EVER)
-    bins = map_lists(history, partial(bin_cells, margins=margins_of(history, codes)), BINS_SCHEMA)
-    workspace.write(SHRINKER, pd.DataFrame([prior_of(sum_by(bins, "observed", "expected"))]))
+    workspace.write(SHRINKER, pd.DataFrame([prior_of_counts(workspace.read(HISTORY_COUNTS), codes)]))
 
 
 def _for_a_task(workspace: Workspace, table: Table) -> pa.Table:

@@ -19,7 +19,7 @@ from benchmarks.worlds import sample
 from rxcohort.settings.embedding import EmbeddingSettings
 from rxcohort.settings.subgroups import SubgroupSettings
 from rxcohort.simulator import TARGET, TRAITS, Scenario
-from rxcohort.subgroups.drug_users import Reader, census, design_of
+from rxcohort.subgroups.drug_users import Reader, count_users, design_of
 from rxcohort.subgroups.search import Clustering, Selection, find_clusters, select_features
 from rxcohort.subgroups.users import People, Variables
 
@@ -64,7 +64,7 @@ def reasons(seed: int) -> None:
         settings = SubgroupSettings(drugs=[TARGET], cluster_on=cluster_on)
         embeddings = embed(world.timelines, world.codes, DEMO)[0] if settings.uses_vectors else None
         design = design_of(settings, world.codes)
-        counts = census(world.timelines, design).to_pandas()
+        counts = count_users(world.timelines, design).to_pandas()
         reader = Reader.of(settings, design, world.codes, embeddings, counts)
         rows = reader.read(world.timelines)
         people = People.from_arrow(rows)

@@ -85,7 +85,7 @@ def keras_curve(counts: np.ndarray, seconds: float, rate: float = KERAS_RATE) ->
 
 
 def count_curve(shard: Shard, epochs: int) -> Iterator[tuple[float, float]]:
-    """The same for training on counts, after each epoch, in the paper's model."""
+    """The seconds and the held-out loss after each epoch of training the paper's model on counts."""
     from rxcohort.embedding.model import Candidate, Model, make_blocks
     from rxcohort.embedding.training import warmed_up
 
@@ -113,14 +113,13 @@ def paper_sized(seed: int, drugs: int = 1_270, pairs: int = 100_000_000) -> tupl
 
 
 def against_keras(seconds: float) -> None:
-    counts, shard, floor = paper_sized(seed=1000)
+    counts, shard, true_loss = paper_sized(seed=1000)
     ours, theirs = (
         pd.DataFrame(curve, columns=["seconds", "loss"])
         for curve in (count_curve(shard, 60), keras_curve(counts, seconds))
     )
-    print(
-        f"The true model's loss is {floor:.4f}; on counts, {ours['loss'].min():.4f} after {ours['seconds'].max():.1f} s"
-    )
+    print(f"The true model's loss is {true_loss:.4f}")
+    print(f"On counts, {ours['loss'].min():.4f} after {ours['seconds'].max():.1f} s")
     for budget in seconds / np.array([8, 4, 2, 1]):
         loss = theirs["loss"][theirs["seconds"] <= budget].min()
         fast, slow = (curve["seconds"][curve["loss"] <= loss].min() for curve in (ours, theirs))

@@ -7,7 +7,7 @@ from benchmarks.worlds import sample
 from rxcohort.errors import UserError
 from rxcohort.settings.subgroups import SubgroupSettings
 from rxcohort.simulator import Scenario
-from rxcohort.subgroups.drug_users import Reader, census, design_of
+from rxcohort.subgroups.drug_users import Reader, count_users, design_of
 from rxcohort.subgroups.users import People
 
 
@@ -19,7 +19,7 @@ def world():
 def read(world, embeddings=None, **settings):
     settings = SubgroupSettings(drugs="bupropion", **settings)
     design = design_of(settings, world.codes)
-    counts = census(world.timelines, design).to_pandas()
+    counts = count_users(world.timelines, design).to_pandas()
     reader = Reader.of(settings, design, world.codes, embeddings, counts)
     return reader, People.from_arrow(reader.read(world.timelines))
 

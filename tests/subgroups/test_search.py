@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.planted_groups import independent_noise, planted_groups
 from rxcohort.errors import UserError
 from rxcohort.settings.subgroups import SubgroupSettings
-from rxcohort.subgroups import autoencoder, first_look
+from rxcohort.subgroups import autoencoder, exploration
 from rxcohort.subgroups.assignment import Space
 from rxcohort.subgroups.autoencoder import Shape
 from rxcohort.subgroups.scaling import Scale
@@ -130,12 +130,12 @@ def test_each_model_of_a_batch_keeps_its_own_size_and_sparsity(planted, monkeypa
         assert active.mean() == pytest.approx(sparsity, abs=0.03)
 
 
-def test_the_first_look_agrees_with_numpy_and_scikit_learn(planted):
+def test_the_exploration_agrees_with_numpy_and_scikit_learn(planted):
     values = planted.features.to_numpy()
-    pairs = first_look.correlations(values, list(planted.features))
+    pairs = exploration.correlations(values, list(planted.features))
     assert_allclose(pairs["correlation"], np.corrcoef(values.T)[np.triu_indices(32, 1)], atol=1e-12)
     assert set(pairs.query("strong")["feature"]) <= set(planted.informative)
-    components = first_look.principal_components(values, np.random.default_rng(0))
+    components = exploration.principal_components(values, np.random.default_rng(0))
     expected = PCA(components.number).fit(values / values.std(axis=0))
     assert components.variance == pytest.approx(expected.explained_variance_ratio_.sum())
     assert_allclose(components.importance, expected.explained_variance_ @ expected.components_**2, rtol=1e-3)

@@ -86,7 +86,7 @@ def _witnesses(code_sets: sparse.csr_matrix, among: np.ndarray) -> sparse.csr_ma
 
 
 def _proposed(spectrum: Spectrum, among: np.ndarray) -> np.ndarray:
-    """The strongest code that is left gathers those that point its way."""
+    """Propose groups: in turn, the strongest code that is left gathers the codes whose vectors are like its own."""
     loadings = spectrum.loadings[:, : spectrum.rank]
     lengths = np.linalg.norm(loadings, axis=1) * among
     ids = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]

@@ -29,7 +29,7 @@ class Companions:
 
     @classmethod
     def of(cls, code_sets: sparse.csr_matrix, sizes: list[int] | None = None) -> Self:
-        """From people x code ids, with the episode of each.
+        """Learn the vectors from `code_sets`, which is people x code ids and holds each entry's episode.
 
         The vectors have the largest of `sizes`, or the size that the data call for.
         """
@@ -41,7 +41,7 @@ class Companions:
 
     @property
     def vectors(self) -> pd.DataFrame:
-        """By code id. The first so many columns are the best vectors of that length."""
+        """Each code's vector, by code id. The first so many columns are the best vectors of that length."""
         return pd.DataFrame(self.spectrum.loadings[:, : self.size], self.ids)
 
     @cached_property

@@ -40,7 +40,7 @@ def bin_cells(batches: Iterable[pa.RecordBatch], margins: Margins) -> Iterator[p
 
 
 def prior_of(bins: pd.DataFrame) -> Prior:
-    """From the output of `bin_cells`, summed by bin."""
+    """The shrinker's prior, fitted to the rows of `bin_cells` once they are summed by bin."""
     observed, expected = (np.exp(_STEP * bins[name].to_numpy(float)) for name in ("observed", "expected"))
     return fit_prior(observed.round(), expected, bins["cells"].to_numpy())
 
@@ -62,7 +62,7 @@ def disproportionality(
 
 
 def ratios(cells: Cells, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
-    """RRR and EBGM of every cell, those without a start too. Where none is expected either, RRR is 0."""
+    """RRR and EBGM of every cell, even one with no starts. RRR is 0 where no start is expected."""
     shrunken = posterior(prior, cells.observed.ravel(), cells.expected.ravel()).geometric_mean()
     return cells.observed / np.where(cells.expected > 0, cells.expected, 1), shrunken.reshape(cells.observed.shape)
 

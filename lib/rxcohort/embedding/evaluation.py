@@ -98,7 +98,10 @@ def areas(scores: np.ndarray, is_true: np.ndarray, judged: np.ndarray) -> np.nda
 
 @njit(cache=True)
 def _areas(true: np.ndarray, true_counts: np.ndarray, false: np.ndarray, false_counts: np.ndarray) -> np.ndarray:
-    """From negated scores. The true ones come row after row; each row of `false` begins with its own, sorted."""
+    """The `areas` of each row, from negated scores.
+
+    `true` has the true pairs' scores, row after row. Each row of `false` begins with its false pairs' scores, sorted.
+    """
     found, stop = np.full((len(false), 2), np.nan), 0
     for row, count in enumerate(true_counts):
         stop += count

@@ -24,11 +24,11 @@ class Starts(NamedTuple):
     signs: np.ndarray
     """-1 for a start that a refresh takes away, and otherwise 1."""
     keys: np.ndarray
-    """The person's row in the batch, until it is replaced by something of theirs, such as a hash or a stratum."""
+    """The person's row in the batch. A `ContextFinder` replaces it with a hash or a stratum."""
 
 
 class Events(NamedTuple):
-    """Sorted by person, day and code."""
+    """Events, sorted by person, day and code, and the starts among them."""
 
     days: np.ndarray
     codes: np.ndarray

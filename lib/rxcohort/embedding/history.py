@@ -42,7 +42,7 @@ class Histories:
         self.ids, self.kinds, self.days, self.strata = history_ids(codes), code_kinds(codes), days, strata
 
     def events(self, batch: pa.RecordBatch) -> Events:
-        """The key of a start is its stratum."""
+        """The events of a batch, with the stratum as each start's key."""
         events = Events.from_arrow(batch, self.kinds, self.kinds < len(EMBEDDED_KINDS), self.days)
         return events.with_starts(keys=self._strata(batch, events.starts).astype(np.int32))
 
@@ -84,7 +84,7 @@ class Margins(NamedTuple):
 
     @classmethod
     def of(cls, rows: pa.RecordBatch, codes: pd.DataFrame) -> Self:
-        """From rows of `history_counts`, of which it needs those with a negative `code_id`."""
+        """Read the margins from the rows of `history_counts` that have a negative `code_id`."""
         rows = rows.filter((rows["code_id"].to_numpy() < 0) & (rows["part"].to_numpy() == EVER)).sort_by("code_id")
         ids = history_ids(codes)
         starts = count_rows(rows, ids)[:, STRATA:]
@@ -95,7 +95,7 @@ class Margins(NamedTuple):
     def cells(self, batches: Iterable[pa.RecordBatch], part: int, drugs: np.ndarray | None = None) -> Iterator[Cells]:
         """The rows of `history_counts` that are of one part, a few codes at a time.
 
-        The columns are those of `drugs` that have starts; by default, the drugs that these few codes precede.
+        The columns are the `drugs` that have starts. By default they are the drugs that these few codes precede.
         """
         at_once = _CELLS_AT_ONCE // (len(self.drugs if drugs is None else drugs) + 1) + 1
         for batch in batches:

@@ -20,9 +20,10 @@ PRIOR_STARTS = 2
 
 
 def best_score(similarity: np.ndarray, recent: Cells) -> np.ndarray:
-    """The vectors find what goes with a drug. Counts above chance tell its reasons from the rest of those.
+    """The similarity of diagnoses to drugs, raised where a diagnosis precedes more starts than chance gives.
 
-    Counts below chance say nothing, since a drug may be started long after its reason is coded.
+    The vectors find all that goes with a drug, and the counts single out its reasons. Counts below chance say
+    nothing, since a drug may be started long after its reason is coded.
     """
     excess = np.log((recent.observed + PRIOR_STARTS) / (recent.expected + PRIOR_STARTS))
     return similarity + np.maximum(excess, 0) * (0.03 + 2 * np.maximum(similarity, 0))

@@ -22,7 +22,7 @@ _BYTES_AT_ONCE = 2**17
 
 
 class Cells(NamedTuple):
-    """They pack best in the order of rows and then columns. Cells may repeat."""
+    """Cells of a matrix, which may repeat. They pack best when sorted by row and then column."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -30,7 +30,7 @@ class Cells(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The totals of `BLOCK` columns from `first_column` on. Those of `rows[i]` are `totals[places[i]]`; rows ascend."""
+    """The totals of `BLOCK` columns from `first_column` on. Row `rows[i]` is `totals[places[i]]`; rows ascend."""
 
     first_column: int
     rows: np.ndarray
@@ -120,7 +120,7 @@ def _decoded(offsets: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndar
     positions, counts = np.empty(offsets[-1] - offsets[0], np.int64), np.empty(offsets[-1] - offsets[0], np.int64)
     cells = 0
     for blob in range(len(offsets) - 1):
-        at, position = np.int64(offsets[blob]), 0
+        at, position = int(offsets[blob]), 0
         while at < offsets[blob + 1]:
             step, at = _read(data, at)
             count = 1
@@ -150,7 +150,7 @@ def _add(positions: np.ndarray, counts: np.ndarray, places: np.ndarray, totals: 
 
 @njit(cache=True)
 def _write(data: np.ndarray, at: int, number: int) -> int:
-    """A negative number takes ten bytes."""
+    """Write a number at `at`, and return the position after it. A negative number takes ten bytes."""
     bits = np.uint64(number)
     while bits > np.uint64(127):
         data[at] = bits | np.uint64(128)
@@ -164,7 +164,7 @@ def _write(data: np.ndarray, at: int, number: int) -> int:
 def _read(data: np.ndarray, at: int) -> tuple[int, int]:
     number = shift = 0
     while data[at] > 127:
-        number |= (np.int64(data[at]) & 127) << shift
+        number |= (data[at] & 127) << shift
         shift += 7
         at += 1
-    return number | np.int64(data[at]) << shift, at + 1
+    return number | (data[at] & 127) << shift, at + 1

@@ -58,15 +58,15 @@ def match_reference(rows: pd.DataFrame, codes: pd.DataFrame, file: str) -> Refer
             f"such a drug and {with_diagnosis:,} such a diagnosis. Check the codes and embedding.min_people."
         )
     ids = np.unique(true["diagnosis"]), np.unique(true["drug"])
-    marks = _marked(true, *ids)
-    return Reference(*ids, marks, marks | ~_marked(pairs, *ids), note)
+    is_marked = _marked(true, *ids)
+    return Reference(*ids, is_marked, is_marked | ~_marked(pairs, *ids), note)
 
 
 def _marked(pairs: pd.DataFrame, diagnoses: np.ndarray, drugs: np.ndarray) -> np.ndarray:
     inside = pairs[pairs["diagnosis"].isin(diagnoses) & pairs["drug"].isin(drugs)]
-    marks = np.zeros((len(diagnoses), len(drugs)), bool)
-    marks[diagnoses.searchsorted(inside["diagnosis"]), drugs.searchsorted(inside["drug"])] = True
-    return marks
+    is_marked = np.zeros((len(diagnoses), len(drugs)), bool)
+    is_marked[diagnoses.searchsorted(inside["diagnosis"]), drugs.searchsorted(inside["drug"])] = True
+    return is_marked
 
 
 def _finder(codes: pd.DataFrame, terms: Callable[[str], set[str]]) -> Callable[[str], list[int]]:

@@ -27,7 +27,7 @@ class Trained(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The shape of the count matrices: their folds, the ids of their rows, and those of their drugs."""
+    """The shape of the count matrices: their number of folds, and the code ids of their rows and columns."""
 
     folds: int
     codes: np.ndarray
@@ -57,7 +57,7 @@ class Layout(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """`rows` are the positions in the vocabulary of codes with counts. Each has folds x drugs."""
+    """One rank's counts: for each of its `rows`, which are positions in the vocabulary, folds x drugs."""
 
     layout: Layout
     rows: np.ndarray
@@ -65,7 +65,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def load(cls, batches: Iterable[pa.RecordBatch], layout: Layout) -> Self:
-        """From rows of the `skipgrams` table, in any order."""
+        """Gather rows of the `skipgrams` table, which may come in any order."""
         columns = np.zeros(layout.codes[-1] + 1, np.intp)
         columns[layout.labels] = np.arange(len(layout.labels))
         by_code: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((layout.folds, len(layout.labels)), np.float32))

@@ -22,7 +22,7 @@ ONE = 2**16
 
 
 def stored_folds(settings: EmbeddingSettings) -> int:
-    """Without a search only fold 0 is ever held out, so the others are counted as one."""
+    """How many folds are counted apart. Without a search only fold 0 is held out, so the others count as one."""
     return settings.folds if settings.searches else 2
 
 
@@ -41,7 +41,7 @@ class Skipgrams:
         self.reach = special.erfc(np.arange(periods * settings.period_days) / scale)
 
     def events(self, batch: pa.RecordBatch) -> Events:
-        """The key of a start is its person's hash."""
+        """The events of a batch, with the person's hash as each start's key."""
         events = Events.from_arrow(batch, self.kinds, self.weights > 0, self.settings.days).since(len(self.reach) - 1)
         return events.with_starts(keys=batch["hash"].to_numpy()[events.starts.keys])
 

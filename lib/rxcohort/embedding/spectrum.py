@@ -27,7 +27,7 @@ class Spectrum(NamedTuple):
 
 
 def spectrum_of(code_sets: sparse.csr_matrix, directions: int, among: np.ndarray | bool = True) -> Spectrum:
-    """From people x code ids, in which everyone has at least two codes. `among` marks the codes to use."""
+    """The spectrum of the codes `among` people x code ids, in which everyone has at least two codes."""
     ids = np.flatnonzero((code_sets.getnnz(axis=0) > 0) & among)
     loadings = np.zeros((code_sets.shape[1], directions), np.float32)
     if not len(ids):

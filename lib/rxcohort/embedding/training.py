@@ -33,8 +33,8 @@ def train(
     """Learn the vectors (role, code_id, vector) of the shard's codes and of all new drugs.
 
     Every rank calls this with its own shard. They take the same decisions, from losses summed over all.
-    `start` is the anchors of the vocabulary, or an earlier result. From that there is no search: its chosen model
-    trains on, so that the vectors keep their axes.
+    `start` is the anchors of the vocabulary, or an earlier result. An earlier result's chosen model trains on
+    with no search, so that the vectors keep their axes.
     """
     if isinstance(start, Trained):
         chosen_fit = start.fits[start.fits["chosen"]].to_dict("records")[0]
@@ -77,7 +77,7 @@ def fit(model: Model, held_out: int, max_epochs: int, start: pd.DataFrame | None
 
 
 def warmed_up(model: Model, state: State, folds: Sequence[int]) -> State:
-    """The commonest codes hold most pairs, and teach the output layer at a small share of the cost of an epoch."""
+    """Train on the commonest codes first. They hold most pairs, at a small share of the cost of an epoch."""
     shard = model.shard
     if len(shard.layout.codes) <= 4 * WARM_UP_CODES or model.candidate.companion_weight:
         return state

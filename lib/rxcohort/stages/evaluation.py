@@ -80,7 +80,7 @@ def steps(settings: Settings) -> list[Step]:
 
 
 def _disproportionality(days: range, strata: Sequence[str], is_intact: bool, workspace: Workspace) -> None:
-    """Writes what the table of that name is worked out from, when it is read."""
+    """Write the counts and the prior from which the `disproportionality` table is worked out when it is read."""
     codes = workspace.collect(CODES)
     timelines, earlier = what_to_count(workspace, HISTORY_COUNTS, is_intact)
     workspace.write(HISTORY_COUNTS, count_pairs(timelines, HISTORY_COLUMNS, Histories(codes, days, strata), earlier))

@@ -19,7 +19,7 @@ _CURVE_TOLERANCE = 2e-6
 
 
 class Prior(NamedTuple):
-    """`weight` is that of the first gamma."""
+    """A mixture of two gammas. `weight` is the first one's share."""
 
     shape_1: float
     rate_1: float
@@ -40,12 +40,12 @@ class Posterior(NamedTuple):
     mixtures: "_Mixtures"
 
     def geometric_mean(self) -> np.ndarray:
-        """EBGM."""
+        """The geometric mean of each cell's ratio: EBGM."""
         digammas = _of_counts(special.digamma, _components(self.prior)[0], self.observed)
         return np.exp((self.mixtures.weights * (digammas - np.log(self.mixtures.rates))).sum(axis=0))
 
     def quantile(self, level: float) -> np.ndarray:
-        """A cell's value depends on no other cell."""
+        """A quantile of each cell's ratio, which depends on no other cell."""
         knots, shares = np.divmod((np.log(self.expected.clip(1e-300)) - _FIRST_KNOT) / _KNOT_STEP, 1)
         has_curve = np.isin(self.observed, np.arange(1, _MOST_ON_A_CURVE + 1)) & (knots >= 0) & (knots < _KNOTS - 1)
         logs = np.full(len(knots), np.nan)
@@ -67,7 +67,7 @@ class _Mixtures(NamedTuple):
     rates: np.ndarray
 
     def log_quantile(self, level: float) -> np.ndarray:
-        """By Newton's method, kept inside the bracket found so far."""
+        """Each mixture's log quantile, by Newton's method kept inside the bracket found so far."""
         means = special.digamma(self.shapes) - np.log(self.rates)
         centre = (self.weights * means).sum(axis=0)
         variances = 1 / self.shapes + 0.5 / self.shapes**2
@@ -108,7 +108,7 @@ def _curve(prior: Prior, level: float, observed: int) -> np.ndarray:
 def negative_log_likelihood(
     prior: Prior, observed: np.ndarray, expected: np.ndarray, cells: np.ndarray | int = 1
 ) -> float:
-    """Of counts above zero, each standing for a number of `cells`. Each gamma is truncated at zero separately."""
+    """The prior's misfit to counts above zero, each standing for some `cells`. Each gamma is truncated at zero."""
     shapes, rates, log_weights = _components(prior)
     log_above_zero = np.log(-np.expm1(-shapes * np.log1p(expected / rates)))
     logs = log_weights + _log_chances(shapes, rates, observed, expected) - log_above_zero
@@ -118,7 +118,7 @@ def negative_log_likelihood(
 
 
 def fit_prior(observed: np.ndarray, expected: np.ndarray, cells: np.ndarray | int = 1) -> Prior:
-    """By maximum likelihood, from counts above zero."""
+    """The prior of maximum likelihood for counts above zero."""
 
     def prior_at(point: np.ndarray) -> Prior:
         return Prior(*np.exp(point[:4]).tolist(), *special.expit(point[4:]).tolist())

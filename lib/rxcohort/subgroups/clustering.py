@@ -20,7 +20,8 @@ TREE_PEOPLE = 4_000
 _STARTS = 20
 #: SciPy's trees hold Python's lock, so more threads would gain little.
 _THREADS = min(config.NUMBA_NUM_THREADS, 4)  # type: ignore[attr-defined]
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class Patterns(NamedTuple):

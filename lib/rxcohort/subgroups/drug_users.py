@@ -46,12 +46,12 @@ def drug_users(
     seed: int,
     concept_sets: pd.DataFrame | None = None,
 ) -> Users:
-    """`people` are timelines, with any imported rows."""
+    """The new users among `people`, which are timelines with any imported rows."""
     design = design_of(settings, codes, concept_sets)
     for caution in definition_cautions((*settings.forms().values(),), SparkRows(people), design.bindings, codes):
         log.warning("Warning: %s", caution)
     schema = "failed string, day bigint, code_id bigint, people bigint"
-    counts = map_batches(people, lambda batch: census(batch, design), schema, design.drugs)
+    counts = map_batches(people, lambda batch: count_users(batch, design), schema, design.drugs)
     reader = Reader.of(settings, design, codes, embeddings, sum_by(counts, "failed", "day", "code_id"))
     schema = f"person_id {dict(people.dtypes)['person_id']}, values array<double>, vector array<double>"
     rows = map_batches(people, reader.read, schema, design.drugs).withColumn("draw", person_hash(seed, "subgroups"))
@@ -65,7 +65,7 @@ def design_of(settings: SubgroupSettings, codes: pd.DataFrame, concept_sets: pd.
     return with_unseen(replace(design, bindings=bindings), codes)
 
 
-def census(timelines: pa.RecordBatch, design: Design) -> pa.RecordBatch:
+def count_users(timelines: pa.RecordBatch, design: Design) -> pa.RecordBatch:
     """Users by the rule that they fail and their index day (code -1); then new users by each recent code (day 0)."""
     history = _history(enrol(timelines, design, ALL_TIME), design)
     recent = history.keep((history.lags <= RECENT_DAYS) & (design.kinds[history.codes] < VISIT))
@@ -114,7 +114,7 @@ class Reader:
         embeddings: pd.DataFrame | None,
         counts: pd.DataFrame,
     ) -> Self:
-        """`counts` is the `census` of everybody."""
+        """`counts` are the rows of `count_users`, summed over everybody."""
         users = counts[counts["code_id"] < 0]
         dropped = users[users["failed"] != ""].groupby("failed")["people"].sum().to_dict()
         steps = attrition("Filled one of the drugs", users["people"].sum(), dropped)

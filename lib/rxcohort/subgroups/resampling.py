@@ -37,13 +37,13 @@ class Trials(NamedTuple):
     real: np.ndarray
     """[resample, algorithm, k, index]: the three `Indices`; NaN where there are fewer patterns than k."""
     reference: np.ndarray
-    """The same without subgroups."""
+    """The indices of each resample's copy without subgroups."""
 
 
 class _Resample(NamedTuple):
     patterns: Patterns
     ks: list[int]
-    """Those that do not exceed the number of patterns."""
+    """The ks that do not exceed the number of patterns."""
     draws: np.ndarray
 
     @classmethod
@@ -99,7 +99,7 @@ def summarise(trials: Trials) -> pd.DataFrame:
 
 
 def choose_k(criteria: pd.DataFrame) -> int:
-    """In one method's clear rows, the first peak of the silhouette's lead that is nearly the highest; else 1."""
+    """The first clear k at which the silhouette's lead over shuffled data peaks near its highest; 1 if none is."""
     clear = criteria[criteria["clear"]].set_index("k")
     lead = clear["silhouette"] - clear["shuffled_silhouette"]
     peaks = lead.index[~(lead.shift(-1) > lead) & (lead >= _NEARLY * lead.max())]

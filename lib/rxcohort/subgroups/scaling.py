@@ -23,7 +23,7 @@ class Scale:
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
-        """From [person, feature], with NaN for what is missing."""
+        """The scale of `values`, which are [person, feature] with NaN for what is missing."""
         values = np.where(np.isnan(values).all(axis=0), 0, values)
         least, low, high, most = np.nanquantile(values, [0, _OUTLIER_SHARE, 1 - _OUTLIER_SHARE, 1], axis=0)
         binary = ~((values > least) & (values < most)).any(axis=0)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rxcohort.errors import UserError
 from rxcohort.settings.subgroups import SubgroupSettings
-from rxcohort.subgroups import first_look, resampling, selection
+from rxcohort.subgroups import exploration, resampling, selection
 from rxcohort.subgroups.assignment import Model, Space
 from rxcohort.subgroups.autoencoder import Shape
 from rxcohort.subgroups.clustering import DISTANCES, fit_clusters
@@ -54,7 +54,7 @@ def select_features(sample: People, variables: Variables, settings: SubgroupSett
     shape = Shape(*(grid[name][grid["chosen"]].item() for name in Shape._fields))
     features = selection.weigh_features(points, shape, masking, random)
     alone = selection.weigh_features(points[:, subset], shape, masking, random)[rule].set_axis(np.flatnonzero(subset))
-    components = first_look.principal_components(points, random)
+    components = exploration.principal_components(points, random)
     features = features.assign(
         feature=names,
         kept=kept,
@@ -72,7 +72,7 @@ def select_features(sample: People, variables: Variables, settings: SubgroupSett
     summary = {
         "sampled": len(values),
         "missing": _MISSING[settings.missing],
-        **first_look.clumping(points, scale.binary, random),
+        **exploration.clumping(points, scale.binary, random),
         **shape._asdict(),
         "pca_components": components.number,
         "pca_variance": components.variance,
@@ -81,7 +81,7 @@ def select_features(sample: People, variables: Variables, settings: SubgroupSett
         "subset_agreement": (alone == features[rule][subset]).mean(),
         "clustered_on": clustered_on,
     }
-    return Selection(Space(scale, used), features, first_look.correlations(values, names), grid, summary)
+    return Selection(Space(scale, used), features, exploration.correlations(values, names), grid, summary)
 
 
 def find_clusters(

@@ -56,7 +56,7 @@ class People(NamedTuple):
 
 
 def attrition(everybody: str, people: int, dropped: Mapping[str, int]) -> pd.DataFrame:
-    """From the number of people that each rule drops. Raises if too few are left."""
+    """The people left after each rule, from the number that each drops. Raises if too few are left."""
     steps = pd.DataFrame({"reason": [everybody, *dropped], "dropped": [0, *dropped.values()]}).reset_index(names="step")
     steps["people"] = people - steps["dropped"].cumsum()
     if steps["people"].min() < LEAST_PEOPLE:

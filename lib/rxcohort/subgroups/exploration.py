@@ -36,7 +36,7 @@ def clumping(points: np.ndarray, binary: np.ndarray, random: np.random.Generator
 
 
 def principal_components(points: np.ndarray, random: np.random.Generator) -> Components:
-    """Those of the correlation matrix that are larger than any of shuffled columns (Horn's test); at least one."""
+    """The principal components that are larger than any of shuffled columns (Horn's test), and at least one."""
     standard = points / points.std(axis=0).clip(np.finfo(float).eps)
     sizes, axes = np.linalg.eigh(np.cov(standard.T, ddof=0))
     by_chance = np.linalg.eigvalsh(np.cov(shuffled(standard, random).T, ddof=0))[-1]

@@ -110,7 +110,7 @@ class Model:
         """
         size, l2, dropout = self.candidate[:3]
         draws = np.random.default_rng([self.seed, epoch]).random((len(self.shard.layout.codes), size), np.float32)
-        kept = tf.constant((draws >= dropout)[self.shard.rows] * (1 / np.float32(1 - dropout)))
+        kept = tf.constant(np.divide((draws >= dropout)[self.shard.rows], 1 - dropout, dtype=np.float32))
         of_inputs, of_outputs = [tf.zeros((0, size + 1))], tf.zeros_like(weights.outputs)
         for block in blocks:
             rows = weights.inputs[block.rows], kept[block.rows], block.counts, block.totals

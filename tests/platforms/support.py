@@ -125,6 +125,7 @@ def quick_settings(simulated):
     settings["embedding"]["max_epochs"] = 10
     settings["evaluation"] = {"indications": str(simulated / "indications.csv")}
     settings["subgroups"]["reasons"]["resample_size"] = 200
+    settings["screen"] = {"drugs": ["bupropion"], "min_starts": 100}
     return settings
 
 
@@ -138,7 +139,9 @@ def assert_same_results(read, read_local, tables=EXACT):
 
 def assert_whole(runs, report):
     assert set(runs["status"]) == {"published"}
-    assert {"ingest", "train", "evaluate", "comparators", "study", "subgroups", "report"} <= set(runs["stage"])
+    assert {"ingest", "train", "evaluate", "comparators", "study", "subgroups", "screen", "report"} <= set(
+        runs["stage"]
+    )
     page = (report / "report.html").read_text()
     assert "bupropion" in page and "<svg" in page
 

@@ -11,7 +11,6 @@ import rxcohort
 from rxcohort.cli import main
 from rxcohort.screen import pipeline
 from rxcohort.screen.in_memory import screen_in_memory
-from rxcohort.stages import screen as stage
 from rxcohort.tables.claims import HIERARCHY
 from rxcohort.tables.embedding import CODE_GROUPS, EMBEDDINGS
 from rxcohort.tables.screen import SCREEN
@@ -55,15 +54,17 @@ def test_a_killed_screen_resumes_with_the_rounds_that_it_lacks(project, simulate
     other = rxcohort.open(copy_of(simulated, tmp_path))
 
     def die_in_the_second_round(message, number, count):
-        if number == 2:
+        if "round" in message and number == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(stage.log, "info", die_in_the_second_round)
+    monkeypatch.setattr(pipeline.log, "info", die_in_the_second_round)
     with pytest.raises(KeyboardInterrupt):
         other.run("screen")
     assert not [name for name in other.tables() if name.startswith("screen")]
     rounds = []
-    monkeypatch.setattr(stage.log, "info", lambda message, number, count: rounds.append(number))
+    monkeypatch.setattr(
+        pipeline.log, "info", lambda message, number, count: rounds.extend([number] * ("round" in message))
+    )
     other.run("screen")
     assert rounds == [2]
     pd.testing.assert_frame_equal(ranked(other), ranked(project), atol=1e-5)

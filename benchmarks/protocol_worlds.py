@@ -237,12 +237,20 @@ def periods(people: Starters) -> Analyses:
 
 
 def recurrent(people: Starters) -> Analyses:
+    def chance(proneness: np.ndarray, treated: np.ndarray | int) -> np.ndarray:
+        return 0.003 * proneness * (1 + treated)
+
     for code in people.new_outcomes():
-        proneness = np.where(people.some(0.25), 3.4, 0.2) * np.where(people.is_ill, 1.5, 0.5) * (1 + people.treated)
-        for days in np.arange(0, LAST_DAY, 10)[:, None] + people.random.integers(1, 11, PEOPLE):
-            people.claim(code, days, who := people.some(0.03 * proneness))
-            people.claim(code, days + 2, who & people.some(0.3 + 0.4 * people.treated))
-    return {}, [Check("recurrent", 2, {"recurrent": dict.fromkeys(people.outcomes, 5)})]
+        proneness = np.where(people.some(0.25), 3.4, 0.2) * np.where(people.is_ill, 1.5, 0.5)
+        days, who = np.nonzero(people.random.random((LAST_DAY, PEOPLE)) < chance(proneness, people.treated))
+        has_second = people.random.random(len(who)) < 0.5
+        for lag, some in (1, slice(None)), (3, has_second):
+            people.claims.append(np.broadcast_arrays(who[some], INDEX_DAY + days[some] + lag, code, 0))
+    # The truth is the ratio among those with no claim in the last five days.
+    daily = chance(np.outer([3.4, 0.2], [1.5, 0.5]).ravel(), np.array([[0], [1]]))
+    free = np.repeat([0.25, 0.75], 2) * (1 - daily) ** 5 * (1 - daily / 2) ** 2
+    comparator, target = (free * daily).sum(axis=1) / free.sum(axis=1)
+    return {}, [Check("recurrent", round(target / comparator, 3), {"recurrent": dict.fromkeys(people.outcomes, 5)})]
 
 
 def earlier_events(people: Starters) -> Analyses:

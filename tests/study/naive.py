@@ -29,6 +29,8 @@ def as_cohort(people, first_day=1):
         "outcomes": pa.array([[0] * len(each) for each in people["onsets"]], pa.list_(pa.int32())),
         "onsets": pa.array(people["onsets"], pa.list_(pa.int32())),
     }
+    pauses = [[day for pause in each for day in (0, *pause)] for each in people.get("pauses", [[]] * len(ids))]
+    columns["pauses"] = pa.array(pauses, pa.list_(pa.int32()))
     columns |= {name: list(people[name]) for name in ("staying", "strata") if name in people}
     return Cohort(LocalRows(pa.table(columns)), METHODS, first_day)
 
@@ -49,7 +51,8 @@ class Days(NamedTuple):
         for row, person in enumerate(people.itertuples()):
             end = min(person.days, last, *([] if analysis.is_recurrent else person.onsets))
             staying = getattr(person, "staying", [1])
-            for day in range(first, end + 1):
+            paused = {day for onset, until in getattr(person, "pauses", []) for day in range(onset + 1, until + 1)}
+            for day in sorted({*range(first, end + 1)} - paused):
                 weight[row, day] = person.weight * staying[min(max(day - 1, 0) // INTERVAL, len(staying) - 1)]
                 event[row, day] = day in person.onsets
                 death[row, day] = person.dies and day == person.days and not event[row, day]

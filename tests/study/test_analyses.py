@@ -1,5 +1,7 @@
 """The two passes over a cohort, against a naive computation, R's survival, and lifelines."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +39,9 @@ def draw(seed, count, analysis, has_staying=False):
             "onsets": [sorted(random.choice(onsets, n, False)) for n in random.integers(most + 1, size=count)],
         }
     )
+    if analysis.is_recurrent:
+        edges = ([-5, *each, 200] for each in people["onsets"])
+        people["pauses"] = [[(a, random.integers(max(a, 0), b)) for a, b in pairwise(each) if b] for each in edges]
     if has_staying:
         people["staying"] = [random.uniform(0.5, 3, n) for n in random.integers(1, 5, count)]
     return people.assign(chunk=people["set"] % 3)
@@ -56,6 +61,7 @@ def test_counts_ratio_and_trend_are_those_of_a_daily_record(seed, count, period,
     for number, (name, arm) in enumerate({"comparator": ~days.treated, "target": days.treated}.items()):
         weight, event = days.weight[arm], days.event[arm]
         reach = weight.any(axis=1).sum() if period[0] > 1 else arm.sum()
+        reach = (people["days"][arm] >= period[0]).sum() if is_recurrent and period[0] > 1 else reach
         counts = [row[f"{name}_{each}"] for each in ("people", "events", "days")]
         assert counts == [reach, event.sum(), np.count_nonzero(weight)]
         assert sum(result.totals[reason][number] for reason in END_REASONS) == reach

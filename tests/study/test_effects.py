@@ -137,7 +137,7 @@ def test_attrition_and_censoring_count_those_who_outlast_the_lag_in_the_primary_
 def test_a_recurrent_outcome_keeps_earlier_cases_and_attrition_says_so():
     bleeds = [(day, "bleed") for day in (300, 405, 410, 430)]
     run = study(person((400, "t"), *bleeds), person((400, "c"), *bleeds), recurrent={"bleed": 7})
-    assert run.table(ESTIMATES).loc[0, ["target_people", "target_events", "target_days"]].tolist() == [1, 2, 60]
+    assert run.table(ESTIMATES).loc[0, ["target_people", "target_events", "target_days"]].tolist() == [1, 2, 41]
     assert last_steps(run)[0] == ["With or without an earlier outcome", 1, 0]
 
 

@@ -124,13 +124,15 @@ def test_a_stratum_without_people_has_no_estimate_and_does_not_pass(people):
 def test_earlier_events_of_a_recurrent_outcome_are_covariates_and_later_ones_are_not():
     claims = [(day, "bleed") for day in (10, 100, 104, 110, 200, 400, 450, 500)]
     people = person((400, "t"), *claims), person((400, "c"), *claims[-2:])
-    for at_risk, counts in (False, ["1", "2", "3"]), (True, ["1", "2"]):
+    for at_risk in False, True:
         run = study(*people, recurrent={"bleed": 7}, index_day_at_risk=at_risk)
         design = run.study.design
         has = indicators(members(run), len(design.kinds))[:, named_columns(design)].toarray() > 0
-        expected = [*(f"bleed: {n} or more in 365 days" for n in counts), "bleed: 2 or more"]
-        expected += ["bleed: 4 or more"] * (not at_risk)
-        assert [list(np.array([*design.criteria["covariates"]])[row]) for row in has] == [expected, []]
+        ours, theirs = (np.array([*design.criteria["covariates"]])[row] for row in has)
+        most = {label.split(" or more ")[1]: int(label.split()[1]) for label in ours}
+        before = {"days in 365 days": 4, "events in 365 days": 2, "events": 2}
+        on_the_day = {"days in 90 days": 1, "days in 365 days": 4, "events in 365 days": 3, "events": 4}
+        assert most == (before if at_risk else on_the_day) and not len(theirs)
 
 
 def test_a_drug_given_to_those_with_many_earlier_events_does_not_seem_to_cause_more():

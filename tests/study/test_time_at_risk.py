@@ -220,6 +220,11 @@ def test_onsets_agree_with_a_day_by_day_reading(records, window, free, index_day
     found = first_onsets(cohort, design, resolve_outcomes(design.settings, CODES))
     pairs = zip(found["outcomes"].to_pylist(), found["onsets"].to_pylist(), strict=True)
     assert [[*zip(*pair, strict=True)] for pair in pairs] == expected
+    for own, pauses in zip(records, found["pauses"].to_pylist(), strict=True):
+        spans = [range(401 + onset, 401 + last) for outcome, onset, last in np.reshape(pauses, (-1, 3)) if outcome == 2]
+        barred = {day + lag for day, code in own if code == "bleed" for lag in range(1, free + 1)}
+        paused = [day for span in spans for day in span if day >= first_at_risk]
+        assert paused == sorted(day for day in barred if day >= first_at_risk)
 
 
 def test_the_window_for_earlier_outcomes_binds_a_scan_too(monkeypatch):

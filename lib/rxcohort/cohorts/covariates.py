@@ -38,7 +38,9 @@ class Covariates:
     is_used: np.ndarray
     """For each number, whether scores, vectors and diagnostics may use it."""
     named: np.ndarray
-    """The columns of `indicators` that hold the named covariates."""
+    """The columns of `indicators` that hold the named covariates, and then those of `earlier_events`."""
+    asked: np.ndarray
+    """The first part of `named`, which the settings list."""
     members: sparse.csr_array
     """[code or named covariate, group]"""
     least: np.ndarray
@@ -49,7 +51,8 @@ class Covariates:
         members = groups.members if groups else sparse.csr_array((len(design.kinds), 0), dtype=np.float32)
         least = groups.labels["least"].to_numpy(int) if groups else np.empty(0, int)
         is_used = np.append(design.is_covariate, np.ones(len(least), bool))
-        return cls(included_traits(design.settings), is_used, named_columns(design), members, least)
+        named, settings = named_columns(design), design.settings
+        return cls(included_traits(settings), is_used, named, named[: len(settings.covariates)], members, least)
 
     def indicators(self, members: pa.RecordBatch) -> sparse.csr_array:
         """Whether each member (row) had each code or group in each window (column 4 x number + window)."""

@@ -42,10 +42,10 @@ def follow(members: pa.RecordBatch, design: Design, outcomes: Outcomes) -> pa.Re
 
 
 def first_onsets(members: pa.RecordBatch, design: Design, outcomes: Outcomes) -> dict[str, pa.ListArray]:
-    """The columns `outcomes` and `onsets` of `follow_up`, in the order of outcome and day.
+    """The columns `outcomes`, `onsets` and `pauses` of `follow_up`, in the order of outcome and day.
 
     An outcome has its first event that is not older than `earlier_outcome_days`. A recurrent outcome has every
-    distinct event from the first day at risk on.
+    distinct event from the first day at risk on. Each begins a pause in the risk, until another could count.
     """
     settings, events = design.settings, outcome_events(members, design, outcomes)
     series = events.owners * len(outcomes.names) + events.outcomes
@@ -59,7 +59,13 @@ def first_onsets(members: pa.RecordBatch, design: Design, outcomes: Outcomes) ->
     is_distinct = is_first | (np.diff(onsets, prepend=0) > free_days)
     kept = np.where(free_days > 0, is_distinct & (onsets >= first_day_at_risk(settings)), is_first)
     offsets = np.searchsorted(events.owners[order[kept]], np.arange(len(members) + 1))
+    lasts = np.flatnonzero(np.roll(is_distinct, -1) & (free_days > 0))
+    firsts, ends = np.flatnonzero(is_distinct & (free_days > 0)), onsets[lasts] + free_days[lasts]
+    is_felt = ends >= first_day_at_risk(settings)
+    pauses = np.column_stack([events.outcomes[order[firsts]], onsets[firsts], ends])[is_felt].astype(np.int32)
+    edges = np.searchsorted(events.owners[order[firsts[is_felt]]], np.arange(len(members) + 1))
     return {
+        "pauses": list_array(edges * pauses.shape[1], pauses.ravel()),
         "outcomes": list_array(offsets, events.outcomes[order[kept]].astype(np.int32)),
         "onsets": list_array(offsets, onsets[kept]),
     }

@@ -83,7 +83,7 @@ class Model:
         columns, treated = self.terms.columns, values(sample.members, "treated")
         shares = sample.indicators.sum(axis=0)[columns] / len(treated)
         spreads = np.abs(self.coefficients[len(self.coefficients) - len(columns) :]) * np.sqrt(shares * (1 - shares))
-        spreads[np.isin(columns, self.terms.covariates.named)] = np.inf
+        spreads[np.isin(columns, self.terms.covariates.asked)] = np.inf
         count = min(_LEADING_TERMS, min(treated.sum(), (~treated).sum()) // _PEOPLE_A_TERM, np.count_nonzero(spreads))
         return columns[np.argsort(-spreads, kind="stable")[:count]]
 

@@ -232,7 +232,7 @@ def _follow_up(study: Study) -> str:
         ),
         *(
             f"The outcome {name} was recurrent: each event after {days} days without a claim for it counted, and none "
-            "ended follow-up or left anybody out."
+            "ended follow-up or left anybody out. Those days after each claim were not at risk."
             for name, days in settings.recurrent.items()
         ),
     )

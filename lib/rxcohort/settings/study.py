@@ -17,8 +17,14 @@ Named = dict[Text, Defined]
 #: The settings whose definitions are met or not on the index date, and the settings that give later events.
 CRITERIA, EVENTS = ("require", "exclude", "exact", "covariates"), ("outcomes", "negative_controls", "censor")
 _WATCHED_LAG_DAYS = 90
-#: For each look-back in days, the numbers of a recurrent outcome's earlier events that are covariates.
-_EARLIER_EVENTS = {365: (1, 2, 3, 4, 6, 8, 12, 18), None: (2, 4, 8, 16)}
+#: The covariates of a recurrent outcome: for what is counted and a look-back in days, the least numbers of it.
+_EARLIER_EVENTS = {
+    ("days", 30): (2, 3, 5),
+    ("days", 90): (1, 2, 3, 4, 6, 9),
+    ("days", 365): (2, 3, 4, 6, 8, 12, 18, 27, 40),
+    ("events", 365): (1, 2, 3, 4, 6),
+    ("events", None): (2, 4, 8, 16, 32),
+}
 
 
 class Protocol(Section):
@@ -183,11 +189,12 @@ class StudySettings(Protocol):
         last = form.Bound("start", False, "start", -self.index_day_at_risk)
         for name in (name for name in self.outcomes if name in self.recurrent):
             claims = form.Ended(events_of(self.outcomes[name], f"outcomes.{name}", "outcome"), (form.After("start"),))
-            for days, counts in _EARLIER_EVENTS.items():
+            for (unit, days), counts in _EARLIER_EVENTS.items():
+                counted = form.Merged(claims, self.recurrent[name] if unit == "events" else 0)
                 bounds = (last, form.Bound("start", True, "start", -days)) if days else (last,)
                 for count in counts:
-                    label = f"{name}: {count} or more" + f" in {days} days" * bool(days)
-                    covariates[label] = form.Count(form.Merged(claims, self.recurrent[name]), bounds, form.Range(count))
+                    label = f"{name}: {count} or more {unit}" + f" in {days} days" * bool(days)
+                    covariates[label] = form.Count(counted, bounds, form.Range(count))
         return covariates
 
     def forms(self, settings: Sequence[str] = ("target", "comparator", *CRITERIA, *EVENTS)) -> dict[str, Any]:

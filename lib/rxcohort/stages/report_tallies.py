@@ -17,6 +17,7 @@ from rxcohort.stages.study_store import StudyStore
 from rxcohort.stats.balance import preference_score
 from rxcohort.stats.umap import umap
 from rxcohort.study.analyses import risk_tables
+from rxcohort.study.chunks import NO_OUTCOME
 from rxcohort.study.estimation import primary_analysis
 from rxcohort.study.store import Store, cohort_of
 from rxcohort.tables.arrow import matrix
@@ -77,6 +78,8 @@ def _preference(scores: Rows, target_share: float) -> pd.DataFrame:
 
 def _exits(store: Store, settings: StudySettings) -> pd.DataFrame:
     primary = [primary_analysis(settings, number, name) for number, name in enumerate(settings.outcomes)]
+    # Follow-up goes on through a recurrent outcome.
+    primary = [each._replace(outcome=NO_OUTCOME, is_recurrent=False) if each.is_recurrent else each for each in primary]
     cohort = cohort_of(settings, store)
     rows = pd.concat(
         pd.DataFrame({"label": outcome, "treated": arm, "x": table.days, "people": exits})

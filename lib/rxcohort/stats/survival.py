@@ -44,7 +44,7 @@ class RiskTable(NamedTuple):
     @property
     def at_risk(self) -> np.ndarray:
         """The weight that is at risk, [arm, day]."""
-        return _still_at_risk(self.exit_weight)
+        return np.where(_still_at_risk(self.exits) > 0, _still_at_risk(self.exit_weight), 0)  # Rounding leaves traces.
 
 
 class Influence(NamedTuple):
@@ -156,7 +156,7 @@ def fit_cox(table: RiskTable) -> CoxFit | None:
 
     None when it has no maximum: each arm needs an event on a day when the other still has somebody at risk.
     """
-    days, at_risk, event_weight, ties, has_maximum = _event_days(table.exit_weight, table.event_weight, table.events)
+    days, at_risk, event_weight, ties, has_maximum = _event_days(*table[1:5])
     if not has_maximum:
         return None
     log_ratio, information, trend, residuals = _solve_cox(at_risk, event_weight, ties)
@@ -167,18 +167,18 @@ def fit_cox(table: RiskTable) -> CoxFit | None:
 
 @numba.njit(cache=True, nogil=True)
 def _event_days(
-    exit_weight: np.ndarray, event_weight: np.ndarray, events: np.ndarray
+    exits: np.ndarray, events: np.ndarray, exit_weight: np.ndarray, event_weight: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
     """The days with events; the weights at risk and of events on them; their ties; and whether both arms inform."""
     days = np.flatnonzero(event_weight[0] + event_weight[1] > 0)
     at_risk, weights, ties = np.empty((2, len(days))), np.empty((2, len(days))), np.zeros(len(days), np.int64)
     for arm in range(2):
-        later, counted_from = 0.0, exit_weight.shape[1]
+        people, later, counted_from = 0, 0.0, exit_weight.shape[1]
         for place in range(len(days) - 1, -1, -1):
             while counted_from > days[place]:
                 counted_from -= 1
-                later += exit_weight[arm, counted_from]
-            at_risk[arm, place], weights[arm, place] = later, event_weight[arm, days[place]]
+                people, later = people + exits[arm, counted_from], later + exit_weight[arm, counted_from]
+            at_risk[arm, place], weights[arm, place] = later * (people > 0), event_weight[arm, days[place]]
             ties[place] += events[arm, days[place]]
     has_maximum = ((weights[0] > 0) & (at_risk[1] > 0)).any() and ((weights[1] > 0) & (at_risk[0] > 0)).any()
     return days, at_risk, weights, ties, has_maximum

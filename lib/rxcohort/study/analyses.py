@@ -97,8 +97,10 @@ def _result(
 ) -> Result:
     values = {name: (each.value, variance) for (name, each), variance in zip(estimates.items(), tallied, strict=False)}
     summed = _over_days(*table[1:5], analysis.reaches(table.days), analysis.days_at_risk(table.days))
-    totals = zip(TOTALS + _BY_ARM, (*summed, *tallied[len(estimates) :].reshape(-1, len(ARMS))), strict=True)
-    return Result(analysis, table, fit, values, dict(totals))
+    totals = dict(zip(TOTALS + _BY_ARM, (*summed, *tallied[len(estimates) :].reshape(-1, len(ARMS))), strict=True))
+    if analysis.is_recurrent:  # The table leaves out those who are in a pause when the period begins.
+        totals["people"] = sum(totals[reason] for reason in END_REASONS)
+    return Result(analysis, table, fit, values, totals)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
@@ -162,7 +164,7 @@ def _tally_sets(
     sets = sets[rows.owners] if len(rows.owners) > len(sets) else sets
     variances = [each.influence.variance(*rows[:4], sets) for each in estimates.values()]
     totals[0] = squared_event_weights(*rows[1:4], rows.owners, len(chunk.treated))
-    if analysis.outcome in in_depth:
+    if analysis.outcome in in_depth or analysis.is_recurrent:
         totals[1:] = _count_ends(chunk, analysis, rows.at(slice(len(chunk.treated))))
     return np.concatenate([variances, totals.ravel()])
 

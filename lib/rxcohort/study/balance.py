@@ -115,7 +115,7 @@ def table_one_positions(balance: Balance, covariates: Covariates, labels: pd.Dat
     is_common = is_ever & (np.fmax(balance.target_mean[0], balance.comparator_mean[0]) >= _TABLE_ONE_SHARE)
     is_condition = is_common & (labels["system"].to_numpy()[numbers.clip(0)] == CONDITION)
     is_trait = np.isin(balance.columns, [n for n, name in enumerate(TRAIT_NAMES) if not name.startswith("year:")])
-    shown = [*np.flatnonzero(is_trait | np.isin(columns, covariates.named) | is_condition)]
+    shown = [*np.flatnonzero(is_trait | np.isin(columns, covariates.asked) | is_condition)]
 
     code_count, by_group = covariates.members.shape[0], covariates.members.T.tocsr()
 

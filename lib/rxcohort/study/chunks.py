@@ -129,9 +129,8 @@ class Chunk:
         rows = rows._replace(weight=rows.weight * weights[rows.owners] if has_staying else weights)
         if analysis.is_recurrent:
             is_counted = (first <= onsets) & (onsets <= np.minimum(rows.days[cases], last))
-            return self._with_events(
-                rows._replace(days=np.minimum(rows.days, last)), analysis, cases[is_counted], onsets[is_counted]
-            )
+            rows = self._without_pauses(rows._replace(days=np.minimum(rows.days, last)), analysis.outcome)
+            return self._with_events(rows, analysis, cases[is_counted], onsets[is_counted])
         ends = np.full(len(weights), NEVER, np.int32)
         ends[cases] = np.maximum(onsets, 0)
         days, exits = _until(rows.days, rows.exits, ends[rows.owners] if has_staying else ends, first, last)
@@ -151,6 +150,18 @@ class Chunk:
         owners, last_days = owners[last_days < days[owners]], last_days[last_days < days[owners]]
         changes = self._staying(follow_up, owners, last_days) - self._staying(follow_up, owners, last_days + 1)
         return rows.joined(Observed(last_days, 0 * last_days, arm[owners], changes, 0 * changes, owners))
+
+    def _without_pauses(self, rows: Observed, outcome: int) -> Observed:
+        """Takes out each pause: less the person's rows as far as its last day, plus those as far as its onset."""
+        pauses = list_values(self.members["pauses"]).reshape(-1, 3)
+        is_own = pauses[:, 0] == outcome
+        of_person = sparse.csr_array((np.ones(len(rows.owners)), (rows.owners, np.arange(len(rows.owners)))))
+        paused = of_person[owners_of(list_offsets(self.members["pauses"]) // 3)[is_own]]
+        own, (_, onsets, ends) = rows.at(paused.indices), pauses[is_own][owners_of(paused.indptr)].T
+        until_end = own._replace(days=np.minimum(own.days, ends), exits=0 * own.exits)
+        until_onset = until_end._replace(days=np.minimum(own.days, onsets.clip(self._first_day - 1)))
+        less = until_end._replace(weight=-own.weight, people=-own.people)
+        return rows.joined(less, until_onset.at(until_onset.days >= 0))
 
     def _with_events(self, rows: Observed, analysis: Analysis, cases: np.ndarray, onsets: np.ndarray) -> Observed:
         """An event that does not end follow-up is a row that has it, less a row that is censored on the same day."""

@@ -134,6 +134,7 @@ FOLLOW_UP = Table(
         *(Column(f"{name}_end", "tinyint", "Why that follow-up ends, as a number.") for name in FOLLOW_UPS),
         Column("outcomes", "array<int>", "Positions among the outcomes, then negative controls, then scanned groups."),
         Column("onsets", "array<int>", "Days from the index date to each; 0 or less is an earlier outcome."),
+        Column("pauses", "array<int>", "For each episode of a recurrent outcome: its position, onset and last day."),
     ),
 )
 

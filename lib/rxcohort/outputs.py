@@ -124,8 +124,5 @@ def _receipt(name: str, checksum: str) -> str:
 
 
 def _checksum(system: fs.FileSystem, path: str) -> str:
-    digest = hashlib.sha256()
     with system.open_input_stream(path, compression=None) as file:
-        while block := file.read(16 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()

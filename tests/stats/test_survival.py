@@ -10,7 +10,13 @@ from scipy.optimize import brentq
 from scipy.stats import chi2
 from statsmodels.duration.hazard_regression import PHReg
 
-from rxcohort.stats.survival import Exit, fit_cox, kaplan_meier, risk_table
+from rxcohort.stats.survival import Exit, RiskTable, fit_cox, kaplan_meier, total_by_day
+
+
+def risk_table(days, event, arm, weight=None):
+    ones = np.ones(len(days))
+    whole = (np.asarray(column, np.int32) for column in (days, event, arm))
+    return RiskTable.of(*total_by_day(*whole, ones if weight is None else np.asarray(weight, float), ones))
 
 
 def draw_people(seed, count, last_day):

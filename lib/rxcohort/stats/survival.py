@@ -86,15 +86,6 @@ class Curve(NamedTuple):
     high: np.ndarray
 
 
-def risk_table(days: np.ndarray, event: np.ndarray, arm: np.ndarray, weight: np.ndarray | None = None) -> RiskTable:
-    """Total people, one an entry, by the day on which their follow-up ends (a small integer, zero or more)."""
-    ones = np.ones(len(days))
-    days, event, arm = (np.asarray(column, np.int32) for column in (days, event, arm))
-    return RiskTable.of(
-        *total_by_day(days, event, arm, ones if weight is None else np.asarray(weight, np.float64), ones)
-    )
-
-
 @numba.njit(cache=True, nogil=True)
 def total_by_day(
     days: np.ndarray, exits: np.ndarray, arm: np.ndarray, weight: np.ndarray, people: np.ndarray

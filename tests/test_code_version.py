@@ -78,7 +78,7 @@ def changed_by(copy, install):
         ("stats/survival.py", "\nimport ", "\nprint()\nimport ", {"balance", "estimates", "tallies"}),
         ("stats/umap.py", "def umap(", "@cache\ndef umap(", {"code_map", "tallies"}),
         ("embedding/model.py", "\nimport ", "\nprint()\nimport ", {"train", "sweep"}),
-        ("subgroups/autoencoder.py", '"3"', '"2"', {"subgroups"}),
+        ("subgroups/autoencoder.py", "\nimport ", "\nprint()\nimport ", {"subgroups"}),
         ("tables/embedding.py", '"weights",', '"weight",', {"train"}),
         ("tables/comparators.py", '"double"', '"float"', {"comparators", "page"}),
         ("report/templates/study.html", "<h", "<hr><h", {"page"}),

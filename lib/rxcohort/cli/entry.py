@@ -1,5 +1,7 @@
 """The entry point, for a terminal, spark-submit and a Databricks wheel task alike."""
 
+import atexit
+import gc
 import logging
 import sys
 import warnings
@@ -19,6 +21,7 @@ class CommandFailed(Exception):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Return on success and raise on failure: a wheel task ignores what is returned, and may misread any exit."""
+    atexit.register(gc.freeze)  # Or Python spends a fifth of a short command on freeing its modules.
     log = logging.getLogger("rxcohort")
     if not log.handlers:
         log.addHandler(logging.StreamHandler())

@@ -1,5 +1,6 @@
 """All that is shown of who a study compared, and of how alike its arms are."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -57,12 +58,15 @@ class Cohort:
         """The covariates on which each outcome was balanced again. A covariate that few people have is not named."""
         if not self._exact.has(tables.BALANCE_CHECKS):
             return {}
-        found, labels = {}, self.nameable_covariates["label"]
+        found = {}
         for row in self._exact.read(tables.BALANCE_CHECKS).dropna(subset="rebalanced_on").itertuples():
             # A name may itself hold the separator.
-            names = [name for name in labels.index if f"; {name}; " in f"; {row.rebalanced_on}; "]
-            has_others = len("; ".join(names)) < len(row.rebalanced_on)
-            found[row.outcome] = [*labels[names]] + ["codes too rare to name"] * has_others
+            names = [
+                name for name in self._balance["covariate"].unique() if f"; {name}; " in f"; {row.rebalanced_on}; "
+            ]
+            labels = self.nameable(names)["label"]
+            has_others = len("; ".join(labels.index)) < len(row.rebalanced_on)
+            found[row.outcome] = [*labels] + ["codes too rare to name"] * has_others
         return found
 
     @property
@@ -132,10 +136,10 @@ class Cohort:
         correlation = rows["correlation"].round(2).where(rows["pairs"] >= self._small.threshold)
         return rows[["condition", "method"]].assign(correlation=correlation)
 
-    @cached_property
-    def nameable_covariates(self) -> pd.DataFrame:
-        """The `label` of each covariate that may be named, and the `smd_unit` of its SMD, by its stored name."""
-        named = self._covariates
+    def nameable(self, names: Collection[str]) -> pd.DataFrame:
+        """Of some covariates' stored names, those that may be shown: each one's `label`, and the unit of its SMD."""
+        rows = self._balance[self._balance["covariate"].isin(names)]
+        named = covariates.before_and_after(rows, self._settings.method, self._described, self._small)
         label = named["covariate"] + (", " + named["window"]).where(named["window"] != "", "")
         unit = np.maximum(named["before_smd_unit"], named["after_smd_unit"].fillna(0))
         return pd.DataFrame({"label": label, "smd_unit": unit})

@@ -118,7 +118,7 @@ class Study:
     def diagnostics(self) -> pd.DataFrame:
         rows, exact = self._exact.read(effects.DIAGNOSTICS), self.estimates[KEY].merge(self._exact.estimates)
         people = self._exact.enrolled[-1].sum()
-        return estimates.diagnostics(rows, exact, people, self.cohort.nameable_covariates, self.small)
+        return estimates.diagnostics(rows, exact, people, self.cohort.nameable(rows["detail"].dropna()), self.small)
 
     def primary_diagnostics(self, outcome: str) -> pd.DataFrame:
         rows = self._exact.of_primary(self.diagnostics)

@@ -71,6 +71,7 @@ def measure(source: Path, through: str, further: Sequence[str]) -> Iterator[pd.D
     """The steps of each `command`."""
     conf, event_logs = source / "measured.yaml", source.with_name("event_logs")
     settings = yaml.safe_load((source / "conf.yaml").read_text())
+    del settings["about"]  # The release has no such setting.
     settings["spark"] = {"spark.driver.memory": HEAP, **event_log_properties(event_logs)}
     shutil.rmtree(source / settings["warehouse"], ignore_errors=True)
 

@@ -21,7 +21,9 @@ SEED = 9300
 #: Brings a warehouse as far as the embeddings.
 PREPARE = """
 import sys, yaml, rxcohort
-rxcohort.open(yaml.safe_load(open("conf.yaml")) | {"warehouse": sys.argv[1]}).run("train")
+conf = yaml.safe_load(open("conf.yaml"))
+del conf["about"]  # The release has no such setting.
+rxcohort.open(conf | {"warehouse": sys.argv[1]}).run("train")
 """
 #: In one new JVM and a copy of that warehouse, adds one study after another, and prints what each run took.
 MEASURE = """
@@ -29,6 +31,7 @@ import json, shutil, sys, tempfile, time, yaml, rxcohort
 from rxcohort.session import spark_session
 
 conf, studies = yaml.safe_load(open("conf.yaml")), {}
+del conf["about"]
 (usual,) = conf["studies"].values()
 with spark_session({}) as spark, tempfile.TemporaryDirectory() as scratch:
     warehouse = shutil.copytree(sys.argv[1], f"{scratch}/warehouse")

@@ -1,5 +1,6 @@
 """Finds the Spark session of a cluster or notebook, or starts one that can write Delta."""
 
+import atexit
 import importlib.util
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -35,6 +37,7 @@ _JVM_OPTIONS = [
     "Tier4CompileThreshold=300000",
     "Tier4BackEdgeThreshold=400000",
 ]
+_LONGEST_SOCKET_FOLDER = 60  # A socket's path has at most 103 bytes, and Spark adds 43.
 _MAY_NAME_A_CLUSTER = {"MASTER", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME"}
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _DELTA_CATALOG = {"spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog"}
@@ -355,4 +358,14 @@ def _local_tuning() -> dict[str, str]:
         # Every Delta read and write generates the same few dozen classes; these two let Spark compile each once.
         "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.artifact.isolation.enabled": "false",
+        **_unix_sockets(),
     }
+
+
+def _unix_sockets() -> dict[str, str]:
+    """Loopback TCP can stall for good when the JVM and a worker both fill their buffers. Spark 4.1 can do without."""
+    folder = tempfile.mkdtemp()  # The sockets ask for no password, so only their owner may reach them.
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    if len(os.fsencode(folder)) > _LONGEST_SOCKET_FOLDER:
+        return {}
+    return {"spark.python.unix.domain.socket.enabled": "true", "spark.python.unix.domain.socket.dir": folder}

@@ -6,8 +6,6 @@ The tables are random, since only their sizes bear on the time.
 """
 
 import logging
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -90,12 +88,6 @@ def main() -> None:
         ]:
             first, *later = (seconds(lambda: getattr(project, method)(text)) for _ in range(6))  # noqa: B023
             print(f'| `{method}("{text}")` | {first:.2f} | {max(later):.2f} |')
-        print("\n| command | median of three, s |\n|---|---:|")
-        export = ["export", conf, "indications", "--to", Path(folder, "exported")]
-        for arguments in ["--help"], ["check", conf], ["similar", conf, "bupropion"], export:
-            command = [sys.executable, "-m", "rxcohort", *arguments]
-            times = [seconds(lambda: subprocess.run(command, capture_output=True, check=True)) for _ in range(3)]  # noqa: B023
-            print(f"| `rxcohort {arguments[0]}` | {np.median(times):.2f} |")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,17 @@
 import pandas as pd
 
 from benchmarks import results
-from benchmarks.scale import CHECK, FIRST_RUN, FLOOR, HELP, NOTHING_TO_DO
-from benchmarks.stage_costs import PROJECTED_PEOPLE, TO_ESTIMATES, Case, cases, growth
+from benchmarks.scale import CHECK, EXPORT, FIRST_RUN, FLOOR, HELP, LOOK_UP, NOTHING_TO_DO, RELEASED
+from benchmarks.stage_costs import (
+    CHECKED_PEOPLE,
+    FITTED_PEOPLE,
+    PROJECTED_PEOPLE,
+    TO_ESTIMATES,
+    Case,
+    cases,
+    growth,
+    predicted,
+)
 from benchmarks.suite import PARTS
 
 _MEASURES = {
@@ -23,6 +32,9 @@ _GROWTH = {
     "core_hours": ("projected core-hours", "{:.2f}"),
     "shuffle_gb": ("projected shuffle, GB", "{:.0f}"),
 }
+_COMMANDS = {name: name for name in (FIRST_RUN, NOTHING_TO_DO, LOOK_UP, EXPORT, "subgroups")} | {
+    "usual": "a further study"
+}
 
 
 def page() -> str:
@@ -30,24 +42,33 @@ def page() -> str:
     hardware = "; or ".join(pd.concat([peers["hardware"], scale["hardware"]]).unique())
     measured = cases(scale)
     by_cli = {(case.people, case.shape): case for case in measured if case.through == "cli"}
-    sizes = [case for case in by_cli.values() if case.shape == "usual"]
+    sizes = [case for case in by_cli.values() if case.shape == "usual" and case.people <= FITTED_PEOPLE]
+    present = [case for case in measured if case.through != RELEASED and case.people <= FITTED_PEOPLE]
+    released = [case for case in measured if case.through == RELEASED]
     sections = [
         "# Performance",
         "<!-- Written by `python -m benchmarks` from benchmarks/results. -->",
-        f"Measured on {hardware}, with a local Spark. Refreshes and embeddings from timelines are of version 0.4.0, "
-        "and the rest of 0.3.0.",
+        f"Measured on {hardware}, with a local Spark. The machine is shared, and its speed "
+        "[varies twofold](performance/scale.md#how-to-read-them).",
         "## Against other tools",
-        "Each ratio was taken side by side, in one run. Its link leads to the method.",
+        "Each ratio was taken side by side, in one run. Its link leads to the method. Those of matching, Keras, "
+        f"skip-grams and subgroups are of version {RELEASED}.",
         _against_peers(peers),
+        f"## Against version {RELEASED}",
+        "Each time is that of a whole command, in seconds: first now, then in the release.",
+        _table(pd.DataFrame(_against_release(by_cli[case.people, case.shape], case) for case in released)),
         "## Against the floor",
         "The floor is a bare Spark read, shuffle by person and write of the same claims. Times are in seconds. "
         "[The method](performance/scale.md).",
-        _table(pd.DataFrame(_against_floor(case, by_cli[case.people, case.shape]) for case in measured)),
+        _table(pd.DataFrame(_against_floor(case, by_cli[case.people, case.shape]) for case in present)),
         _start_up(sizes[0]),
         f"## Fixed costs, growth, and a projection to {PROJECTED_PEOPLE / 1e6:.0f} million people",
-        "Fixed costs and costs for each million events are the line through the two largest sizes. The last two "
-        "columns extend that line: they are [a projection](performance/scale.md#the-projection), not a measurement.",
+        f"Fixed costs and costs for each million events are the line through {sizes[-2].people:,} and "
+        f"{sizes[-1].people:,} people. The last two columns extend that line: they are "
+        "[a projection](performance/scale.md#the-projection), not a measurement.",
         _growth(growth(sizes, cores=int(scale["hardware"].iloc[-1].split()[0]))),
+        f"The same line, beside a run of {CHECKED_PEOPLE:,} people:",
+        _check_of_line(sizes, by_cli[CHECKED_PEOPLE, "usual"]),
         "## Every stage",
         *(f"### {_title(case)}\n\n{_measures(case)}" for case in by_cli.values()),
         "## The suite",
@@ -77,6 +98,12 @@ def _against_peers(peers: pd.DataFrame) -> str:
 def _title(case: Case) -> str:
     shape = [case.shape.replace("_", " ")] * (case.shape != "usual")
     return ", ".join([f"{case.people:,} people", f"{case.events / 1e6:.3g} million events", *shape])
+
+
+def _against_release(now: Case, then: Case) -> dict[str, str]:
+    both = pd.concat([now.commands["seconds"], then.commands["seconds"]], axis=1).dropna()
+    cells = {name: f"{ours:.1f}, {theirs:.1f}: {theirs / ours:.1f}x" for name, ours, theirs in both.itertuples()}
+    return {"people": f"{now.people:,}"} | {title: cells.get(name, "") for name, title in _COMMANDS.items()}
 
 
 def _against_floor(case: Case, by_cli: Case) -> dict[str, str]:
@@ -109,6 +136,18 @@ def _growth(stages: pd.DataFrame) -> str:
     stages.loc["**source to estimates**"] = stages.loc[TO_ESTIMATES].sum().drop("worst_step")
     cells = {title: stages[name].dropna().map(form.format) for name, (title, form) in _GROWTH.items()}
     return _by_stage(pd.DataFrame(cells, stages.index).fillna(""))
+
+
+def _check_of_line(sizes: list[Case], case: Case) -> str:
+    both = pd.concat([predicted(sizes, case.events)["seconds"], case.stages["seconds"]], axis=1).dropna()
+    both.loc["**source to estimates**"] = both.loc[TO_ESTIMATES].sum()
+    expected, taken = both.iloc[:, 0], both.iloc[:, 1]
+    cells = {
+        "projected, s": expected.map("{:,.0f}".format),
+        "measured, s": taken.map("{:,.0f}".format),
+        "measured over projected": (taken / expected).map("{:.2f}".format),
+    }
+    return _by_stage(pd.DataFrame(cells))
 
 
 def _measures(case: Case) -> str:

@@ -7,7 +7,8 @@ import pandas as pd
 from benchmarks.metered import PEAKS, SUMS, WHOLE
 from benchmarks.scale import FIRST_RUN, FLOOR, OTHERS, STUDIES
 
-PROJECTED_PEOPLE = 150_000_000
+#: The line of costs is fitted up to one size, checked at a larger one, and extended to the largest.
+FITTED_PEOPLE, CHECKED_PEOPLE, PROJECTED_PEOPLE = 2_000_000, 10_000_000, 150_000_000
 TO_ESTIMATES = ["ingest", "skipgrams", "train", "study"]
 #: These never read a person's row, and the largest population measured already has every code in its vocabulary.
 _BY_CODES = ["train", "indications", "evaluate", "code_map"]
@@ -36,22 +37,29 @@ def cases(scale: pd.DataFrame) -> list[Case]:
     return sorted(found, key=lambda case: (case.shape != "usual", case.people, case.through))
 
 
-def growth(sizes: list[Case], cores: int) -> pd.DataFrame:
-    """For each stage, from ascending sizes: the line through the two largest, and where it leads."""
+def predicted(sizes: list[Case], events: float) -> pd.DataFrame:
+    """The stages' measures for so many events, by the line through the two largest of some ascending sizes."""
     smaller, largest = sizes[-2:]
     slopes = (largest.stages - smaller.stages).reindex(largest.stages.index) / (largest.events - smaller.events)
     slopes.loc[_BY_CODES] = 0
-    projected = largest.stages + slopes * largest.events * (PROJECTED_PEOPLE / largest.people - 1)
+    # A screen samples each drug's users, so its cost follows no line.
+    return (largest.stages + slopes * (events - largest.events)).drop("screen", errors="ignore")
+
+
+def growth(sizes: list[Case], cores: int) -> pd.DataFrame:
+    """For each stage, from sizes that each have ten times the people: its line, and where that leads."""
+    fixed = predicted(sizes, 0)["seconds"]
+    projected = predicted(sizes, sizes[-1].events * PROJECTED_PEOPLE / sizes[-1].people)
     seconds = pd.concat([case.stages["seconds"] for case in sizes], axis=1, ignore_index=True)
     return pd.DataFrame(
         {
             "worst_step": (seconds / seconds.shift(axis=1)).max(axis=1),
-            "fixed": largest.stages["seconds"] - slopes["seconds"] * largest.events,
-            "a_million_events": slopes["seconds"] * 1e6,
+            "fixed": fixed,
+            "a_million_events": predicted(sizes, 1e6)["seconds"] - fixed,
             "core_hours": projected["seconds"] * cores / 3600,
             "shuffle_gb": projected["shuffle_mb"] / 1000,
         },
-        largest.stages.index,
+        fixed.index,
     )
 
 

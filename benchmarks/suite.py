@@ -15,18 +15,23 @@ def _page(name: str) -> str:
     return f"performance/{name}.md"
 
 
-_FURTHER = "--further usual rare_drug common_drug one_bin subgroups"
-_SIZES = {"scale-small": 20_000, "scale-medium": 200_000, "scale-large": 2_000_000}
+_FURTHER = "--further usual rare_drug common_drug one_bin subgroups screen"
+_SIZES = {"scale-small": 20_000, "scale-medium": 200_000}
 
 PARTS = {
     **{
         name: Part(
-            f"every stage at {people:,} people, through each interface",
+            f"every stage at {people:,} people, through each interface and in the last release",
             _page("scale"),
-            [f"scale {people} {_FURTHER}", f"scale {people} --through submit python --further"],
+            [f"scale {people} --through cli 0.3.0 {_FURTHER}", f"scale {people} --through submit python --further"],
         )
         for name, people in _SIZES.items()
     },
+    "scale-large": Part(
+        "every stage at 2 and 10 million people",
+        _page("scale"),
+        ["scale 2000000", "scale 10000000 --further usual screen"],
+    ),
     "scale-long": Part("every stage on long histories", _page("scale"), ["scale 20000 --shape long_histories"]),
     "limits": Part(
         "the time to refuse, and the memory of tasks",

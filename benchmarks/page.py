@@ -32,6 +32,7 @@ _GROWTH = {
     "core_hours": ("projected core-hours", "{:.2f}"),
     "shuffle_gb": ("projected shuffle, GB", "{:.0f}"),
 }
+_TOTAL = "**source to estimates**"
 _COMMANDS = {name: name for name in (FIRST_RUN, NOTHING_TO_DO, LOOK_UP, EXPORT, "subgroups")} | {
     "usual": "a further study"
 }
@@ -43,7 +44,8 @@ def page() -> str:
     measured = cases(scale)
     by_cli = {(case.people, case.shape): case for case in measured if case.through == "cli"}
     sizes = [case for case in by_cli.values() if case.shape == "usual" and case.people <= FITTED_PEOPLE]
-    present = [case for case in measured if case.through != RELEASED and case.people <= FITTED_PEOPLE]
+    with_floor = {key: case for key, case in by_cli.items() if FLOOR in case.stages.index}
+    present = [case for case in measured if case.through != RELEASED and (case.people, case.shape) in with_floor]
     released = [case for case in measured if case.through == RELEASED]
     sections = [
         "# Performance",
@@ -60,7 +62,7 @@ def page() -> str:
         "## Against the floor",
         "The floor is a bare Spark read, shuffle by person and write of the same claims. Times are in seconds. "
         "[The method](performance/scale.md).",
-        _table(pd.DataFrame(_against_floor(case, by_cli[case.people, case.shape]) for case in present)),
+        _table(pd.DataFrame(_against_floor(case, with_floor[case.people, case.shape]) for case in present)),
         _start_up(sizes[0]),
         f"## Fixed costs, growth, and a projection to {PROJECTED_PEOPLE / 1e6:.0f} million people",
         f"Fixed costs and costs for each million events are the line through {sizes[-2].people:,} and "
@@ -133,14 +135,14 @@ def _start_up(case: Case) -> str:
 
 
 def _growth(stages: pd.DataFrame) -> str:
-    stages.loc["**source to estimates**"] = stages.loc[TO_ESTIMATES].sum().drop("worst_step")
+    stages.loc[_TOTAL] = stages.loc[TO_ESTIMATES].sum().drop("worst_step")
     cells = {title: stages[name].dropna().map(form.format) for name, (title, form) in _GROWTH.items()}
     return _by_stage(pd.DataFrame(cells, stages.index).fillna(""))
 
 
 def _check_of_line(sizes: list[Case], case: Case) -> str:
     both = pd.concat([predicted(sizes, case.events)["seconds"], case.stages["seconds"]], axis=1).dropna()
-    both.loc["**source to estimates**"] = both.loc[TO_ESTIMATES].sum()
+    both.loc[_TOTAL] = both.loc[TO_ESTIMATES].sum()
     expected, taken = both.iloc[:, 0], both.iloc[:, 1]
     cells = {
         "projected, s": expected.map("{:,.0f}".format),

@@ -10,7 +10,7 @@ from benchmarks.scale import FIRST_RUN, FLOOR, OTHERS, STUDIES
 #: The line of costs is fitted up to one size, checked at a larger one, and extended to the largest.
 FITTED_PEOPLE, CHECKED_PEOPLE, PROJECTED_PEOPLE = 2_000_000, 10_000_000, 150_000_000
 TO_ESTIMATES = ["ingest", "skipgrams", "train", "study"]
-#: These never read a person's row, and the largest population measured already has every code in its vocabulary.
+#: These work on codes, or on a bounded sample of people, and the largest size fitted already has every code.
 _BY_CODES = ["train", "indications", "evaluate", "code_map"]
 
 

@@ -16,7 +16,7 @@ def _page(name: str) -> str:
 
 
 _FURTHER = "--further usual rare_drug common_drug one_bin subgroups screen"
-_SIZES = {"scale-small": 20_000, "scale-medium": 200_000}
+_SIZES = {"scale-small": 20_000, "scale-medium": 200_000, "scale-large": 2_000_000}
 
 PARTS = {
     **{
@@ -27,11 +27,7 @@ PARTS = {
         )
         for name, people in _SIZES.items()
     },
-    "scale-large": Part(
-        "every stage at 2 and 10 million people",
-        _page("scale"),
-        ["scale 2000000", "scale 10000000 --further usual screen"],
-    ),
+    "scale-largest": Part("every stage at 10 million people", _page("scale"), ["scale 10000000 --further screen"]),
     "scale-long": Part("every stage on long histories", _page("scale"), ["scale 20000 --shape long_histories"]),
     "limits": Part(
         "the time to refuse, and the memory of tasks",

@@ -31,6 +31,6 @@ if __name__ == "__main__":
     with (
         spark_session(settings.spark) as spark,
         tempfile.TemporaryDirectory(dir=source.parent) as out,
-        progress(spark, "floor"),
+        progress("floor"),
     ):
         floor(spark, source, Path(out))

@@ -74,7 +74,7 @@ def test_a_cohort_over_the_bound_stays_on_spark_and_gives_the_same(spark, change
         return jobs, {name: ordered(project.table(name).drop("study").toPandas()) for name in EXPORTED}
 
     jobs, small = run("small")
-    assert jobs == 1
+    assert jobs == 0
     monkeypatch.setattr("rxcohort.stages.study_store.MOST_LOCAL_BYTES", 10**5)
     monkeypatch.setattr("rxcohort.stages.runner.Run._task", lambda _, step: step.build)
     monkeypatch.setattr("rxcohort.warehouse.Warehouse.load", None)

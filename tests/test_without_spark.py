@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 import rxcohort
+from rxcohort.claims.views import cut_coverage, cut_coverage_in_memory
 from rxcohort.export import export_tables
 from rxcohort.session import LazySession
 from rxcohort.warehouse.local_folder import LocalFolder
@@ -121,6 +122,18 @@ def test_the_driver_counts_as_spark_does(spark, tmp_path):
     assert local.count_by("none", ["key"], conditions).empty
 
 
+@pytest.mark.parametrize("span", [(None, None), (30, None), (None, 70), (30, 70), (50, 50), (200, 300)])
+def test_the_driver_cuts_coverage_as_spark_does(spark, span):
+    random = np.random.default_rng(0)
+    edges = [np.sort(random.integers(0, 100, 2 * random.integers(4))).tolist() for _ in range(200)]
+    spells = {"spell_starts": [each[::2] for each in edges], "spell_ends": [each[1::2] for each in edges]}
+    rows = pa.record_batch({name: pa.array(lists, pa.list_(pa.int32())) for name, lists in spells.items()})[3:]
+    frame = spark.createDataFrame(rows.to_pylist(), "spell_starts array<int>, spell_ends array<int>")
+    cut = cut_coverage_in_memory(rows, *span)
+    assert cut.to_pylist() == [row.asDict() for row in cut_coverage(frame, *span).collect()]
+    assert cut.schema == rows.schema
+
+
 @pytest.mark.slow
 class TestOnAWarehouseThatIsUpToDate:
     def test_commands_start_no_jvm(self, simulated, tmp_path):
@@ -131,6 +144,16 @@ class TestOnAWarehouseThatIsUpToDate:
         without_java("-m", "rxcohort", "export", conf, "codes", "estimates", "runs", "--to", tmp_path, "--format=csv")
         assert len(pd.read_csv(tmp_path / "estimates.csv")) and len(pd.read_csv(tmp_path / "codes.csv"))
         assert without_java("-c", f"import rxcohort; rxcohort.open({str(conf)!r}).run().codes('bup')").returncode == 0
+
+    def test_a_further_study_starts_no_jvm(self, simulated, tmp_path):
+        settings = yaml.safe_load((simulated / "conf.yaml").read_text())
+        shutil.copytree(simulated / "warehouse", tmp_path / "warehouse")
+        settings["source"]["path"] = str(simulated)
+        settings["evaluation"]["indications"] = str(simulated / "indications.csv")
+        settings["studies"]["further"] = settings["studies"]["bupropion"] | {"target": "sertraline"}
+        (tmp_path / "conf.yaml").write_text(yaml.safe_dump(settings))
+        done = without_java("-m", "rxcohort", "run", tmp_path / "conf.yaml")
+        assert done.returncode == 0 and "further: seizure" in done.stdout
 
     @pytest.mark.parametrize("change", ["file", "setting", "damage"])
     def test_a_change_calls_for_spark(self, simulated, tmp_path, change):

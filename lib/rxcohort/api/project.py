@@ -205,6 +205,6 @@ def simulate(
     from rxcohort.stages.progress import progress
 
     show_progress()
-    with explained_crashes(), progress(session, f"simulate {people:,} people"):
+    with explained_crashes(), progress(f"simulate {people:,} people"):
         conf = simulator.simulate(session, people, seed, folder, simulator.Scenario(codes=codes), layout, demo)
     return open(conf, spark)

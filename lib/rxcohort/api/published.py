@@ -12,7 +12,7 @@ from rxcohort.claims.blobs import with_arrays
 from rxcohort.claims.frames import stack
 from rxcohort.errors import UserError, did_you_mean
 from rxcohort.export import has_plain_columns
-from rxcohort.stages.fingerprint import outdated_steps
+from rxcohort.stages.fingerprint import outdated_steps, with_needs
 from rxcohort.stages.step import Step, Workspace
 from rxcohort.stages.views import VIEWS
 from rxcohort.tables.table import Table
@@ -91,5 +91,8 @@ class Published:
         return parts
 
     def _warn_if_outdated(self, name: str, parts: Sequence[Entry]) -> None:
-        if {entry.key for entry in parts} - ({step.key for step in self._steps} - self.outdated):
+        keys = {entry.key for entry in parts}
+        # Digesting the code of every other step would be a quarter of a look-up.
+        steps = with_needs(self._steps, {step.unit for step in self._steps if step.key in keys})
+        if keys - ({step.key for step in steps} - outdated_steps(steps, self.entries)):
             log.warning("Warning: %s was published from other settings, data or code. Run again to update it.", name)

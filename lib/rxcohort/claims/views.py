@@ -1,10 +1,12 @@
 """Timelines unpacked into tables with a row for each person, spell or event."""
 
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rxcohort.claims.blobs import with_arrays
-from rxcohort.claims.timelines import PRINCIPAL_SHIFT, Care
+from rxcohort.claims.timelines import PRINCIPAL_SHIFT, Care, list_array, list_offsets, list_values
 from rxcohort.tables.claims import EVENTS, RECORDS
 
 
@@ -20,6 +22,17 @@ def cut_coverage(timelines: DataFrame, first_day: int | None, last_day: int | No
     )
     spells = F.filter(cut, lambda spell: spell["start"] <= spell["end"])
     return timelines.withColumns({"spell_starts": spells["start"], "spell_ends": spells["end"]})
+
+
+def cut_coverage_in_memory(timelines: pa.RecordBatch, first_day: int | None, last_day: int | None) -> pa.RecordBatch:
+    """As `cut_coverage`, for a batch."""
+    starts, ends = list_values(timelines["spell_starts"]), list_values(timelines["spell_ends"])
+    starts = starts if first_day is None else starts.clip(min=first_day)
+    ends = ends if last_day is None else ends.clip(max=last_day)
+    is_left = starts <= ends
+    offsets = np.append(0, is_left.cumsum())[list_offsets(timelines["spell_starts"])]
+    cut = {"spell_starts": list_array(offsets, starts[is_left]), "spell_ends": list_array(offsets, ends[is_left])}
+    return pa.record_batch({name: timelines[name] for name in timelines.schema.names} | cut)
 
 
 def persons(timelines: DataFrame) -> DataFrame:

@@ -199,11 +199,12 @@ def enrol(timelines: pa.RecordBatch, design: Design, period: tuple[int, int]) ->
 def find_users(timelines: Rows, design: Design) -> Rows:
     """The rows of `users`. This is a study's only scan of everybody."""
 
-    def users(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    def users(batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch = pa.record_batch(_with_every_column(batch))
         if design.users_have_drugs:
-            return _with_every_column(users_of(batch, design.drugs))
+            return users_of(batch, design.drugs)
         people = design.people(batch)
-        return _with_every_column(batch.take(np.unique(np.concatenate([people.find(a).person for a in design.arms]))))
+        return batch.take(np.unique(np.concatenate([people.find(arm).person for arm in design.arms])))
 
     return timelines.select(*(name for name in USERS.names if name in timelines.schema.names)).map(users, USERS)
 

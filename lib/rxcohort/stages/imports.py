@@ -69,9 +69,13 @@ def as_quality(rows_read: dict[str, int]) -> pd.DataFrame:
 
 def timelines_for(forms: tuple, space: Workspace) -> DataFrame:
     """The covered timelines, with the details and the imported rows that some definitions need."""
-    unused = {*UNSCANNED} - ({"details"} if form.needs_details(forms) else set())
-    timelines = covered_timelines(space).drop(*unused)
+    timelines = covered_timelines(space).drop(*unused_columns(forms))
     return with_imported(timelines, space.read(IMPORTED_ROWS)) if has_imports(forms) else timelines
+
+
+def unused_columns(forms: tuple) -> set[str]:
+    """The columns of `timelines` that a scan for some definitions does not read."""
+    return {*UNSCANNED} - ({"details"} if form.needs_details(forms) else set())
 
 
 def _refuse_newer_source(source: SourceSettings, space: Workspace) -> None:

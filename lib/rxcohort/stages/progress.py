@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pyspark.sql import SparkSession
+from rxcohort.session import running_session
 
 log = logging.getLogger(__name__)
 
@@ -14,13 +14,13 @@ _SECONDS_BETWEEN_REPORTS = 15
 
 
 @contextmanager
-def progress(spark: SparkSession, title: str) -> Iterator[None]:
+def progress(title: str) -> Iterator[None]:
     began = time.perf_counter()
     finished = threading.Event()
 
     def report() -> None:
         while not finished.wait(_SECONDS_BETWEEN_REPORTS):
-            log.info("%s: %.0f s%s", title, time.perf_counter() - began, _tasks_done(spark))
+            log.info("%s: %.0f s%s", title, time.perf_counter() - began, _tasks_done())
 
     log.info("%s ...", title)
     threading.Thread(target=report, daemon=True).start()
@@ -31,7 +31,9 @@ def progress(spark: SparkSession, title: str) -> Iterator[None]:
     log.info("%s: done in %.1f s", title, time.perf_counter() - began)
 
 
-def _tasks_done(spark: SparkSession) -> str:
+def _tasks_done() -> str:
+    if not (spark := running_session()):
+        return ""
     with suppress(Exception):  # Spark Connect and shared clusters have no status tracker.
         tracker = spark.sparkContext.statusTracker()
         if stages := [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]:

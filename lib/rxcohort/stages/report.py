@@ -33,9 +33,11 @@ log = logging.getLogger(__name__)
 def steps(settings: Settings) -> list[Step]:
     seed = settings.seed
     return [
-        Step("code_map", "report", partial(_code_map, seed), ("train",), seed, is_dispensable=True),
+        Step("code_map", "report", partial(_code_map, seed), ("train",), seed, is_dispensable=True, needs_spark=False),
         *(
-            Step("tallies", "report", partial(tallies, name, study, seed), ("estimates",), scope=name)
+            Step(
+                "tallies", "report", partial(tallies, name, study, seed), ("estimates",), scope=name, needs_spark=False
+            )
             for name, study in settings.studies.items()
         ),
     ]

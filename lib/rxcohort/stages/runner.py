@@ -223,7 +223,9 @@ class Run:
         """Add what `task` writes to `draft`. It sees what is published, and what is `drafted`."""
         space = self.workspace(drafted, step.scope)
         space.checkpoint = partial(self._checkpoint, step, result)
-        with progress(self.warehouse.spark, f"{step.scope}: {step.name}" if step.scope else step.name):
+        if step.needs_spark:
+            self.warehouse.session()
+        with progress(f"{step.scope}: {step.name}" if step.scope else step.name):
             task(space)
         written = [Entry(table, step.scope, name, step.name, str(result)) for table, name in space.written.items()]
         earlier = self.workspace([], step.scope)

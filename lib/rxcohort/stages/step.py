@@ -39,6 +39,10 @@ class Workspace:
     def spark(self) -> SparkSession:
         return self._warehouse.spark
 
+    @property
+    def is_local(self) -> bool:
+        return self._warehouse.is_local
+
     def of_scope(self, scope: str) -> "Workspace":
         """The tables of another study or analysis, to read."""
         return Workspace(self._warehouse, self._every_entry, scope)
@@ -155,6 +159,8 @@ class Step:
     """The steps among `needs` that this step runs without if the data are too few for them."""
     is_dispensable: bool = False
     """Whether a run succeeds without it, if the data are too few for it and a step that needs it did without."""
+    needs_spark: bool = True
+    """Whether Spark is started for it. If not, Spark starts only if the step reads a table through it."""
 
     @property
     def key(self) -> Key:

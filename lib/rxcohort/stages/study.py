@@ -96,6 +96,7 @@ def _step(step: StudyStep, name: str, settings: StudySettings, forms: tuple, see
         scope=name,
         is_registered=settings.data_through is not None,
         can_do_without=() if METHODS[settings.method].needs_embeddings and not settings.data_through else ("train",),
+        needs_spark=False,
         # Each study keeps its own looks.
         copy=None if ESTIMATES in step.writes else partial(_copy, step, name),
     )

@@ -7,11 +7,13 @@ import pandas as pd
 import pyarrow as pa
 
 from rxcohort.claims.blobs import to_blobs, to_lists
+from rxcohort.claims.views import cut_coverage_in_memory
 from rxcohort.cohorts.batches import bounded, empty_batch
 from rxcohort.cohorts.local_rows import LocalRows
 from rxcohort.cohorts.rows import Rows
 from rxcohort.cohorts.spark_rows import SparkRows
-from rxcohort.stages.imports import timelines_for
+from rxcohort.stages.imports import has_imports, timelines_for, unused_columns
+from rxcohort.stages.ingest import span_of
 from rxcohort.stages.step import Workspace
 from rxcohort.study.strata import Clusters
 from rxcohort.tables.claims import TIMELINES
@@ -37,7 +39,7 @@ class StudyStore:
 
     def rows(self, table: Table) -> Rows:
         if table is TIMELINES:
-            return SparkRows(timelines_for(self._forms, self._space))
+            return self._timelines()
         # The members decide for all their tables, since only the rows of one executor can be joined.
         deciding = [table] if table in (USERS, OBSERVED_USERS) else [MEMBERS, *filter(self.has, self._also_joined)]
         return _rows(self._space, table, all(map(self._fits, deciding)))
@@ -67,12 +69,22 @@ class StudyStore:
         else:
             self.write(table, _rows(other, table, self._fits(MEMBERS)))
 
+    def _timelines(self) -> Rows:
+        """Small timelines on this machine are scanned in less time than Spark takes to start."""
+        space, unused = self._space, unused_columns(self._forms)
+        if has_imports(self._forms) or not (space.is_local and self._fits(TIMELINES)):
+            return SparkRows(timelines_for(self._forms, space))
+        stored, span = space.load(TIMELINES), span_of(space)
+        batches = _batches(stored.select([name for name in stored.schema.names if name not in unused]))
+        return LocalRows(pa.Table.from_batches(cut_coverage_in_memory(batch, *span) for batch in batches))
+
     def _fits(self, table: Table) -> bool:
         return self._space.count(table) <= MOST_LOCAL_PEOPLE and self._space.bytes(table) <= MOST_LOCAL_BYTES
 
 
 def _rows(space: Workspace, table: Table, is_local: bool) -> Rows:
-    if not is_local:
-        return SparkRows(space.read(table))
-    stored = space.load(table)
-    return LocalRows(pa.Table.from_batches(map(to_lists, stored.to_batches() or [empty_batch(stored.schema)])))
+    return LocalRows(pa.Table.from_batches(_batches(space.load(table)))) if is_local else SparkRows(space.read(table))
+
+
+def _batches(stored: pa.Table) -> Iterator[pa.RecordBatch]:
+    return map(to_lists, stored.to_batches() or [empty_batch(stored.schema)])

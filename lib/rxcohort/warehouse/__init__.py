@@ -85,6 +85,11 @@ class Warehouse:
     def spark(self) -> SparkSession:
         return self.session()
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the driver reads its tables without Spark."""
+        return self._store.is_local
+
     def entries(self) -> list[Entry]:
         """What is published now."""
         store = self._nearest_store
@@ -170,7 +175,7 @@ class Warehouse:
     def load_if_local(self, generation: str, most_bytes: int) -> pa.Table | None:
         """A generation as it is stored, if it is at most so large and can be read without Spark."""
         with self._explained(generation):
-            is_near = self._store.is_local and self.bytes(generation) <= most_bytes
+            is_near = self.is_local and self.bytes(generation) <= most_bytes
         return self.load(generation) if is_near else None
 
     def _hold(self, generation: str, rows: pa.Table) -> None:

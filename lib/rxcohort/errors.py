@@ -8,6 +8,10 @@ class UserError(Exception):
     """A mistake in the settings, the data or the environment. Its message says what to fix and holds no person id."""
 
 
+class SparkUnavailable(UserError):
+    """Spark has not started, or cannot be used. No step is to blame, and none can run."""
+
+
 class TooFewPeople(UserError):
     """The data are sound, but too few to learn from."""
 

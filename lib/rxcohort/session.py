@@ -16,7 +16,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from rxcohort.errors import UserError
+from rxcohort.errors import SparkUnavailable, UserError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -69,10 +69,6 @@ _JVM_ENDINGS = {
 
 #: The JVMs that this process has launched.
 _launched: list[subprocess.Popen] = []
-
-
-class SparkUnavailable(UserError):
-    """Spark has not started, or cannot be used. No step is to blame, and none can run."""
 
 
 class LazySession:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from rxcohort.catalog_names import is_catalog_schema
 from rxcohort.claims.intake.source import Source
-from rxcohort.errors import UserError
+from rxcohort.errors import SparkUnavailable, UserError
 from rxcohort.locations import names_below
 from rxcohort.platforms import require_safe_output
 from rxcohort.report.folder import EXACT_PAGE, PAGE
-from rxcohort.session import LazySession, SparkUnavailable
+from rxcohort.session import LazySession
 from rxcohort.settings import Settings
 from rxcohort.warehouse import is_table_name
 

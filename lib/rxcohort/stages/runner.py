@@ -14,8 +14,8 @@ import pandas as pd
 from pydantic_core import to_json
 from pyspark.sql import DataFrame
 
-from rxcohort.errors import TooFewPeople, UserError
-from rxcohort.session import SparkUnavailable, raise_if_interrupted
+from rxcohort.errors import SparkUnavailable, TooFewPeople, UserError
+from rxcohort.session import raise_if_interrupted
 from rxcohort.stages.fingerprint import Fingerprint, digest, needed_keys, with_needs
 from rxcohort.stages.guards import has_looks, refuse_shrinkage
 from rxcohort.stages.progress import progress

@@ -10,7 +10,7 @@ from rxcohort.screen.pipeline import prepare, run_screen
 from rxcohort.settings import Settings
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stages.step import Step, Workspace
-from rxcohort.stages.study_store import StudyStore
+from rxcohort.stages.study_store import ScreenStore
 from rxcohort.tables.claims import CODES
 from rxcohort.tables.screen import SCREEN_PARTS
 
@@ -24,7 +24,7 @@ def steps(settings: Settings) -> list[Step]:
 
 
 def _screen(settings: ScreenSettings, seed: int, space: Workspace) -> None:
-    store = StudyStore(space, "")
+    store = ScreenStore(space)
     run_screen(prepare(settings, space.collect(CODES), seed, store), store, partial(_checkpoint, space))
 
 

@@ -4,18 +4,14 @@ from functools import partial
 
 from rxcohort.claims.intake.files.listing import named_file
 from rxcohort.claims.intake.references import read_reference
-from rxcohort.cohorts.rows import Rows
-from rxcohort.cohorts.spark_rows import SparkRows
 from rxcohort.screen.injection import inject
 from rxcohort.screen.known import COLUMNS, score_known
 from rxcohort.session import LazySession
 from rxcohort.settings import Settings
 from rxcohort.settings.screen import ScreenSettings
 from rxcohort.stages.step import Step, Workspace
-from rxcohort.stages.study_store import StudyStore
+from rxcohort.stages.study_store import ScreenStore
 from rxcohort.tables.claims import CODES
-from rxcohort.tables.screen import SCREEN
-from rxcohort.tables.table import Table
 
 STAGE = "screen-checks"
 
@@ -34,15 +30,10 @@ def steps(settings: Settings) -> list[Step]:
     return planned
 
 
-class _Store(StudyStore):
-    def rows(self, table: Table) -> Rows:
-        return SparkRows(self._space.read(table)) if table is SCREEN else super().rows(table)
-
-
 def _score(file: str, space: Workspace) -> None:
     listed = read_reference(space.spark, [named_file(file)], COLUMNS, keep_broken=True, diagnoses=["outcome"])
-    score_known(listed, space.collect(CODES), _Store(space, ""))
+    score_known(listed, space.collect(CODES), ScreenStore(space))
 
 
 def _inject(settings: ScreenSettings, seed: int, space: Workspace) -> None:
-    inject(settings, space.collect(CODES), seed, _Store(space, ""))
+    inject(settings, space.collect(CODES), seed, ScreenStore(space))

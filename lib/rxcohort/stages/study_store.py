@@ -82,6 +82,16 @@ class StudyStore:
         return self._space.count(table) <= MOST_LOCAL_PEOPLE and self._space.bytes(table) <= MOST_LOCAL_BYTES
 
 
+class ScreenStore(StudyStore):
+    """The `Store` of a screen. Its rows stay on Spark however few they are, since its many tasks need every core."""
+
+    def __init__(self, space: Workspace) -> None:
+        super().__init__(space, "")
+
+    def rows(self, table: Table) -> Rows:
+        return SparkRows(timelines_for((), self._space) if table is TIMELINES else self._space.read(table))
+
+
 def _rows(space: Workspace, table: Table, is_local: bool) -> Rows:
     return LocalRows(pa.Table.from_batches(_batches(space.load(table)))) if is_local else SparkRows(space.read(table))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from rxcohort.errors import UserError
+from rxcohort.errors import SparkUnavailable, UserError
 from rxcohort.self_controlled import cases, estimates
 from rxcohort.settings.study import StudySettings
 from rxcohort.study.adjustment_steps import check_balance, match_members, score_members
@@ -134,6 +134,8 @@ def _estimate_variant(study: Study, name: str, store: Store) -> pd.DataFrame:
                 if step.name in changed or step is STEPS[-1]:
                     step.run(variant, own)
             return own.collect(results.ESTIMATES).query("not negative_control").assign(variant=name)
+    except SparkUnavailable:
+        raise
     except UserError as error:
         raise UserError(f"variants.{name}: {error}") from None
 

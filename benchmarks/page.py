@@ -53,8 +53,7 @@ def page() -> str:
         f"Measured on {hardware}, with a local Spark. The machine is shared, and its speed "
         "[varies twofold](performance/scale.md#how-to-read-them).",
         "## Against other tools",
-        "Each ratio was taken side by side, in one run. Its link leads to the method. Those of matching, Keras, "
-        f"skip-grams and subgroups are of version {RELEASED}.",
+        "Each ratio was taken side by side, in one run. Its link leads to the method.",
         _against_peers(peers),
         f"## Against version {RELEASED}",
         "Each time is that of a whole command, in seconds: first now, then in the release.",
@@ -137,7 +136,7 @@ def _start_up(case: Case) -> str:
 def _growth(stages: pd.DataFrame) -> str:
     stages.loc[_TOTAL] = stages.loc[TO_ESTIMATES].sum().drop("worst_step")
     cells = {title: stages[name].dropna().map(form.format) for name, (title, form) in _GROWTH.items()}
-    return _by_stage(pd.DataFrame(cells, stages.index).fillna(""))
+    return _by_stage(pd.DataFrame(cells, stages.index).dropna(how="all").fillna(""))
 
 
 def _check_of_line(sizes: list[Case], case: Case) -> str:

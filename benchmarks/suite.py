@@ -23,7 +23,7 @@ PARTS = {
         name: Part(
             f"every stage at {people:,} people, through each interface and in the last release",
             _page("scale"),
-            [f"scale {people} --through cli 0.3.0 {_FURTHER}", f"scale {people} --through submit python --further"],
+            [f"scale {people} --through cli 0.3.0 submit python {_FURTHER}"],
         )
         for name, people in _SIZES.items()
     },

@@ -32,7 +32,7 @@ def cut_coverage_in_memory(timelines: pa.RecordBatch, first_day: int | None, las
     is_left = starts <= ends
     offsets = np.append(0, is_left.cumsum())[list_offsets(timelines["spell_starts"])]
     cut = {"spell_starts": list_array(offsets, starts[is_left]), "spell_ends": list_array(offsets, ends[is_left])}
-    return pa.record_batch({name: timelines[name] for name in timelines.schema.names} | cut)
+    return pa.RecordBatch.from_pydict({name: timelines[name] for name in timelines.schema.names} | cut)
 
 
 def persons(timelines: DataFrame) -> DataFrame:

@@ -200,7 +200,7 @@ def find_users(timelines: Rows, design: Design) -> Rows:
     """The rows of `users`. This is a study's only scan of everybody."""
 
     def users(batch: pa.RecordBatch) -> pa.RecordBatch:
-        batch = pa.record_batch(_with_every_column(batch))
+        batch = pa.RecordBatch.from_pydict(_with_every_column(batch))
         if design.users_have_drugs:
             return users_of(batch, design.drugs)
         people = design.people(batch)
